@@ -14,10 +14,10 @@ from causaldb.backends.duck import DuckDBBackend
 from causaldb.compiler.unit_table import flat_query, unit_query
 from causaldb.errors import Error, ModelError, checked
 from causaldb.estimate.answer import effect, effects, laid_out
-from causaldb.estimate.effect import Effect
+from causaldb.estimate.diagnostics.refutation import Refutation, refute
 from causaldb.estimate.options import Options
-from causaldb.estimate.reader import Reader
-from causaldb.estimate.refutation import Refutation, refute
+from causaldb.estimate.result import Effect
+from causaldb.frames.reader import Reader
 from causaldb.graph import Graph
 from causaldb.model import (
     Model,

@@ -26,7 +26,7 @@ from causaldb.backends import open_source
 from causaldb.backends.spark.dialect import ALIKE, spark_sql
 from causaldb.backends.spark.opening import has_java
 from causaldb.compiler import codes, trees
-from causaldb.estimate import rows
+from causaldb.frames import frame as rows
 from tests.backends import sparks
 from tests.cli.running import command
 

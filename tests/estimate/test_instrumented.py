@@ -11,7 +11,7 @@ from scipy import stats
 import causaldb
 from benchmarks.coverage.designs import draw
 from benchmarks.coverage.sample import coin, members
-from causaldb.estimate.anderson_rubin import FirstStage
+from causaldb.inference.intervals import FirstStage
 from tests.estimate.asking import PEERS, WARDS, ask, assert_right, peer_share, slopes, wards
 
 MODEL = "LATENT u\nt <= z, u\ny <= t, u"

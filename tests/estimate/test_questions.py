@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 import causaldb
-from causaldb.estimate import rows as sampling
+from causaldb.frames import frame as sampling
 from tests.estimate.asking import PEERS, WARDS, ask, peer_share, wards
 
 AUTHORS = """
@@ -204,7 +204,7 @@ def test_refutation_passes_a_sound_estimate_and_catches_an_unstable_one():
 def test_aggregates_are_reused_only_while_the_data_stand_still(rng, tmp_path, monkeypatch):
     import pyarrow.parquet as pq
 
-    monkeypatch.setattr("causaldb.estimate.reader._WORTH_KEEPING", 0)
+    monkeypatch.setattr("causaldb.frames.reader._WORTH_KEEPING", 0)
     level = rng.normal(size=500)
     t, ward = coin(rng, level), np.repeat(np.arange(500), 5)
     pq.write_table(pa.table({"ward": np.arange(500), "t": t, "y": t + 3 * level}), tmp_path / "wards.parquet")

@@ -11,7 +11,7 @@ from causaldb.batch.job import Job, Task
 from causaldb.batch.writing import require_writable, write_file
 from causaldb.database import Database, connect
 from causaldb.errors import Error, NotIdentifiable
-from causaldb.estimate.effect import TIDY, Effect
+from causaldb.estimate.result import TIDY, Effect
 from causaldb.report.output import require_page
 
 FORMAT_VERSION = 1

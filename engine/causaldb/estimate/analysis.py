@@ -12,20 +12,22 @@ from causaldb.compiler import rollup, trees
 from causaldb.compiler.exposures import SCORED, exposed
 from causaldb.compiler.layout import Layout
 from causaldb.compiler.trees import column
-from causaldb.estimate import census, overlap, propensity, scoring, support
-from causaldb.estimate.census import USED, Census
-from causaldb.estimate.effect import Diagnostics, Effect, Estimate
+from causaldb.estimate import propensity, scoring
+from causaldb.estimate.diagnostics import attrition as census
+from causaldb.estimate.diagnostics import overlap, support
+from causaldb.estimate.diagnostics.attrition import USED, Census
+from causaldb.estimate.diagnostics.balance import balance, comparisons, naive_by_unit, naive_difference
 from causaldb.estimate.exposure import Dosing
-from causaldb.estimate.imbalance import balance, comparisons, naive_by_unit, naive_difference
 from causaldb.estimate.options import Options
 from causaldb.estimate.outcome import Outcome, outcome_model
 from causaldb.estimate.population import population
-from causaldb.estimate.reader import Tables
-from causaldb.estimate.rows import Rows, Sums, sampled
+from causaldb.estimate.result import Diagnostics, Effect, Estimate
 from causaldb.estimate.solution import Block, solve
 from causaldb.estimate.treatment import Coding
 from causaldb.estimate.units import Units, treated_units
-from causaldb.estimate.variance import Variance
+from causaldb.frames.frame import Frame, Sums, sampled
+from causaldb.frames.reader import Tables
+from causaldb.inference.covariance import Variance
 
 _PRECISION = 1e-7
 """The least error, in deviations of the response. Where that is fitted exactly, the ridge would pass for an effect."""
@@ -73,12 +75,12 @@ def analyse(backend: Backend, tables: Tables, coding: Coding, options: Options, 
         )
     start = None if coding.kind == "shift" else (coding.start - scored.centre) / scored.scale
     dosing, missing = Dosing(start, coding.change / scored.scale), any(counted.missing_outcomes.values())
-    outcome = outcome_model(sample, layout, dosing, coding.is_amount, options, units.known, missing)
+    outcome = outcome_model(sample, layout, dosing, coding.is_continuous, options, units.known, missing)
     block = Block(outcome, sample.sample)
-    summary = _Summary(outcome, coding.is_amount, support.fewest_peers(block), table is None)
+    summary = _Summary(outcome, coding.is_continuous, support.fewest_peers(block), table is None)
     sums = summary.of(block, sample.sample) if sample.in_memory else sample.total(summary)
     spread = None
-    if not coding.is_amount:
+    if not coding.is_continuous:
         cells = sums if table is None else _tallied(scored.rows, table)
         spread = overlap.treatment_overlap(cells, plan, scored.floor, options.extrapolate)
     solution = solve(outcome, sums, block, seed)
@@ -86,7 +88,7 @@ def analyse(backend: Backend, tables: Tables, coding: Coding, options: Options, 
 
     row_scores, scores = scoring.scores(tables, sample, block, solution, table, seed)
     variance = scoring.variance(backend, scores, units, len(outcome.contrasts), coding, options)
-    whole = population(backend, layout, counted, responses, solution.sums, coding.is_amount)
+    whole = population(backend, layout, counted, responses, solution.sums, coding.is_continuous)
     least = (_PRECISION * block.y.std() * dosing.change * whole.fitted) ** 2
     variances = [value and max(value, least) for value in variance.values]
     parts = {
@@ -102,7 +104,7 @@ def analyse(backend: Backend, tables: Tables, coding: Coding, options: Options, 
     if responses is not None and plan.unit_own is not None:
         naive = naive_by_unit(backend, responses, coding)
     else:
-        naive = naive_difference(solution.sums, dosing, coding.is_amount)
+        naive = naive_difference(solution.sums, dosing, coding.is_continuous)
     size, robustness = scoring.precision(backend, row_scores, solution)
     diagnostics = Diagnostics(
         treated_units=units.known,
@@ -130,7 +132,7 @@ def analyse(backend: Backend, tables: Tables, coding: Coding, options: Options, 
         left_out=whole.left_out,
         diagnostics=diagnostics,
         notes=_notes(units, spread, variance, outcome, answered),
-        peer_curve=() if coding.is_amount else block.peer_curve(solution.coefficients),
+        peer_curve=() if coding.is_continuous else block.peer_curve(solution.coefficients),
     )
     return Analysis(effect, scores, variance, units.incomplete, units.stratum)
 
@@ -140,7 +142,7 @@ class _Summary:
     """All that one pass over the rows is to add up."""
 
     outcome: Outcome
-    is_amount: bool
+    is_continuous: bool
     fewest_peers: float
     tallies: bool
 
@@ -149,13 +151,13 @@ class _Summary:
 
     def of(self, block: Block, batch: pa.RecordBatch) -> Sums:
         dosing, sums = self.outcome.dosing, {**block.sums(), **comparisons(block)}
-        if dosing.start is not None and (self.is_amount or self.outcome.read.kinds):
-            least = 0 if self.is_amount else self.fewest_peers
-            sums["near"] = overlap.nearness(block.exposures, dosing, self.is_amount, least)
-        return {**sums, **overlap.tally(batch)} if self.tallies and not self.is_amount else sums
+        if dosing.start is not None and (self.is_continuous or self.outcome.read.kinds):
+            least = 0 if self.is_continuous else self.fewest_peers
+            sums["near"] = overlap.nearness(block.exposures, dosing, self.is_continuous, least)
+        return {**sums, **overlap.tally(batch)} if self.tallies and not self.is_continuous else sums
 
 
-def _tallied(units: Rows, table: exp.Table) -> Sums:
+def _tallied(units: Frame, table: exp.Table) -> Sums:
     query = trees.select(trees.columns(["arm", "cell_0", "cell_1"]), table)
     return replace(units, query=query, stratified=False, prepare=None).total(overlap.tally)
 
@@ -198,7 +200,7 @@ def _exposed_rows(
     table = exp.Subquery(this=query) if layout.shared else backend.store(query)
     names = units.rows.query.named_selects if scored is None else query.named_selects
     used = trees.select(trees.columns(names), table, where=[column("status").eq(USED)])
-    return used, census.census(backend, layout, table, coding.is_amount)
+    return used, census.census(backend, layout, table, coding.is_continuous)
 
 
 def _notes(

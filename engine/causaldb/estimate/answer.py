@@ -13,15 +13,15 @@ from causaldb.compiler import trees
 from causaldb.compiler.layout import Layout, layout
 from causaldb.compiler.unit_table import shared_labels, unit_query
 from causaldb.errors import DataError, Error, ModelError, checked
-from causaldb.estimate import groups
 from causaldb.estimate.analysis import Subset, analyse
-from causaldb.estimate.detoured import detoured
-from causaldb.estimate.effect import Effect, group_name
-from causaldb.estimate.gaps import guarded
+from causaldb.estimate.diagnostics.missing import guarded
 from causaldb.estimate.options import Options
-from causaldb.estimate.reader import Reader, Tables
-from causaldb.estimate.stages import Estimator, Stages
+from causaldb.estimate.result import Effect, group_name
+from causaldb.estimate.strategies.stages import Estimator, Stages
+from causaldb.estimate.strategies.unrecorded import detoured
+from causaldb.estimate.summaries import groups
 from causaldb.estimate.treatment import coding
+from causaldb.frames.reader import Reader, Tables
 from causaldb.model import Attribute, Model, parse_question
 from causaldb.plan import Plan, clusters, make_plan
 from causaldb.plan.route import extend, hops, moves
@@ -95,7 +95,7 @@ def _effect(reader: Reader, found: Layout, options: Options) -> Effect:
     backend, plan = reader.backend, found.plan
     tables = reader.tables(found)
     coded = coding(backend, plan.question, tables.treated)
-    if plan.question.among_treated and coded.is_amount:
+    if plan.question.among_treated and coded.is_continuous:
         raise ModelError(f"AMONG TREATED needs two arms, and {plan.treatment} is an amount.")
     estimator: Estimator
     if plan.detours:

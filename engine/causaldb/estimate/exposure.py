@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from causaldb.estimate.rows import Floats, floats
+from causaldb.frames.frame import Floats, floats
 
 _MOST_ALIKE = 0.97
 

@@ -9,7 +9,11 @@ import pyarrow as pa
 from causaldb.compiler.layout import Layout
 from causaldb.errors import DataError
 from causaldb.estimate import exposure
-from causaldb.estimate.encoding import (
+from causaldb.estimate.exposure import CONTRASTS, Dosing, Exposures
+from causaldb.estimate.options import Options
+from causaldb.frames.frame import Floats, Frame, floats, integers, stratum_numbers
+from causaldb.learn.basis import Factor, Term, dosed_places, lines
+from causaldb.learn.encoding import (
     Input,
     core_terms,
     distinguishable,
@@ -20,13 +24,9 @@ from causaldb.estimate.encoding import (
     wild,
     with_extras,
 )
-from causaldb.estimate.exposure import CONTRASTS, Dosing, Exposures
-from causaldb.estimate.fitting import Fitted, fitted, refitted
-from causaldb.estimate.options import Options
-from causaldb.estimate.regression import Data
-from causaldb.estimate.rows import Floats, Rows, floats, integers, stratum_numbers
-from causaldb.estimate.selection import Offer
-from causaldb.estimate.terms import Factor, Term, dosed_places, lines
+from causaldb.learn.glm import Data
+from causaldb.learn.learner import Fitted, fitted, refitted
+from causaldb.learn.stepwise import Offer
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,13 @@ class Outcome:
 
 
 def outcome_model(
-    rows: Rows, layout: Layout, dosing: Dosing, is_amount: bool, options: Options, units: int, missing: bool
+    rows: Frame,
+    layout: Layout,
+    dosing: Dosing,
+    is_continuous: bool,
+    options: Options,
+    units: int,
+    missing: bool,
 ) -> Outcome:
     """Chooses the model on the sample. `units` is the number of treated units."""
     plan, sample, seed = layout.plan, rows.sample, options.random_state
@@ -122,8 +128,8 @@ def outcome_model(
     read = replace(read, centre=float(data.target.sum() / max(data.weight.sum(), 1)))
     data = replace(data, target=(data.target - read.centre) * data.weight)
     covariates = core_terms(inputs, read.doses)
-    terms, shapes = _dose_terms(exposures, read.has_own, dosing, is_amount)
-    shapes += [] if is_amount else _thresholds(exposures, read, data)
+    terms, shapes = _dose_terms(exposures, read.has_own, dosing, is_continuous)
+    shapes += [] if is_continuous else _thresholds(exposures, read, data)
     adjusts = options.estimator != "ipw"
     offer = Offer(read.doses, modifiers=adjusts, wild=wild(inputs, read.doses))
     if options.is_flexible:
@@ -136,7 +142,7 @@ def outcome_model(
         seed=seed,
         boosted=options.estimator == "auto",
         learner=options.outcome_model,
-        levels=(-1.0, 1.0) if is_amount else (0.0, 1.0),
+        levels=(-1.0, 1.0) if is_continuous else (0.0, 1.0),
     )
     recorded = None
     if missing:
@@ -194,12 +200,12 @@ def _size(count: Floats, k: int, read: Reading, data: Data) -> tuple[int, float,
 
 
 def _dose_terms(
-    exposures: Exposures, has_own: bool, dosing: Dosing, is_amount: bool
+    exposures: Exposures, has_own: bool, dosing: Dosing, is_continuous: bool
 ) -> tuple[list[Term], list[Term]]:
     """The terms that are always kept: a cubic in each dose, and own times peers. Then those that may be added."""
     terms: list[Term] = []
     shapes: list[Term] = []
-    middle = 0.0 if is_amount else 0.5
+    middle = 0.0 if is_continuous else 0.5
     for k, dose in enumerate(exposures.dose):
         seen = dose[exposures.present[k] > 0]
         is_own = has_own and k == 0
@@ -213,7 +219,7 @@ def _dose_terms(
         if has_own and not is_own:
             terms.append((Factor(0), Factor(k)))
             shapes += [(Factor(0), *power) for power in powers]
-        if degree == 3 and is_amount:
+        if degree == 3 and is_continuous:
             shapes += [(Factor(k, "hinge", knot),) for knot in (-1.0, -0.5, 0.0, 0.5, 1.0)]
         elif degree == 3:
             shapes += [(Factor(k, "step", knot),) for knot in (0.0, 0.5, 0.999999)] + [(Factor(k, "root"),)]

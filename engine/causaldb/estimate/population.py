@@ -9,9 +9,19 @@ from causaldb.compiler import trees
 from causaldb.compiler.layout import Layout
 from causaldb.compiler.rollup import is_average
 from causaldb.compiler.trees import column
-from causaldb.estimate.census import REASONS, UNKNOWN, UNLINKED, UNMET, USED, ByArm, Census, arm_name, by_arm
-from causaldb.estimate.effect import Estimate
-from causaldb.estimate.rows import Sums
+from causaldb.estimate.diagnostics.attrition import (
+    REASONS,
+    UNKNOWN,
+    UNLINKED,
+    UNMET,
+    USED,
+    ByArm,
+    Census,
+    arm_name,
+    by_arm,
+)
+from causaldb.estimate.result import Estimate
+from causaldb.frames.frame import Sums
 
 
 @dataclass(frozen=True)
@@ -39,7 +49,7 @@ def population(
     counted: Census,
     responses: trees.Source | None,
     sums: Sums,
-    is_amount: bool,
+    is_continuous: bool,
 ) -> Population:
     plan, fitted = layout.plan, float(sums["weight"])
     among_treated = plan.question.among_treated
@@ -67,12 +77,12 @@ def population(
         "rows": trees.total(trees.when(asked, column("rows"))),
     }
     found = backend.fetch(
-        trees.select(counts, responses, by=None if is_amount else trees.columns(["arm"]))
+        trees.select(counts, responses, by=None if is_continuous else trees.columns(["arm"]))
     ).to_pylist()
     for at, reason in enumerate(reasons):
         for row in (row for row in found if row[f"n{at}"]):
-            left_out.setdefault(reason, by_arm(is_amount))[arm_name(row.get("arm"), is_amount)] += row[
-                f"n{at}"
-            ]
+            left_out.setdefault(reason, by_arm(is_continuous))[arm_name(row.get("arm"), is_continuous)] += (
+                row[f"n{at}"]
+            )
     units, under = (sum(row[name] or 0 for row in found) for name in ("units", "rows"))
     return Population(units, left_out, fitted, zeros, 1.0 if is_average(layout) else under / units)

@@ -9,15 +9,15 @@ from numpy.typing import NDArray
 
 from causaldb.compiler.layout import Layout
 from causaldb.errors import DataError, ModelError
-from causaldb.estimate.dependence import groupings, named, unit_labels
-from causaldb.estimate.encoding import Input, core_terms, encode, encoding, finite, times, with_extras
-from causaldb.estimate.fitting import Fitted, fitted, refitted
 from causaldb.estimate.options import Options
-from causaldb.estimate.regression import Data, Family, within
-from causaldb.estimate.rows import Floats, Integers, Rows, floats, stratum_numbers
-from causaldb.estimate.selection import Offer
-from causaldb.estimate.terms import Term
 from causaldb.estimate.treatment import OTHER, Coding
+from causaldb.frames.frame import Floats, Frame, Integers, floats, stratum_numbers
+from causaldb.inference.dependence import groupings, unit_labels
+from causaldb.learn.basis import Term
+from causaldb.learn.encoding import Input, core_terms, encode, encoding, finite, times, with_extras
+from causaldb.learn.glm import Data, Family, within
+from causaldb.learn.learner import Fitted, fitted, refitted
+from causaldb.learn.stepwise import Offer
 from causaldb.model.schema import Attribute
 
 GRID = np.linspace(-16, 16, 6401)
@@ -27,7 +27,7 @@ _SPREADS = (1e-7, 1e12)
 
 @dataclass(frozen=True)
 class Scored:
-    rows: Rows
+    rows: Frame
     """The treated units with what the model adds, worked out as they are read."""
     centre: float
     scale: float
@@ -42,7 +42,7 @@ class _Units:
 
     inputs: tuple[Input, ...]
     name: str
-    is_amount: bool
+    is_continuous: bool
     centre: float
     scale: float
     stratified: bool
@@ -50,7 +50,7 @@ class _Units:
 
     def __call__(self, batch: pa.RecordBatch) -> Data:
         coded = finite(batch, "coded", self.name)
-        used = ~np.isnan(coded) & (self.is_amount | (coded != OTHER))
+        used = ~np.isnan(coded) & (self.is_continuous | (coded != OTHER))
         dose = np.where(used, (coded - self.centre) / self.scale, 0.0)
         strata = stratum_numbers(batch) if self.stratified else None
         return Data(encode(batch, self.inputs), dose, used.astype(np.float64), self.labels(batch), strata)
@@ -61,10 +61,10 @@ class _Units:
         return replace(data, target=data.weight, weight=1.0 - np.isnan(floats(batch, "coded")))
 
 
-def score(rows: Rows, layout: Layout, coding: Coding, options: Options, kept: Sequence[str]) -> Scored:
+def score(rows: Frame, layout: Layout, coding: Coding, options: Options, kept: Sequence[str]) -> Scored:
     """Fits the model to treated units whose treatment is in `coded`, and passes on the columns in `kept`."""
     sample, seed = rows.sample, options.random_state
-    if coding.is_amount and options.estimator in ("matching", "stratification"):
+    if coding.is_continuous and options.estimator in ("matching", "stratification"):
         raise ModelError(f"The estimator {options.estimator} compares two arms. For an amount, use aipw.")
     coded = finite(sample, "coded", str(layout.plan.treatment))
     centre, scale = _standard(coded, coding, layout.plan.treatment)
@@ -72,17 +72,28 @@ def score(rows: Rows, layout: Layout, coding: Coding, options: Options, kept: Se
     bends = options.estimator != "regression"
     trends = times(inputs, layout.times) if bends else []
     read = _Units(
-        inputs, str(layout.plan.treatment), coding.is_amount, centre, scale, rows.stratified, unit_labels([])
+        inputs,
+        str(layout.plan.treatment),
+        coding.is_continuous,
+        centre,
+        scale,
+        rows.stratified,
+        unit_labels([]),
     )
-    family: Family = "linear" if coding.is_amount else "logistic"
+    family: Family = "linear" if coding.is_continuous else "logistic"
     terms: list[Term] = [(), *core_terms(inputs)]
     data, independent = read(sample), float(rows.size)
     if layout.clusters:
         # Folds and the choice of terms need to know which units go together, so a plain fit comes first.
         z = fitted(data, family, terms, Offer(times=trends)).residual(data)
         columns = {name: sample.column(name) for name in layout.clusters} | {"z": z, "dose": coded}
-        table, forced = rows.backend.store(pa.table(columns)), named(layout, options)
-        found = groupings(rows.backend, table, layout.clusters, forced, scores=0, arms=not coding.is_amount)
+        table, forced = (
+            rows.backend.store(pa.table(columns)),
+            list(layout.clusters) * (options.cluster is not None),
+        )
+        found = groupings(
+            rows.backend, table, layout.clusters, forced, scores=0, arms=not coding.is_continuous
+        )
         read = replace(read, labels=unit_labels(found))
         independent /= max([1.0, *(each.moments.squares[0] / each.moments.alone[0] for each in found)])
         data = replace(data, labels=read.labels(sample))
@@ -99,7 +110,7 @@ def score(rows: Rows, layout: Layout, coding: Coding, options: Options, kept: Se
     if options.estimator != "regression":
         model = refitted(model, rows, read)
     scorer = _Scorer(read, model, tuple(kept), layout.plan.question.among_treated)
-    if coding.is_amount:
+    if coding.is_continuous:
         scorer = _with_spread(scorer, data, terms, offer)
     else:
         scorer = replace(scorer, floor=_floor(data, model, independent))
@@ -135,7 +146,7 @@ class _Scorer:
         data, known = self.read(batch), ~np.isnan(floats(batch, "coded"))
         mean = self.model.mean(data)
         added: dict[str, object]
-        if self.read.is_amount:
+        if self.read.is_continuous:
             z = (data.target - mean) * data.weight
             added = {"z": z, "v": self._variance(data, z) * known, "chance": np.ones(len(data))}
         else:
@@ -186,7 +197,7 @@ class _Scorer:
 
 def _standard(coded: Floats, coding: Coding, treatment: Attribute) -> tuple[float, float]:
     """The centre and scale that turn the treatment into a dose."""
-    if not coding.is_amount:
+    if not coding.is_continuous:
         return 0.0, 1.0
     centre, scale = float(np.nanmean(coded)), float(np.nanstd(coded)) or 1.0
     if coding.kind == "shift" and coding.change == 1 and not _SPREADS[0] < scale < _SPREADS[1]:

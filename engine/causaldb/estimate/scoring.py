@@ -11,22 +11,22 @@ from causaldb.compiler import trees
 from causaldb.compiler.exposures import gathered
 from causaldb.compiler.layout import Layout
 from causaldb.compiler.trees import column
-from causaldb.estimate.dependence import FEWEST_UNITS
 from causaldb.estimate.options import Options
 from causaldb.estimate.outcome import Outcome
-from causaldb.estimate.reader import Tables
-from causaldb.estimate.rows import Rows, floats
 from causaldb.estimate.solution import Block, Solution
 from causaldb.estimate.treatment import Coding
 from causaldb.estimate.units import Units
-from causaldb.estimate.variance import Variance, clustered
+from causaldb.frames.frame import Frame, floats
+from causaldb.frames.reader import Tables
+from causaldb.inference.covariance import Variance, clustered
+from causaldb.inference.dependence import FEWEST_UNITS
 from causaldb.plan.clusters import whole
 from causaldb.plan.plan import Cluster
 from causaldb.plan.route import moves
 
 
 def scores(
-    tables: Tables, rows: Rows, sample: Block, solution: Solution, scored: exp.Table | None, seed: int
+    tables: Tables, rows: Frame, sample: Block, solution: Solution, scored: exp.Table | None, seed: int
 ) -> tuple[exp.Table, trees.Source]:
     """A table for the rows, and one for the treated units."""
     layout, outcome = tables.layout, sample.outcome
@@ -55,8 +55,10 @@ def variance(
     if units.strata:
         offered["stratum"] = Cluster(" and ".join(units.within), (), (), declared=False)
         tied += ["stratum"] * (units.strata >= 2 * FEWEST_UNITS or units.rows.size < 30 * units.strata)
-    arms = not coding.is_amount
-    return clustered(backend, table, layout, options, contrasts, arms, offered, tied, units.rows.size)
+    arms = not coding.is_continuous
+    return clustered(
+        backend, table, layout, options.cluster is not None, contrasts, arms, offered, tied, units.rows.size
+    )
 
 
 def precision(backend: Backend, rows: exp.Table, solution: Solution) -> tuple[float, float]:

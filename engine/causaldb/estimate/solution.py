@@ -13,9 +13,9 @@ import pyarrow as pa
 from causaldb.estimate import exposure
 from causaldb.estimate.exposure import CONTRASTS, ISOLATED, REFERENCE, TREATED, Scenario
 from causaldb.estimate.outcome import Outcome
-from causaldb.estimate.regression import gram, penalty, within
-from causaldb.estimate.rows import Floats, Sums, floats, folds
-from causaldb.estimate.terms import matrix
+from causaldb.frames.frame import Floats, Sums, floats, folds
+from causaldb.learn.basis import matrix
+from causaldb.learn.glm import gram, penalty, within
 
 _FOLDS = 10
 _LEAST_RECORDED = 0.02

@@ -30,7 +30,7 @@ class Coding:
     change: float = 1.0
 
     @property
-    def is_amount(self) -> bool:
+    def is_continuous(self) -> bool:
         return self.kind in ("shift", "amounts")
 
 

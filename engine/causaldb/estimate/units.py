@@ -11,11 +11,11 @@ from causaldb.compiler.exposures import matching, reached_units
 from causaldb.compiler.layout import Layout
 from causaldb.compiler.trees import column
 from causaldb.errors import DataError
-from causaldb.estimate.dependence import FEWEST_UNITS
-from causaldb.estimate.encoding import MAX_LABELS
-from causaldb.estimate.reader import Tables
-from causaldb.estimate.rows import Rows, sampled
 from causaldb.estimate.treatment import Coding
+from causaldb.frames.frame import Frame, sampled
+from causaldb.frames.reader import Tables
+from causaldb.inference.dependence import FEWEST_UNITS
+from causaldb.learn.encoding import MAX_LABELS
 from causaldb.model.schema import Kind
 from causaldb.plan.route import is_timed
 
@@ -25,7 +25,7 @@ _MANY_PERIODS = 40
 
 @dataclass(frozen=True)
 class Units:
-    rows: Rows
+    rows: Frame
     layout: Layout
     """Without the covariates that strata stand in for."""
     known: int
@@ -172,9 +172,9 @@ def _refuse_few(layout: Layout, found: dict[str, int], coding: Coding) -> None:
             "slightly, say how long a step is with EVERY.",
             count=found["recorded"],
         )
-    if coding.is_amount and found["known"] < 2 * FEWEST_UNITS:
+    if coding.is_continuous and found["known"] < 2 * FEWEST_UNITS:
         problem = f"is known for {found['known']} units. An interval needs at least {2 * FEWEST_UNITS}"
-    elif not coding.is_amount and min(found["arm0"], found["arm1"]) < FEWEST_UNITS:
+    elif not coding.is_continuous and min(found["arm0"], found["arm1"]) < FEWEST_UNITS:
         problem = (
             f"{'' if found['arm0'] and found['arm1'] else 'never varies here: it '}has {found['arm1']:,} treated and "
             f"{found['arm0']:,} untreated units. An interval needs at least {FEWEST_UNITS} of each"

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from numbers import Real
 
 from causaldb.errors import DataError, Error, ModelError
-from causaldb.estimate.reader import Reader
+from causaldb.frames.reader import Reader
 from causaldb.independence.direction import DECISIVE, additive_gain, are_equivalent
 from causaldb.independence.embedding import Variable, is_flat, variable_of
 from causaldb.independence.findings import Check, Failure

@@ -7,8 +7,8 @@ from numbers import Real
 import numpy as np
 
 from causaldb.errors import DataError, Error, ModelError, did_you_mean
-from causaldb.estimate.reader import MAX_SHARES, Reader
-from causaldb.estimate.rows import SAMPLE_ROWS
+from causaldb.frames.frame import SAMPLE_ROWS
+from causaldb.frames.reader import MAX_SHARES, Reader
 from causaldb.independence import flat, krcit
 from causaldb.independence.embedding import Variable, extent, structure, tested_only, variable_of
 from causaldb.independence.features import MAX_LABELS, Embedded

@@ -15,11 +15,11 @@ from causaldb.compiler.embedding import is_label
 from causaldb.compiler.scope import frame
 from causaldb.compiler.values import Read, Value, aggregates, calc, identity, number
 from causaldb.errors import ModelError
-from causaldb.estimate.encoding import distinguishable, finite
-from causaldb.estimate.reader import MAX_SHARES, Reader
+from causaldb.frames.reader import MAX_SHARES, Reader
 from causaldb.independence.embedding import Variable, amount, columns
 from causaldb.independence.features import MAX_LABELS, Cells, Embedded, cells_of, commonest
 from causaldb.independence.interface import Floats
+from causaldb.learn.encoding import distinguishable, finite
 from causaldb.model import Attribute, Model, Pattern
 from causaldb.plan.route import is_to_one
 

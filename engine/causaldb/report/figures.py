@@ -15,7 +15,7 @@ from matplotlib.font_manager import fontManager
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from causaldb.errors import Error, did_you_mean
-from causaldb.estimate.effect import Effect
+from causaldb.estimate.result import Effect
 from causaldb.report.forest import BALANCED, group_rows, least_balanced, part_rows, span
 from causaldb.report.output import BLUE, FAINT, GREY, INK, ORANGE, inline, wrapped
 

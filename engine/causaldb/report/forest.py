@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from causaldb.estimate.effect import Balance, Effect, Estimate, group_name
+from causaldb.estimate.result import Balance, Effect, Estimate, group_name
 from causaldb.report.text import rounded, spanned
 
 BALANCED = 0.1

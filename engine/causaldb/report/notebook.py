@@ -18,7 +18,7 @@ from causaldb.report.drawing import (
 
 if TYPE_CHECKING:
     from causaldb.discover.result import Discovery
-    from causaldb.estimate.effect import Effect
+    from causaldb.estimate.result import Effect
     from causaldb.plan import Plan
 
 _MOST_UNASKED = 150

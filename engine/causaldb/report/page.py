@@ -12,7 +12,7 @@ from markupsafe import Markup
 
 from causaldb import __version__
 from causaldb.errors import DataError, Error, GraphError
-from causaldb.estimate.effect import Effect, group_name
+from causaldb.estimate.result import Effect, group_name
 from causaldb.files import Location, save
 from causaldb.plan import Plan
 from causaldb.plan.class_graph import node

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Mapping
 
-from causaldb.estimate.effect import Effect, Estimate, group_name
-from causaldb.estimate.refutation import Refutation
+from causaldb.estimate.diagnostics.refutation import Refutation
+from causaldb.estimate.result import Effect, Estimate, group_name
 
 
 def summary(effect: Effect) -> str:

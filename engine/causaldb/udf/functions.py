@@ -11,7 +11,7 @@ from causaldb.database import Database
 from causaldb.discover.learners import by_name
 from causaldb.discover.result import EDGES
 from causaldb.discover.rules.result import DEPENDENCIES
-from causaldb.estimate.effect import TIDY
+from causaldb.estimate.result import TIDY
 
 _SQL_TYPES = {"string": "VARCHAR", "double": "DOUBLE", "int64": "BIGINT", "bool": "BOOLEAN"}
 

@@ -20,7 +20,7 @@ from causaldb.discover.rules.robust import robust
 from causaldb.discover.rules.sample import Sample, Tests
 from causaldb.discover.trial import significance
 from causaldb.errors import DataError, Error, ModelError, did_you_mean
-from causaldb.estimate.reader import Reader
+from causaldb.frames.reader import Reader
 from causaldb.independence.features import MAX_LABELS
 from causaldb.independence.flat import check_seed
 from causaldb.independence.relational import RelationalTest, check_sizes

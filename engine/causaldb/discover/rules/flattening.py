@@ -17,7 +17,7 @@ from causaldb.compiler.scope import frame
 from causaldb.compiler.values import STEP, Field, Value, follow
 from causaldb.discover.rules.candidates import times
 from causaldb.errors import DataError
-from causaldb.estimate.reader import Reader
+from causaldb.frames.reader import Reader
 from causaldb.independence.embedding import Variable, amount, columns, size
 from causaldb.independence.features import cells_of, commonest
 from causaldb.independence.interface import Floats, Mask

@@ -12,7 +12,7 @@ from causaldb.discover.rules.learner import Problem
 from causaldb.discover.rules.ordering import Family, Term
 from causaldb.discover.rules.partial import PartialTest
 from causaldb.errors import DataError
-from causaldb.estimate.reader import MAX_SHARES, Reader
+from causaldb.frames.reader import MAX_SHARES, Reader
 from causaldb.independence.embedding import Variable, variable_of
 from causaldb.independence.interface import Floats
 from causaldb.independence.residuals import MIN_UNITS

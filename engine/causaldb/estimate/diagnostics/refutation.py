@@ -1,0 +1,171 @@
+"""Attempts to break an estimate: placebo treatments, a cause that is noise, parts of the data, a hidden confounder."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pyarrow as pa
+from sqlglot import exp
+
+from causaldb.backends.backend import Backend
+from causaldb.compiler import codes, trees
+from causaldb.compiler.embedding import Feature
+from causaldb.compiler.exposures import matching
+from causaldb.compiler.trees import column
+from causaldb.compiler.values import ONE
+from causaldb.errors import DataError
+from causaldb.estimate.analysis import Analysis, Subset, analyse
+from causaldb.estimate.options import Options
+from causaldb.estimate.result import Effect, Estimate
+from causaldb.estimate.summaries.groups import difference_p_value
+from causaldb.estimate.treatment import coding
+from causaldb.frames.frame import folds, integers
+from causaldb.frames.reader import Tables
+from causaldb.inference.dependence import unit_labels
+from causaldb.plan.plan import Covariate
+
+_SHIFTS = (0.29, 0.47, 0.71)
+_PARTS = 3
+
+
+@dataclass(frozen=True)
+class Attempt:
+    estimates: tuple[Estimate, ...]
+    passed: bool | None
+    """None if the data were too few to try."""
+    finding: str
+
+
+@dataclass(frozen=True, repr=False)
+class Refutation:
+    effect: Effect
+    placebo: Attempt
+    random_cause: Attempt
+    subsets: Attempt
+
+    @property
+    def attempts(self) -> dict[str, Attempt]:
+        return {"placebo": self.placebo, "random_cause": self.random_cause, "subsets": self.subsets}
+
+    @property
+    def passed(self) -> bool:
+        return all(attempt.passed is not False for attempt in self.attempts.values())
+
+    @property
+    def robustness(self) -> float:
+        """See `Diagnostics.robustness`."""
+        return self.effect.diagnostics.robustness
+
+    def to_dict(self) -> dict[str, Any]:
+        attempts = {
+            name: {"passed": a.passed, "finding": a.finding, "estimates": [e.to_dict() for e in a.estimates]}
+            for name, a in self.attempts.items()
+        }
+        whole = {"question": self.effect.question, **self.effect.overall.to_dict()}
+        return {**whole, "passed": self.passed, **attempts, "robustness": self.robustness}
+
+    def summary(self) -> str:
+        from causaldb.report.text import refutation
+
+        return refutation(self)
+
+    def __str__(self) -> str:
+        return self.summary()
+
+    __repr__ = __str__
+
+
+def refute(backend: Backend, tables: Tables, options: Options) -> Refutation:
+    coded = coding(backend, tables.layout.plan.question, tables.treated)
+    whole = analyse(backend, tables, coded, options, Subset())
+
+    def tried(variants: list[tuple[Tables, Subset]]) -> list[Analysis] | str:
+        try:
+            return [analyse(backend, varied, coded, options, subset) for varied, subset in variants]
+        except DataError as refusal:
+            return str(refusal)
+
+    marked = _marked(backend, tables, whole, options.random_state)
+    units = backend.fetch(trees.select({"n": trees.count()}, tables.treated))[0][0].as_py()
+    placebos = tried(
+        [(_shifted(backend, tables, round(units * shift), units), Subset()) for shift in _SHIFTS]
+    )
+    noisy = tried([(_with_noise(marked), Subset())])
+    parts = tried([(marked, Subset([column("part").eq(part)])) for part in range(_PARTS)])
+
+    def placebo(found: list[Analysis]) -> tuple[bool, str]:
+        alarms = sum(each.effect.p_value < 0.05 for each in found)
+        return alarms < 2, f"{alarms} of {len(found)} treatments moved to other units show an effect."
+
+    def random_cause(found: list[Analysis]) -> tuple[bool, str]:
+        moved = abs(found[0].effect.estimate - whole.effect.estimate) / (whole.effect.std_error + 1e-12)
+        return moved < 0.5, f"Adjusting for noise moves the estimate by {moved:.2f} standard errors."
+
+    def subsets(found: list[Analysis]) -> tuple[bool, str]:
+        p_value = difference_p_value(backend, whole, found) or 0.0
+        return p_value > 0.01, f"Thirds of the data, in whole clusters, differ with p = {p_value:.2f}."
+
+    attempts = [
+        Attempt((), None, found)
+        if isinstance(found, str)
+        else Attempt(tuple(f.effect.overall for f in found), *judge(found))
+        for found, judge in ((placebos, placebo), (noisy, random_cause), (parts, subsets))
+    ]
+    return Refutation(whole.effect, *attempts)
+
+
+def _shifted(backend: Backend, tables: Tables, by: int, units: int) -> Tables:
+    """Each unit gets the treatment of the one `by` places on, in an order that keeps clusters and runs together."""
+    layout = tables.layout
+    names = list(backend.columns(trees.select(None, tables.treated)))
+    ranked = sorted(layout.clusters, key=lambda name: layout.clusters[name].ordered)
+    values = [*map(column, ranked), codes.scattered(column("code")), column("raw")]
+    order = exp.Order(expressions=[exp.Ordered(this=value) for value in values])
+    place = exp.Window(this=exp.RowNumber(), order=order)
+    placed = backend.store(trees.select(trees.columns(names) | {"place": place}, tables.treated))
+    other = trees.join(placed, "b", [((column("place", "a") + by) % units + 1).eq(column("place", "b"))])
+    moved = backend.store(
+        trees.select(trees.columns(names, "a") | {"raw": column("raw", "b")}, placed, "a", joins=[other])
+    )
+    return replace(tables, treated=moved, rows=moved if tables.rows is tables.treated else tables.rows)
+
+
+def _marked(backend: Backend, tables: Tables, whole: Analysis, seed: int) -> Tables:
+    """With a column of `noise`, and the `part` that each row's treated unit or its cluster falls in."""
+    layout = tables.layout
+
+    def marked(table: trees.Source, clustered: bool) -> exp.Table:
+        labels = unit_labels(whole.variance.groupings if clustered else [])
+
+        def mark(batch: pa.RecordBatch) -> pa.RecordBatch:
+            noise = folds(integers(batch, "code"), 2**20, seed + 1) / 2**20
+            added = {"noise": noise, "part": folds(labels(batch), _PARTS, seed + 2)}
+            return pa.record_batch(dict(zip(batch.schema.names, batch.columns, strict=True)) | added)
+
+        shown = trees.columns(backend.columns(trees.select(None, table)))
+        if clustered and whole.stratum is not None:
+            shown["stratum"] = whole.stratum
+        return backend.transform(trees.select(shown, table), mark)
+
+    treated = marked(tables.treated, True)
+    if tables.rows is tables.treated:
+        return replace(tables, treated=treated, rows=treated)
+    if layout.plan.own is None:
+        return replace(tables, treated=treated, rows=marked(tables.rows, False))
+    own = trees.join(treated, "u", matching(layout.key("o"), "r", layout.key("t"), "u"), "LEFT")
+    shown = trees.columns(layout.rows, "r") | trees.columns(["noise", "part"], "u")
+    return replace(
+        tables, treated=treated, rows=backend.store(trees.select(shown, tables.rows, "r", joins=[own]))
+    )
+
+
+def _with_noise(tables: Tables) -> Tables:
+    layout = tables.layout
+    feature = {"noise": Feature("noise", ONE, Covariate((), None, "confounder"), "number")}
+    noisy = replace(
+        layout,
+        treated={**layout.treated, "noise": ONE},
+        rows={**layout.rows, "noise": ONE},
+        causes={**layout.causes, **feature},
+        covariates={**layout.covariates, **feature},
+    )
+    return replace(tables, layout=noisy)

@@ -1,0 +1,1 @@
+"""What is made of any strategy's estimates: ratios, groups and curves."""

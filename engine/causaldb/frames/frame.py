@@ -1,0 +1,97 @@
+"""A query's rows as the estimator sees them: a bounded sample in memory, and passes over all of them."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from sqlglot import exp
+
+from causaldb.backends.backend import Backend
+from causaldb.compiler import codes, trees
+
+T = TypeVar("T")
+Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
+Sums = Mapping[str, Floats]
+
+SAMPLE_ROWS = 60_000
+_MOST_SAMPLE_ROWS = 250_000
+_MOST_SAMPLE_CELLS = 6_000_000
+
+
+@dataclass(frozen=True)
+class Frame:
+    backend: Backend
+    query: exp.Query
+    size: int
+    sample: pa.RecordBatch
+    """In an order that depends on the values alone."""
+    stratified: bool
+    """Whether each batch must hold whole strata."""
+    prepare: Callable[[pa.RecordBatch], pa.RecordBatch] | None = None
+    """What each of the query's batches goes through first. The sample has been through it."""
+
+    @property
+    def in_memory(self) -> bool:
+        return len(self.sample) == self.size
+
+    def total(self, summarise: Callable[[pa.RecordBatch], Sums]) -> Sums:
+        if self.in_memory:
+            return summarise(self.sample)
+        sums = self.backend.reduce(
+            self.query, self._after(summarise), _added, "stratum" if self.stratified else None
+        )
+        assert sums is not None
+        return sums
+
+    def transform(self, apply: Callable[[pa.RecordBatch], pa.RecordBatch]) -> exp.Table:
+        if self.in_memory:
+            return self.backend.store(pa.Table.from_batches([apply(self.sample)]))
+        return self.backend.transform(self.query, self._after(apply), "stratum" if self.stratified else None)
+
+    def _after(self, then: Callable[[pa.RecordBatch], T]) -> Callable[[pa.RecordBatch], T]:
+        prepare = self.prepare
+        return then if prepare is None else lambda batch: then(prepare(batch))
+
+
+def sampled(backend: Backend, query: exp.Query, size: int, seed: int, strata: int = 0) -> Frame:
+    """The sample grows with the rows, up to a limit. Small strata are drawn whole."""
+    most = min(_MOST_SAMPLE_ROWS, _MOST_SAMPLE_CELLS // len(query.named_selects), size // 40)
+    share, drawn = max(SAMPLE_ROWS, most) / size, query
+    if share < 1:
+        code = trees.column("stratum" if strata * share >= 200 else "code")
+        drawn = trees.select(None, query, where=[codes.drawn(code, share, seed)])
+    table = backend.fetch(drawn)
+    order = dict.fromkeys([*["stratum"] * bool(strata), "code", *table.column_names])
+    table = table.sort_by([(name, "ascending") for name in order]).combine_chunks()
+    return Frame(backend, query, size, table.to_batches()[0], bool(strata))
+
+
+def floats(batch: pa.RecordBatch, name: str) -> Floats:
+    """NULL becomes NaN."""
+    return np.asarray(batch.column(name).to_numpy(zero_copy_only=False), dtype=np.float64)
+
+
+def integers(batch: pa.RecordBatch, name: str) -> Integers:
+    return np.asarray(batch.column(name).to_numpy(zero_copy_only=False), dtype=np.int64)
+
+
+def stratum_numbers(batch: pa.RecordBatch) -> Integers:
+    """The strata of a batch that is sorted by them, as 0, 1, 2, ..."""
+    stratum = integers(batch, "stratum")
+    return np.concatenate([[0], np.cumsum(stratum[1:] != stratum[:-1])])
+
+
+def folds(labels: Integers, count: int, seed: int) -> Integers:
+    """A fold for each label, by Steele, Lea and Flood's SplitMix."""
+    mixed = labels.astype(np.uint64) + np.uint64((seed + 1) * 0x9E3779B97F4A7C15 % 2**64)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(factor)
+    return ((mixed >> np.uint64(33)) % np.uint64(count)).astype(np.int64)
+
+
+def _added(first: Sums, second: Sums) -> Sums:
+    return {name: first[name] + second[name] for name in first}

@@ -1,0 +1,229 @@
+"""Reads the tables that a layout describes, and remembers what is costly for as long as the data stay the same."""
+
+from collections.abc import Container, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+from sqlglot import exp
+
+from causaldb.backends.backend import Backend
+from causaldb.backends.numerals import refuse_numbers_as_text
+from causaldb.backends.threads import one_blas_thread
+from causaldb.compiler import codes, trees
+from causaldb.compiler.embedding import Labels, is_label, label
+from causaldb.compiler.layout import Layout, is_numbered
+from causaldb.compiler.scope import Statement, Stored, frame
+from causaldb.compiler.values import Value, aggregates, identity
+from causaldb.compiler.weights import Weights, listing
+from causaldb.errors import DataError
+from causaldb.frames.integrity import Integrity
+from causaldb.model.model import Model
+from causaldb.model.schema import Attribute
+from causaldb.plan.plan import Plan
+from causaldb.plan.route import Route, is_to_one
+
+MAX_SHARES, MAX_CONFOUNDING_SHARES = 30, 200
+"""A set of labels is embedded as the shares of this many of the commonest."""
+_WORTH_KEEPING = 100_000
+"""Aggregates are kept where they read at least this many rows, and several for each item."""
+_MOST_KEPT_CELLS = 50_000_000
+_CODES_COUNTED = 20_000
+
+
+@dataclass(frozen=True)
+class Tables:
+    layout: Layout
+    treated: trees.Source
+    rows: trees.Source
+    units: trees.Source | None
+    listed: tuple[exp.Table, ...]
+    """The weights of each kind of peer."""
+    members: exp.Table | None
+
+    def select(self, table: trees.Source, where: Sequence[exp.Expr] = ()) -> exp.Select:
+        """The columns of `rows` or `units`, for those that the question selects."""
+        names = self.layout.units if table is self.units else self.layout.rows
+        return trees.select(trees.columns(names), table, where=[trees.column("selected"), *where])
+
+
+class Reader:
+    """Serves one model, and the questions asked of it."""
+
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+        self.integrity = Integrity(backend)
+        self._version: Hashable | None = None
+        self._labels: dict[Attribute, pa.Table] = {}
+        self._values: dict[tuple[str, Value], tuple[exp.Table, str]] = {}
+        self._labelled: set[Attribute] = set()
+        self._cells = 0
+        self._depth = 0
+
+    @contextmanager
+    def job(self) -> Iterator[None]:
+        """Within one job the data are taken to stand still, even where the back end cannot vouch for it."""
+        with self.backend.workspace(), one_blas_thread:
+            if not self._depth:
+                version = self.backend.version()
+                if version is None or version != self._version:
+                    self._forget()
+                self._version = version
+            self._depth += 1
+            try:
+                yield
+            finally:
+                self._depth -= 1
+                if not self._depth and self._version is None:
+                    self._forget()
+
+    def labels(self, model: Model, confounding: Container[Attribute] = ()) -> Labels:
+        def commonest(attribute: Attribute) -> list[object]:
+            most = MAX_CONFOUNDING_SHARES if attribute in confounding else MAX_SHARES
+            return list(self._counted(model, attribute).column("label").to_pylist()[:most])
+
+        return commonest
+
+    def shares(self, plan: Plan) -> Labels:
+        return self.labels(plan.model, _confounding_sets(plan))
+
+    def check_labels(self, plan: Plan) -> None:
+        """Refuses numbers stored as text, and a confounder of which much is left after its commonest labels."""
+        texts = {
+            c.attribute for c in plan.covariates if c.attribute and c.role != "selection"
+        } - self._labelled
+        refuse_numbers_as_text(self.backend, plan.model.schema, texts)
+        self._labelled |= texts
+        for attribute in _confounding_sets(plan):
+            counted = self._counted(plan.model, attribute).to_pydict()
+            if counted["n"] and (rest := 1 - sum(counted["n"]) / counted["all"][0]) > 0.05:
+                raise DataError(
+                    f"{attribute} is a confounder with too many labels to adjust for in sets: {rest:.0%} of its rows "
+                    f"lie outside the {MAX_CONFOUNDING_SHARES} commonest. Group them with ATTRIBUTE, or name those "
+                    "that matter in conditions.",
+                    column=attribute.name,
+                )
+
+    def _counted(self, model: Model, attribute: Attribute) -> pa.Table:
+        if attribute not in self._labels:
+            value, n = trees.column("label"), trees.column("n")
+            every = frame(model, attribute.owner, {"label": label(attribute)})
+            counts = trees.select(
+                {"n": trees.count()}, every, where=[trees.is_known(value)], by={"label": value}
+            )
+            query = trees.select(
+                {"label": value, "n": n, "all": trees.double(exp.Window(this=exp.Sum(this=n.copy())))}, counts
+            )
+            ranked = query.order_by(exp.Ordered(this=n.copy(), desc=True), value).limit(
+                MAX_CONFOUNDING_SHARES
+            )
+            self._labels[attribute] = self.backend.fetch(ranked)
+        return self._labels[attribute]
+
+    def check(self, plan: Plan) -> None:
+        counted = {plan.question.response.owner, plan.treatment.owner}
+        self.integrity.check(plan.model, counted, plan.patterns)
+
+    def check_size(self, model: Model, values: Iterable[Value], weights: Iterable[Weights] = ()) -> None:
+        routes: list[Route] = [(over.pattern,) for value in values for over in aggregates(model, value)]
+        for route in dict.fromkeys([*routes, *(found.rest for found in weights if found.rest)]):
+            self.integrity.refuse_explosion(model, route)
+
+    def prepare(self, layouts: Sequence[Layout], stored: Stored | None = None) -> None:
+        """Computes the aggregates of long tables that any of the layouts needs, reading each table once."""
+        wanted: dict[str, dict[Value, Model]] = {}
+        for layout in layouts:
+            model, plan = layout.plan.model, layout.plan
+            for cls, values in ((plan.treatment.owner, layout.treated), (plan.outcome.owner, layout.rows)):
+                for value in values.values():
+                    if (cls, value) not in self._values and self._is_costly(model, cls, value):
+                        wanted.setdefault(cls, {})[value] = model
+        for cls, found in wanted.items():
+            rules = dict.fromkeys(rule for model in found.values() for rule in model.rules)
+            model = replace(next(iter(found.values())), rules=tuple(rules))
+            cells = self.integrity.size(model, cls) * len(found)
+            if cells > _MOST_KEPT_CELLS:
+                continue
+            if self._cells + cells > _MOST_KEPT_CELLS:
+                self._forget_values()
+            outputs = {f"k{at}": part for at, part in enumerate(identity(model.schema, cls))}
+            outputs |= {f"v{at}": value for at, value in enumerate(found)}
+            known = Stored(self._values, stored.pairs if stored else {})
+            table = self.backend.store(frame(model, cls, outputs, stored=known))
+            self.backend.keep(table)
+            self._values |= {(cls, value): (table, f"v{at}") for at, value in enumerate(found)}
+            self._cells += cells
+
+    def tables(self, layout: Layout) -> Tables:
+        plan = layout.plan
+        listed = tuple(self._listed(plan.model, found) for found in layout.peers)
+        pairs = {
+            (w.rest[0], w.stepped): table
+            for w, table in zip(layout.peers, listed, strict=True)
+            if len(w.rest) == 1
+        }
+        self.prepare([layout], Stored(pairs=pairs))
+        stored = Stored(self._values, pairs)
+        if plan.own == ():
+            rows = treated = self._frame(
+                plan.model, plan.outcome.owner, {**layout.rows, **layout.treated}, stored
+            )
+        else:
+            treated = self._frame(plan.model, plan.treatment.owner, layout.treated, stored)
+            rows = self._frame(plan.model, plan.outcome.owner, layout.rows, stored)
+        if layout.rollup is None:
+            return Tables(layout, treated, rows, None, listed, None)
+        units = self._frame(plan.model, plan.question.response.owner, layout.units, stored)
+        return Tables(layout, treated, rows, units, listed, self._listed(plan.model, layout.rollup))
+
+    def _listed(self, model: Model, weights: Weights) -> exp.Table:
+        statement = Statement(model)
+        query = statement.finish(listing(statement, weights))
+        # Sums by group are finished as adjacent rows go by. In any other order, all the pairs would be spilled.
+        heads = trees.columns(trees.numbered("h", len(weights.group))).values()
+        return self.backend.store(query.order_by(*heads, copy=False))
+
+    def _frame(self, model: Model, cls: str, values: Mapping[str, Value], stored: Stored) -> trees.Source:
+        query = frame(model, cls, values, stored=stored)
+        plain = not query.args.get("joins") and isinstance(query.args["from_"].this, exp.Table)
+        table: trees.Source = exp.Subquery(this=query) if plain else self.backend.store(query)
+        if "code" not in values or "t0" in values or not is_numbered(model.schema, cls):
+            return table
+        code, size = trees.column("code"), self.integrity.size(model, cls)
+        share = min(1.0, _CODES_COUNTED / size)
+        distinct = {"n": trees.count(exp.Distinct(expressions=[code]))}
+        counted = self.backend.fetch(trees.select(distinct, table, where=[codes.drawn(code, share, 0)]))
+        if counted[0][0].as_py() > 0.9 * size * share:
+            return table
+        # Rows without a key are coded by their values. Equal rows must not all fall in one fold or sample.
+        order = exp.Order(
+            expressions=[exp.Ordered(this=trees.column(name)) for name in values if name != "code"]
+        )
+        copy = exp.Window(this=exp.RowNumber(), partition_by=[code], order=order)
+        return self.backend.store(
+            trees.select(trees.columns(values) | {"code": codes.shifted(code, copy)}, table)
+        )
+
+    def _is_costly(self, model: Model, cls: str, value: Value) -> bool:
+        read = [over.pattern.tail_class for over in aggregates(model, value)]
+        if not read or is_numbered(model.schema, cls):
+            return False
+        longest = max(self.integrity.size(model, name) for name in read)
+        return longest >= max(_WORTH_KEEPING, 3 * self.integrity.size(model, cls))
+
+    def _forget(self) -> None:
+        self.integrity = Integrity(self.backend)
+        self._labels.clear()
+        self._labelled.clear()
+        self._forget_values()
+
+    def _forget_values(self) -> None:
+        for table in {table for table, _ in self._values.values()}:
+            self.backend.drop(table)
+        self._values, self._cells = {}, 0
+
+
+def _confounding_sets(plan: Plan) -> list[Attribute]:
+    """The categories whose values in a set of items cause the treatment."""
+    sets = [cause.attribute for cause in plan.causes if not is_to_one(plan.model.schema, cause.route)]
+    return [attribute for attribute in sets if attribute and is_label(attribute)]

@@ -1,0 +1,1 @@
+"""Influence functions -> one covariance -> intervals, bands and tests."""

@@ -1,0 +1,86 @@
+"""The terms of a linear model: products of simple functions of its inputs."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from causaldb.frames.frame import Floats
+
+_TAME = 8.0
+"""Powers stop growing this many standard deviations out, so that one stray value cannot steer a fit."""
+_SLACK = 1e-9
+"""Sums in SQL round differently from run to run, and must not fall on the other side of a step for it."""
+
+
+def _power(x: Floats, knot: float, power: int) -> Floats:
+    tamed = np.clip(x - knot, -_TAME, _TAME)
+    return tamed * tamed if power == 2 else tamed * tamed * tamed
+
+
+SHAPES: dict[str, Callable[[Floats, float], Floats]] = {
+    "line": lambda x, knot: x - knot if knot else x,
+    "square": lambda x, knot: _power(x, knot, 2),
+    "cube": lambda x, knot: _power(x, knot, 3),
+    "hinge": lambda x, knot: np.maximum(x - knot, 0.0),
+    "step": lambda x, knot: (x > knot + _SLACK).astype(np.float64),
+    "ramp": lambda x, knot: np.clip(x - knot, 0.0, 1.0),
+    "root": lambda x, knot: np.sqrt(np.maximum(x - knot - _SLACK, 0.0)),
+    "log": lambda x, knot: np.log(np.maximum(x - knot, 1e-3)),
+}
+
+
+class Factor(NamedTuple):
+    input: int
+    shape: str = "line"
+    knot: float = 0.0
+    width: float = 1.0
+    """The stretch of the input that the shape takes for one unit."""
+    per: tuple[int, float, float] | None = None
+    """Turns a share into a count. The whole is a centre plus a scale times another input, given first."""
+
+    def of(self, inputs: Sequence[Floats]) -> Floats:
+        values = inputs[self.input]
+        if self.per:
+            whole, centre, scale = self.per
+            values = values * (centre + scale * inputs[whole])
+        return SHAPES[self.shape](values if self.width == 1 else values / self.width, self.knot / self.width)
+
+
+Term = tuple[Factor, ...]
+"""With no factors, the intercept."""
+
+
+def lines(inputs: Iterable[int]) -> list[Term]:
+    return [(Factor(at),) for at in inputs]
+
+
+def is_dosed(term: Term, doses: int) -> bool:
+    """Whether a term changes with any of the first `doses` inputs."""
+    return any(factor.input < doses for factor in term)
+
+
+def dosed_places(terms: Sequence[Term], doses: int) -> list[int]:
+    return [at for at, term in enumerate(terms) if is_dosed(term, doses)]
+
+
+def matrix(inputs: Sequence[Floats], terms: Sequence[Term], size: int) -> Floats:
+    result = np.empty((size, len(terms)), order="F")
+    for at, term in enumerate(terms):
+        values = [factor.of(inputs) for factor in term]
+        result[:, at] = values[0] if values else 1.0
+        for value in values[1:]:
+            result[:, at] *= value
+    return result
+
+
+def curves(at: int, values: Floats) -> list[Term]:
+    """Ways in which an outcome may bend with one input."""
+    low, *knots, high = np.quantile(
+        values, [0, 0.03, 0.12, 0.25, 0.38, 0.5, 0.62, 0.75, 0.88, 0.97, 1], method="lower"
+    )
+    inner = sorted({round(float(knot), 10) for knot in knots if knot < high})
+    shapes = [("square", 0.0), ("cube", 0.0), ("log", float(low - max(0.02, (knots[1] - low) / 4)))]
+    shapes += [("hinge", knot) for knot in inner]
+    shapes += [("step", knot) for knot in (inner[::2] if len(inner) > 4 else inner)]
+    return [(Factor(at, shape, knot),) for shape, knot in shapes]

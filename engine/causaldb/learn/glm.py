@@ -1,0 +1,144 @@
+"""Generalised linear models by Newton's method, from sums that add up over batches of rows.
+
+Strata get an intercept each, which is solved for inside the batch that holds the stratum and never stored.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from causaldb.frames.frame import Floats, Integers
+
+Family = Literal["linear", "logistic", "scale"]
+"""`scale` models a positive target, such as a squared residual, through its logarithm."""
+
+_PRIOR = 0.1
+"""A weak pull towards zero, which keeps a logistic model finite where a label has only one arm."""
+_RIDGE = 1e-9
+_LARGEST_LOGIT = 30.0
+_MOST_STEPS = 80
+
+
+@dataclass(frozen=True)
+class Data:
+    inputs: list[Floats]
+    target: Floats
+    weight: Floats
+    """1 for a row that is fitted, and 0 for one that is only predicted."""
+    labels: Integers
+    """Rows with one label may depend on each other."""
+    strata: Integers | None = None
+    """Numbered from 0."""
+
+    def __len__(self) -> int:
+        return len(self.target)
+
+    def every(self, stride: int) -> "Data":
+        if stride == 1:
+            return self
+        target, weight, *inputs = (
+            values[::stride].copy() for values in (self.target, self.weight, *self.inputs)
+        )
+        return Data(inputs, target, weight, self.labels[::stride])
+
+
+def within(values: Floats, weight: Floats, strata: Integers | None) -> Floats:
+    """Values less their strata's weighted means."""
+    if strata is None:
+        return values
+    starts = np.flatnonzero(np.diff(strata, prepend=-1))
+    totals = np.maximum(np.add.reduceat(weight, starts), 1e-300)
+    means: Floats = (np.add.reduceat((values.T * weight).T, starts).T / totals).T
+    return values - means[strata]
+
+
+def predict(data: Data, linear: Floats, family: Family) -> Floats:
+    """The fitted mean, from the linear predictor."""
+    if family == "scale":
+        return np.exp(np.clip(linear, -3, 5))
+    if family == "linear":
+        return (
+            linear
+            if data.strata is None
+            else data.target - within(data.target - linear, data.weight, data.strata)
+        )
+    if data.strata is None:
+        return _expit(linear)
+    strata, linear = data.strata, within(linear, data.weight, data.strata)
+    hits, sizes = np.bincount(strata, data.weight * data.target), np.bincount(strata, data.weight)
+    mixed = (hits > 0) & (hits < sizes)
+    shift = np.log((hits + 0.5) / (sizes - hits + 0.5))
+    for _ in range(30):
+        mean = _expit(linear + shift[strata])
+        gap = (hits - np.bincount(strata, data.weight * mean)) * mixed
+        if np.abs(gap).max() < 1e-9:
+            break
+        shift += np.clip(gap / (np.bincount(strata, data.weight * mean * (1 - mean)) + 1e-12), -2, 2)
+    return np.where(mixed[strata], mean, (hits > 0)[strata])
+
+
+def linearised(data: Data, design: Floats, mean: Floats, family: Family) -> tuple[Floats, Floats, Floats]:
+    """The design within strata, and each row's curvature and score, around a fitted mean."""
+    curvature = data.weight * mean * (1 - mean) if family == "logistic" else data.weight
+    score = data.weight * (data.target / mean - 1 if family == "scale" else data.target - mean)
+    return within(design, curvature, data.strata), curvature, score
+
+
+def judged(data: Data, linear: Floats, family: Family) -> tuple[Floats, float]:
+    """The fitted mean, and minus the log likelihood up to a constant."""
+    mean = predict(data, linear, family)
+    if family == "logistic":
+        chance = np.abs(1 - data.target - mean)
+        # A chance that rounds to nothing must go on costing more the further off it is.
+        each = np.where(chance > 1e-12, -np.log(chance + 1e-300), np.maximum(np.abs(linear), -np.log(1e-12)))
+    else:
+        each = data.target / mean + np.log(mean) if family == "scale" else (data.target - mean) ** 2 / 2
+    return mean, float(data.weight @ each)
+
+
+def gram(design: Floats, weight: Floats) -> Floats:
+    rooted = design if weight.min() == weight.max() == 1 else design * np.sqrt(weight)[:, None]
+    return rooted.T @ rooted
+
+
+def penalty(information: Floats, family: Family) -> Floats:
+    """The first term is the intercept."""
+    diagonal = _RIDGE * (np.diag(information) + 1e-3)
+    if family != "linear":
+        diagonal[1:] += _PRIOR
+    return diagonal
+
+
+def newton_step(information: Floats, score: Floats, coefficients: Floats, family: Family) -> Floats:
+    ridge = penalty(information, family)
+    return np.asarray(np.linalg.solve(information + np.diag(ridge), score - ridge * coefficients), np.float64)
+
+
+def fit(data: Data, design: Floats, family: Family, start: Floats | None = None) -> Floats:
+    """`start` may be the coefficients of the first few terms."""
+    coefficients = np.zeros(design.shape[1])
+    if start is not None:
+        coefficients[: len(start)] = start
+    step, least = np.zeros_like(coefficients), np.inf
+    for _ in range(_MOST_STEPS):
+        trial = coefficients + step
+        mean, reached = judged(data, design @ trial, family)
+        reached += _PRIOR / 2 * float(trial[1:] @ trial[1:])
+        # A row that the model is wrongly sure of has no curvature, so a full step can overshoot by any amount.
+        if reached > least:
+            step /= 4
+            if np.abs(step).max() < 1e-7:
+                break
+            continue
+        coefficients, least = trial, reached
+        centred, curvature, score = linearised(data, design, mean, family)
+        step = newton_step(gram(centred, curvature), centred.T @ score, coefficients, family)
+        if family == "linear" or np.abs(centred @ step).max() < 1e-2:
+            return coefficients + step
+    return coefficients
+
+
+def _expit(linear: Floats) -> Floats:
+    odds_against: Floats = np.exp(-np.clip(linear, -_LARGEST_LOGIT, _LARGEST_LOGIT))
+    return 1 / (1 + odds_against)
