@@ -20,17 +20,19 @@ def saved(design, method):
     return {run["repeat"]: run for run in runs}
 
 
-def run(task):
-    design, method, repeat = task
-    sample = draw(design, repeat)
+def answered(sample, method):
     try:
         answer = dict(zip(("estimate", "std_error", "low", "high"), METHODS[method](sample), strict=True))
-        answer |= {"truth": sample.truth, "true_form": sample.true_form()}
     except causaldb.Error as error:
-        answer = {"refused": str(error)[:300]}
+        return {"refused": str(error)[:300]}
     except Exception as error:  # A crash is a result too, and must not end hours of other runs.
-        answer = {"failed": repr(error)[:300]}
-    return design, method, {"repeat": repeat, **answer}
+        return {"failed": repr(error)[:300]}
+    return answer | {"truth": sample.truth, "true_form": sample.true_form and sample.true_form()}
+
+
+def run(task):
+    design, method, repeat = task
+    return design, method, {"repeat": repeat, **answered(draw(design, repeat), method)}
 
 
 def record(results):

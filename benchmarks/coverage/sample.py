@@ -15,10 +15,12 @@ class Sample:
     model: str
     question: str
     truth: float
-    true_form: Callable[[], float]
+    true_form: Callable[[], float] | None
     """The estimate of a regression that is given the generating equation's terms."""
     joined: str | None
     """SQL for the flat table that an analyst would hand to another library: y, t and covariates."""
+    parts: tuple[str, ...] = ()
+    """What a design drawn at random was made of."""
 
 
 @dataclass(frozen=True)
