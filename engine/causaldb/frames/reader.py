@@ -18,6 +18,7 @@ from causaldb.compiler.values import Value, aggregates, identity
 from causaldb.compiler.weights import Weights, listing
 from causaldb.errors import DataError
 from causaldb.frames.integrity import Integrity
+from causaldb.frames.sampling import TableSample, stored_attributes, table_sample
 from causaldb.model.model import Model
 from causaldb.model.schema import Attribute
 from causaldb.plan.plan import Plan
@@ -57,6 +58,7 @@ class Reader:
         self._labels: dict[Attribute, pa.Table] = {}
         self._values: dict[tuple[str, Value], tuple[exp.Table, str]] = {}
         self._labelled: set[Attribute] = set()
+        self._samples: dict[str, TableSample] = {}
         self._cells = 0
         self._depth = 0
 
@@ -76,6 +78,13 @@ class Reader:
                 self._depth -= 1
                 if not self._depth and self._version is None:
                     self._forget()
+
+    def sample(self, model: Model, cls: str) -> TableSample:
+        """Some rows of every stored column of a class, and so the columns' profiles."""
+        if cls not in self._samples:
+            size, attributes = self.integrity.size(model, cls), stored_attributes(model, cls)
+            self._samples[cls] = table_sample(self.backend, model, cls, size, attributes)
+        return self._samples[cls]
 
     def labels(self, model: Model, confounding: Container[Attribute] = ()) -> Labels:
         def commonest(attribute: Attribute) -> list[object]:
@@ -215,6 +224,7 @@ class Reader:
         self.integrity = Integrity(self.backend)
         self._labels.clear()
         self._labelled.clear()
+        self._samples.clear()
         self._forget_values()
 
     def _forget_values(self) -> None:

@@ -1,0 +1,175 @@
+"""What a column holds, from its values and declared type alone: amounts, labels, groups, and codes for unknown."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from causaldb.model.schema import Kind
+
+Code = int | str
+
+YES_NO_REST = 0.1
+"""A third value of a yes/no that fewer rows than this hold is taken for unknown."""
+MOST_LISTED = 1000
+"""A column with more values has none of them listed."""
+
+_UNKNOWN_WORDS = frozenset(
+    {
+        *("", "?", "-", "--", ".", "unknown", "unk", "not known", "missing", "n/a", "na", "nan", "null"),
+        *("not recorded", "not stated", "not specified", "unspecified", "not available", "not reported"),
+        *("no answer", "don't know", "dont know", "do not know", "refused"),
+    }
+)
+_CONVENTIONAL = re.compile(r"-?(9+|9+[678]0?|8{2,}|7{2,})|-[1-8]")
+_FEWEST_REPEATS = 3
+_MOST_CODES = 3
+"""At one end of a column, as with 997, 998 and 999 for three reasons."""
+_MANY_VALUES = 10
+"""With fewer, a column may be a set of doses such as 0, 10 and 100, and distance alone says nothing."""
+
+
+@dataclass(frozen=True)
+class Profile:
+    kind: Kind | None
+    rows: int
+    missing: int
+    distinct: int
+    levels: tuple[object, ...] | None
+    """The known values in order, unless there are over MOST_LISTED."""
+    counts: tuple[int, ...] | None
+    """Of each level."""
+    is_whole: bool
+    """Whole numbers, whatever type they are stored in."""
+    is_identifier: bool
+    """Labels or whole numbers that tell rows apart, and measure nothing."""
+    unknown: tuple[Code, ...]
+    """The values that look like codes for unknown."""
+    unknown_rows: int
+
+    @property
+    def known(self) -> int:
+        return self.rows - self.missing
+
+    @property
+    def may_be_codes(self) -> bool:
+        """Whole numbers that repeat. Only what they explain can tell codes from amounts."""
+        return self.is_whole and 2 < self.distinct <= self.known / 2
+
+    @property
+    def may_group(self) -> bool:
+        """Whether enough rows share a value for it to be a cluster."""
+        return self.distinct > 1 and self.known - self.distinct >= min(50, self.known / 10)
+
+    @property
+    def is_yes_no(self) -> bool:
+        """Zeros and ones, codes for unknown aside."""
+        return self.levels is not None and set(self.levels) - set(self.unknown) == {0, 1}
+
+
+def profile(column: pa.Array | pa.ChunkedArray, kind: Kind | None) -> Profile:
+    """Of a whole column, or of a random sample of it. The order of its rows does not matter."""
+    if kind == "other":
+        return Profile(kind, len(column), column.null_count, 0, None, None, False, False, (), 0)
+    if kind in ("integer", "real"):
+        exact = column if pa.types.is_integer(column.type) else pc.cast(column, pa.float64())
+        numbers = exact.drop_null().to_numpy(zero_copy_only=False)
+        values, counts = np.unique(numbers[np.isfinite(numbers)], return_counts=True)
+        is_whole = bool(len(values) and (values == np.floor(values)).all())
+        unknown: tuple[Code, ...] = _unknown_numbers(values.astype(np.float64), counts)
+        is_identifier = is_whole and _never_repeats(values, counts)
+        listed = values[: MOST_LISTED + 1].tolist()
+        unknown_rows = int(counts[np.isin(values, unknown)].sum())
+    else:
+        known = column.drop_null()
+        tally = pc.value_counts(pc.cast(known, pa.large_string()) if kind == "text" else known)
+        tally = tally.take(pc.sort_indices(tally.field("values")))
+        values, counts, is_whole = tally.field("values"), tally.field("counts").to_numpy(), False
+        is_identifier = kind == "text" and len(counts) > max(_MANY_VALUES, counts.sum() / 2)
+        is_unknown = _unknown_labels(values) if kind == "text" else np.zeros(len(counts), bool)
+        unknown, unknown_rows = tuple(values.filter(is_unknown).to_pylist()), int(counts[is_unknown].sum())
+        listed = values[: MOST_LISTED + 1].to_pylist()
+    is_listed = len(counts) <= MOST_LISTED
+    return Profile(
+        kind,
+        len(column),
+        len(column) - int(counts.sum()),
+        len(counts),
+        tuple(listed) if is_listed else None,
+        tuple(counts.tolist()) if is_listed else None,
+        is_whole,
+        is_identifier,
+        unknown,
+        unknown_rows,
+    )
+
+
+def is_conventional(code: Code) -> bool:
+    """Whether a value is one that people choose for unknown: a word for it, a run of nines, or a small negative."""
+    return isinstance(code, str) or bool(_CONVENTIONAL.fullmatch(str(code)))
+
+
+def _unknown_labels(labels: pa.Array) -> NDArray[np.bool_]:
+    words = pc.replace_substring(pc.utf8_lower(pc.utf8_trim(labels, " \t\u00a0()[]<>*")), "_", " ")
+    is_unknown = np.asarray(pc.is_in(words, pa.array(sorted(_UNKNOWN_WORDS))), dtype=np.bool_)
+    # Beside one other label, as in a box that is ticked or left empty, it is the second of two answers.
+    return np.asarray(is_unknown & ((~is_unknown).sum() > 1))
+
+
+def _never_repeats(values: NDArray[np.generic], counts: NDArray[np.intp]) -> bool:
+    """Whether whole numbers are all different, though so many drawn from their range would often meet."""
+    span = float(values[-1]) - float(values[0]) + 1
+    return bool(counts.max() == 1 and len(values) ** 2 > 2 * _MANY_VALUES * span)
+
+
+def _unknown_numbers(values: NDArray[np.float64], counts: NDArray[np.intp]) -> tuple[int, ...]:
+    """Point masses at either end of sorted values that stand apart from the rest."""
+    is_rest = ~np.isin(values, (0, 1))
+    if (
+        len(values) - is_rest.sum() == 2
+        and 0 < is_rest.sum() <= 1
+        and float(values[is_rest][0]).is_integer()
+        and counts[is_rest].sum() < YES_NO_REST * counts.sum()
+    ):
+        return (int(values[is_rest][0]),)
+    # A code at one end would hide how far that at the other lies, so each end is tried without the other's.
+    for low, high in _ENDS:
+        body = slice(low, len(values) - high)
+        if len(values) - low - high < 2:
+            continue
+        below = _stand_apart(values[:low][::-1], counts[:low], values[body], counts[body])
+        above = _stand_apart(values[body.stop :], counts[body.stop :], values[body][::-1], counts[body][::-1])
+        if below and above:
+            return tuple(int(value) for value in (*values[:low], *values[body.stop :]))
+    return ()
+
+
+_ENDS = sorted(np.ndindex(_MOST_CODES + 1, _MOST_CODES + 1), key=sum, reverse=True)
+
+
+def _stand_apart(
+    codes: NDArray[np.float64], held: NDArray[np.intp], body: NDArray[np.float64], counts: NDArray[np.intp]
+) -> bool:
+    """Whether values are codes, beside the rest of their column. Both are in order from where they meet."""
+    if not len(codes):
+        return True
+    if (codes != np.floor(codes)).any() or not codes.all() or held.sum() < _FEWEST_REPEATS:
+        return False
+    gap, span = abs(codes[0] - body[0]), abs(body[-1] - body[0])
+    steps = np.abs(np.diff(body[: _MANY_VALUES + 1]))
+    step = steps.max()
+    is_spike = held.min() >= max(_FEWEST_REPEATS, 2 * counts[:3].max())
+    if not all(is_conventional(int(code)) for code in codes):
+        return bool(len(codes) == 1 and len(body) >= _MANY_VALUES and is_spike and gap > span)
+    continues = gap == step == 1 and not is_spike
+    if len(body) >= _MANY_VALUES and codes.max() < 0 <= body[0] and not continues:
+        return True  # The only negative values of a quantity that has none.
+    if abs(codes[0]) >= 97 and gap > span and gap > 10 * np.median(steps):
+        return True
+    # The long tail of a count has gaps too, but holds too few rows.
+    is_heavy = is_spike or (len(body) < _MANY_VALUES and held.sum() >= 0.005 * counts.sum())
+    is_ladder = len(body) >= _MANY_VALUES or np.ptp(np.diff(body)) == 0
+    return bool(is_heavy and is_ladder and gap > 3 * step and (len(body) < _MANY_VALUES or held.sum() >= 10))

@@ -1,0 +1,106 @@
+"""A bounded sample of a class's stored columns, drawn by their values, with the profile of each."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from sqlglot import exp
+
+from causaldb.backends.backend import Backend
+from causaldb.compiler import codes, trees
+from causaldb.compiler.embedding import label
+from causaldb.compiler.scope import frame
+from causaldb.compiler.values import Read, Value, calc
+from causaldb.errors import DataError
+from causaldb.frames.profile import Profile, profile
+from causaldb.model.model import Model
+from causaldb.model.schema import Attribute, Kind
+
+PROFILED_ROWS = 60_000
+_MOST_CELLS = 3_000_000
+_FEWEST_ROWS = 10_000
+_MOST_HASHED = 16
+
+
+@dataclass(frozen=True)
+class TableSample:
+    size: int
+    """Of the whole table."""
+    rows: int
+    columns: Mapping[Attribute, pa.Array]
+    _profiles: dict[Attribute, Profile] = field(default_factory=dict)
+
+    @property
+    def is_whole(self) -> bool:
+        return self.rows == self.size
+
+    def profile(self, attribute: Attribute) -> Profile:
+        if attribute not in self._profiles:
+            self._profiles[attribute] = profile(self.columns[attribute], attribute.kind)
+        return self._profiles[attribute]
+
+
+def stored_attributes(model: Model, cls: str) -> list[Attribute]:
+    """The columns of a class's table that hold numbers, labels or times."""
+    defined = {rule.effect for rule in model.rules if rule.aggregate}
+    return [
+        attribute
+        for attribute in model.schema.attributes_of(cls)
+        if attribute.kind not in (None, "other")
+        and not (attribute.latent or attribute.expression or attribute in defined)
+    ]
+
+
+def table_sample(
+    backend: Backend, model: Model, cls: str, size: int, attributes: Sequence[Attribute]
+) -> TableSample:
+    """One pass. A column that cannot be read is left out, and fails only the question that needs it."""
+    key = getattr(model.schema.item_class(cls), "key", ())
+    readable = list(attributes)
+    while readable:
+        hashed = [each for each in readable if each.name in key] or _telling(readable)
+        values = {f"a{at}": label(attribute) for at, attribute in enumerate(readable)}
+        share = max(_FEWEST_ROWS, min(PROFILED_ROWS, _MOST_CELLS // len(values))) / max(size, 1)
+        time = [each for each in readable if each.name == model.schema.item_class(cls).time]
+        query = frame(model, cls, values | {"code": _code([*hashed, *time])})
+        try:
+            rows = drawn_rows(backend, query, size, share)
+        except DataError as error:
+            if not any(attribute.name == error.column for attribute in readable):
+                raise
+            readable = [attribute for attribute in readable if attribute.name != error.column]
+            continue
+        columns = (rows.column(name).combine_chunks() for name in values)
+        return TableSample(size, len(rows), dict(zip(readable, columns, strict=True)))
+    return TableSample(size, 0, {})
+
+
+def drawn_rows(backend: Backend, query: exp.Select, size: int, share: float) -> pa.Table:
+    """About a share of a query's rows, chosen by its column `code` and so whatever their order."""
+    if share >= 1:
+        return backend.fetch(query)
+    code, expected = trees.column("code"), size * share
+    drawn = trees.select(None, query, where=[codes.drawn(code, share, 0)])
+    rows = backend.fetch(drawn.limit(int(2 * expected), copy=False))
+    if pc.count_distinct(rows.column("code")).as_py() > expected / 2 and len(rows) < int(2 * expected):
+        return rows
+    # Equal rows would be drawn all or none. Each distinct row gets its share of copies instead.
+    counted = trees.select({"n": trees.count()}, query, by=trees.columns(query.named_selects))
+    chance = trees.double(codes.scattered(code)) / codes.PRIME
+    copies = trees.bigint(exp.Floor(this=trees.column("n") * trees.literal(share) + chance))
+    shown = trees.columns(query.named_selects) | {"copies": copies}
+    rows = backend.fetch(trees.select(shown, counted, where=[copies > 0]))
+    return rows.take(np.repeat(np.arange(len(rows)), rows.column("copies").to_numpy()))
+
+
+def _telling(attributes: Sequence[Attribute]) -> list[Attribute]:
+    """The columns likeliest to tell rows apart. Text is slow to hash, so it serves only where nothing else would."""
+    ranked = sorted(attributes, key=lambda each: (each.kind != "real", each.kind == "text", each.name))
+    return [each for each in ranked if each.kind != "text" or ranked[0].kind != "real"][:_MOST_HASHED]
+
+
+def _code(attributes: Sequence[Attribute]) -> Value:
+    kinds: list[Kind | None] = [attribute.kind for attribute in attributes]
+    return calc(lambda *values: codes.code(list(zip(values, kinds, strict=True))), *map(Read, attributes))
