@@ -1,6 +1,6 @@
 """Identification: formulas against the truth, ID's speed against y0, and the reach of each instrument method.
 
-python -m benchmarks.identification [truth] [speed] [instruments] [--models 1000]
+python -m benchmarks.identification [truth] [fusion] [speed] [instruments] [--models 1000]
 """
 
 import argparse
@@ -11,6 +11,7 @@ from itertools import combinations
 
 from benchmarks.measure import print_table, seconds
 from causaldb import Graph, NotIdentifiable, graph, identify
+from tests.identify.fusing import checked_fusions, random_fusion
 from tests.identify.models import KINDS, checked_formulas, linear_model, random_graph
 
 TOLERANCE = 1e-9
@@ -29,6 +30,36 @@ def truth(models):
     print_table(
         ["Kind", "Models", "Most symbols", "Largest error", f"Off by over {TOLERANCE}"], map(row, KINDS)
     )
+
+
+def fusion(models):
+    families = {
+        "Transport": {"selection": 0, "transport": 0.8, "partial": 0},
+        "Selection": {"selection": 0.8, "transport": 0, "partial": 0},
+        "Some variables each": {"selection": 0, "transport": 0, "partial": 0.9, "sources": (2, 4)},
+        "All at once": {},
+    }
+
+    def row(name, family):
+        errors = [error for *_, error in checked_fusions(models, **family)]
+        rng, unsettled = random.Random(1), 0
+        for case in (random_fusion(rng, **family) for _ in range(models)):
+            try:
+                identify.formula(case.g, case.treatment, case.outcome, case.given, sources=case.sources)
+            except NotIdentifiable as refusal:
+                unsettled += "may yet exist" in str(refusal)
+        return name, len(errors), f"{max(errors):.1e}", sum(not e <= TOLERANCE for e in errors), unsettled
+
+    print("Formulas that read two sources or a biased one, each on its own random discrete model\n")
+    header = ["Sources", "Models", "Largest error", f"Off by over {TOLERANCE}", "Searches that stopped"]
+    print_table(header, (row(*each) for each in families.items()))
+    rng, verdicts = random.Random(0), []
+    while len(verdicts) < models:
+        if (case := KINDS["gID"](rng)) and case.formula() is not None:
+            settings = [*case.options["experiments"], *[()] * case.options["observational"]]
+            case.options = {"sources": [identify.Source(case.true.nodes, each) for each in settings]}
+            verdicts.append(case.formula() is not None)
+    print(f"\nOf {models:,} questions that gID identifies, `sources` answers {sum(verdicts):,}.")
 
 
 def speed_questions():
@@ -116,7 +147,7 @@ def instruments(models):
 
 
 def main():
-    parts = {"truth": truth, "speed": speed, "instruments": instruments}
+    parts = {"truth": truth, "fusion": fusion, "speed": speed, "instruments": instruments}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; all by default")
     parser.add_argument("--models", type=int, default=1000, help="random models of each kind")

@@ -36,13 +36,13 @@ if TYPE_CHECKING:
     from causaldb.independence.findings import Check
     from causaldb.independence.relational import RelationalIndependence
 
-ModelLike = Model | str | os.PathLike[str] | None
+ModelLike = Model | Graph | str | os.PathLike[str] | None
 
 
 def connect(source: Any, model: ModelLike = None, **limits: Any) -> "Database":
     """Opens a source read-only and binds a model to it.
 
-    `model` is text, a path or a Model; by default, the model.carl in or beside the source. `limits` are
+    `model` is text, a path, a Graph or a Model; by default, the model.carl in or beside the source. `limits` are
     `memory_limit`, `threads`, `spill` and `progress`.
     """
     backend = open_source(source, **checked(limits, open_source))
@@ -53,7 +53,7 @@ def connect(source: Any, model: ModelLike = None, **limits: Any) -> "Database":
         raise
 
 
-def find_model(model: ModelLike, source: object = None) -> Model | str | os.PathLike[str]:
+def find_model(model: ModelLike, source: object = None) -> Model | Graph | str | os.PathLike[str]:
     """The model given, or the file beside a source, or else one without rules."""
     if model is not None:
         return model
@@ -64,7 +64,7 @@ def find_model(model: ModelLike, source: object = None) -> Model | str | os.Path
 
 class Database:
     def __init__(
-        self, backend: Backend, model: Model | str | os.PathLike[str], *, bound: bool = False
+        self, backend: Backend, model: Model | Graph | str | os.PathLike[str], *, bound: bool = False
     ) -> None:
         """`bound` vouches that the model is already bound to tables with these very columns."""
         self.backend = backend

@@ -164,7 +164,7 @@ def test_marks_stand_in_for_the_treatment_and_outcome():
         ("dag { x -> y ; z }", {"kind": "minimum", "costs": {"z": -1}}, "cost of z"),
         ("dag { x -> y ; z }", {"kind": "minimum", "costs": {"z": float("nan")}}, "cost of z"),
         ("dag { x -> y ; z }", {"required": "z", "barred": "z"}, "z cannot be in both"),
-        ("dag { x -> y -> s ; s [selected] }", {}, "selection at s"),
+        ("mag { s -- x -> y }", {}, "selection at s"),
         ("mag { a -- x -> y }", {}, "selection at a, x"),
         ("digraph { x -> y -> x }", {}, "cycle x -> y -> x"),
         ("pdag { x -- a -- y -- b -- x }", {}, "No DAG fits.*a, b, x, y"),

@@ -86,3 +86,11 @@ def test_the_deepest_formula_can_be_printed_evaluated_and_compared():
     assert formula.depth == 99 and parse(str(formula)) == formula and formula.latex()
     assert identify.evaluate(formula, np.ones((2, 2)), ["a", "b"]) == pytest.approx(np.ones((2, 2)))
     assert identify.equal(formula, formula)
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["sum_m P(m | x) sum_x' P(y | m, x') P(x')", '[P("a_b {c}" | do(age)) + 2] / P("x\\^y")', "-P(a) / 3"],
+)
+def test_latex_reads_back(text):
+    assert identify.parse(identify.parse(text).latex()) == identify.parse(text)

@@ -173,7 +173,7 @@ def test_bad_clusters(clusters, message):
         ("dag { x -> y ; age }", {"given": "agee"}, GraphError, "Did you mean age"),
         ("dag { x -> y }", {"observational": False}, GraphError, "at least one experiment"),
         ("dag { x -> y ; x [latent] }", {}, NotIdentifiable, "x is latent"),
-        ("dag { x -> y -> s ; s [selected] }", {}, GraphError, "selection"),
+        ("mag { s -- x -> y }", {}, GraphError, "selection"),
         ("digraph { x -> y -> x }", {}, GraphError, "cycle"),
         ("pag { x @-@ y }", {"experiments": "x"}, GraphError, "needs a dag"),
         ('dag { x -> y ; "x′" }', {}, GraphError, "Rename"),
@@ -212,3 +212,8 @@ def test_the_text_does_not_depend_on_the_hash_seed():
         for seed in "12"
     }
     assert len(outputs) == 1
+
+
+def test_clusters_without_names_are_called_after_their_members():
+    merged = identify.cluster_dag(Graph.parse("dag { a -> b -> x -> y }"), [{"b", "a"}, {"x"}])
+    assert merged == Graph.parse('dag { "a+b" -> x -> y }')

@@ -4,7 +4,7 @@ from itertools import combinations
 import numpy as np
 import pytest
 
-from causaldb import DataError, Graph, GraphError, identify
+from causaldb import DataError, Graph, GraphError, graph, identify
 from tests.identify.models import linear_model, random_graph
 
 
@@ -87,3 +87,18 @@ def test_bad_input():
         found.solve(np.eye(2), ["x", "y", "z"])
     with pytest.raises(GraphError, match="limit"):
         identify.instrumental_cutsets(Graph.of(map(str, range(2001))))
+
+
+def test_a_set_for_a_direct_effect_gives_the_edge_s_coefficient():
+    rng, verdicts = random.Random(0), set()
+    for _ in range(200):
+        g = random_graph(rng, 5, bidirected=0.1)
+        coefficients, sigma = linear_model(g, rng)
+        for x, y in g.directed[:2]:
+            chosen = [v for v in g.nodes if v not in g.descendants(y) | {x} and rng.random() < 0.5]
+            for z in [chosen, *map(sorted, graph.adjustment_sets(g, x, y, effect="direct"))]:
+                at = [g.nodes.index(v) for v in (x, *z)]
+                slope = np.linalg.solve(sigma[np.ix_(at, at)], sigma[at, g.nodes.index(y)])[0]
+                verdicts.add(valid := graph.is_adjustment_set(g, x, y, z, effect="direct"))
+                assert valid == np.isclose(slope, coefficients[x, y], rtol=1e-9) and (valid or z is chosen)
+    assert verdicts == {True, False}

@@ -95,7 +95,7 @@ def test_a_file_from_a_windows_editor(tmp_path):
         ("y <= x WHERE z >", 1, 14, "cannot be read"),
         ("y <= y", 1, 6, "cannot cause itself"),
         ("\ndag { a -> }", 2, 12, "Expected a node"),
-        ("pdag { a -- b }", 1, 1, "Use a dag"),
+        ("mag { a -- b }", 1, 1, "Use a dag"),
         ("dag { x -> X }", 1, 7, "ignore case"),
         ("ENTITY A\nENTITY a", 2, 8, "twice"),
         ("ENTITY A\nRELATIONSHIP R(A, B)", 2, 19, "B is not an entity"),

@@ -1,6 +1,5 @@
-"""`causaldb draw`: a picture of a model, a ground graph or a dagitty graph."""
+"""`causaldb draw`: a picture of a model, a ground graph or a graph from another tool."""
 
-import re
 import sys
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -15,14 +14,11 @@ from causaldb.files import format_of, read_text
 Layout = Literal["auto", "layered", "force", "circular", "positions"]
 Names = list[str] | None
 
-_TEXT_FILES = (".carl", ".dagitty", ".dag", ".txt")
-_DAGITTY = re.compile(r"(\s|(#|//|--).*+)*+(dag|pdag|mag|pag|digraph)(\s+\w+)?\s*\{", re.IGNORECASE)
-
 
 @app.command()
 def draw(
     source: Annotated[
-        str, Argument(metavar="SOURCE", help="Data with a model, a .carl file, or dagitty text or its file.")
+        str, Argument(metavar="SOURCE", help="Data with a model, a .carl file, or a graph's text or file.")
     ],
     output: Annotated[
         Path | None,
@@ -47,10 +43,11 @@ def draw(
     group: Annotated[bool, Option("--group", help="Box the treatments together, and the outcomes.")] = False,
     pin: Annotated[Names, Option(metavar="NODE=X,Y", help="Fix a node's place; may be repeated.")] = None,
 ) -> None:
-    """Draw a model, its ground graphs, or a dagitty graph."""
+    """Draw a model, its ground graphs, or a graph from another tool."""
     from causaldb.graph import Graph
     from causaldb.lifted import abstract_ground_graph
     from causaldb.model import Model
+    from causaldb.model.dagitty import is_graph
     from causaldb.report.drawing import FORMATS
 
     if sum([question is not None, ground, abstract is not None]) > 1:
@@ -67,8 +64,8 @@ def draw(
     elif ground or model is not None:
         raise BadParameter("With --ground or --model, SOURCE is the data.")
     else:
-        is_graph = _DAGITTY.match(text) and question is None and abstract is None
-        subject = Graph.parse(text) if is_graph else Model.parse(text)
+        is_plain = is_graph(text) and question is None and abstract is None
+        subject = Graph.parse(text) if is_plain else Model.parse(text)
     if isinstance(subject, Model) and subject.unresolved:
         raise Error(f"{source} can be read only with its tables. Run: causaldb draw DATA --model {source}")
     if isinstance(subject, Model) and abstract is not None:
@@ -86,9 +83,11 @@ def draw(
 
 def _text(source: str) -> str | None:
     """None if the source is data."""
-    if _DAGITTY.match(source):
+    from causaldb.graph import reading
+
+    if reading.format_of(source):
         return source
-    return read_text(source, "file") if Path(source).suffix.lower() in _TEXT_FILES else None
+    return read_text(source, "file") if Path(source).suffix.lower() in (".carl", *reading.SUFFIXES) else None
 
 
 def _pinned(text: str) -> tuple[str, tuple[float, float]]:

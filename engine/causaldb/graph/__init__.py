@@ -3,8 +3,9 @@
 from causaldb.graph.adjustment import adjustment_set, adjustment_sets, is_adjustment_set
 from causaldb.graph.ancestral import is_visible, latent_projection, mag, pag
 from causaldb.graph.causal_paths import possible_ancestors, possible_descendants
-from causaldb.graph.convert import from_adjacency, from_networkx, to_adjacency, to_dot, to_networkx
+from causaldb.graph.convert import from_adjacency, from_networkx, to_adjacency, to_networkx
 from causaldb.graph.counting import count_dags, sample_dags
+from causaldb.graph.dot import to_dot
 from causaldb.graph.edges import ARROW, CIRCLE, TAIL, Edge, Mark
 from causaldb.graph.equivalence import all_dags, cpdag, extension, hamming_distance, orient
 from causaldb.graph.front_door import front_door_set, is_front_door_set

@@ -1,6 +1,7 @@
 """Covariate adjustment by the complete generalised criterion (Perković, Textor, Kalisch and Maathuis 2018).
 
-Adjustment sets are the separators of the proper back-door graph that hold no forbidden node.
+Adjustment sets are the separators of the proper back-door graph that hold no forbidden node. Selected nodes
+follow Correa, Tian and Bareinboim (2018), and direct effects Pearl's single-door criterion.
 """
 
 from collections.abc import Iterator, Mapping
@@ -16,15 +17,20 @@ from causaldb.graph.separation import as_drawn, separated, shortest_open_path
 from causaldb.graph.separators import Separators
 
 KINDS = ("optimal", "minimal", "minimum")
+EFFECTS = ("total", "direct")
 
 
-def is_adjustment_set(g: Graph, treatment: Nodes, outcome: Nodes, covariates: Nodes = ()) -> bool:
-    """Whether adjusting for `covariates` gives the total effect. A set with a latent node does not."""
-    x, y = effect_nodes(g, treatment, outcome)
+def is_adjustment_set(
+    g: Graph, treatment: Nodes, outcome: Nodes, covariates: Nodes = (), *, effect: str = "total"
+) -> bool:
+    """Whether adjusting for `covariates` gives the effect. A set with a latent node does not."""
+    x, y = effect_nodes(g, treatment, outcome, selection=True)
     *_, z = g.disjoint(treatment=x, outcome=y, covariates=covariates)
-    if unamenable_edge(g, x, y) or z & (g.latent | forbidden(g, x, y)):
+    try:
+        doors, affected = _doors(g, x, y, effect)
+    except NotIdentifiable:
         return False
-    return separated(back_door_graph(member(g), x, y), x, y, z)
+    return z.isdisjoint(g.latent | affected) and separated(doors, x, y, z)
 
 
 def adjustment_set(
@@ -36,18 +42,20 @@ def adjustment_set(
     required: Nodes = (),
     barred: Nodes = (),
     costs: Mapping[str, float] | None = None,
+    effect: str = "total",
 ) -> frozenset[str]:
     """One adjustment set with all of `required` and none of `barred`. Raises NotIdentifiable if there is none.
 
     "optimal" aims at the least variance, "minimal" has no node to spare, and "minimum" has the fewest nodes, or
-    the least total of `costs`. Treatment and outcome default to the nodes so marked.
+    the least total of `costs`. Treatment and outcome default to the nodes so marked. `effect` is "total", or
+    "direct" for the coefficient of the treatment's own edge.
     """
     check_choice("kind", kind, KINDS)
-    sets = _separators(g, treatment, outcome, required, barred)
+    sets, affected = _separators(g, treatment, outcome, required, barred, effect)
     found = _optimal(sets) if kind == "optimal" and costs is None else sets.find(kind, costs)
     if found is None:
-        raise _open_back_door(g, sets)
-    return found
+        raise _open_back_door(g, sets, affected)
+    return found - g.selected
 
 
 def adjustment_sets(
@@ -57,18 +65,20 @@ def adjustment_sets(
     *,
     required: Nodes = (),
     barred: Nodes = (),
+    effect: str = "total",
 ) -> Iterator[frozenset[str]]:
     """Every minimal adjustment set, lazily and with polynomial delay."""
     try:
-        return _separators(g, treatment, outcome, required, barred).all_minimal()
+        sets, _ = _separators(g, treatment, outcome, required, barred, effect)
     except NotIdentifiable:
         return iter(())
+    return (each - g.selected for each in sets.all_minimal())
 
 
 def effect_nodes(
-    g: Graph, treatment: Nodes | None, outcome: Nodes | None
+    g: Graph, treatment: Nodes | None, outcome: Nodes | None, *, selection: bool = False
 ) -> tuple[frozenset[str], frozenset[str]]:
-    """The treatments and outcomes of a question that this graph can answer."""
+    """The treatments and outcomes of a question that this graph can answer. `selection` admits selected nodes."""
     check_graph(g)
     x, y = g.disjoint(
         treatment=g.exposure if treatment is None else treatment,
@@ -80,36 +90,60 @@ def effect_nodes(
         )
     g.topological_order()
     member(g)
+    if fixed := sorted(g.selected & (x | y)):
+        raise GraphError(
+            f"{listed(fixed)} is selected, so it has one value in the data. Ask about another node."
+        )
+    if selection and g.kind in ("dag", "digraph"):
+        return x, y
     if g.selected or (g.kind in ("mag", "pag") and (g.has("--") or g.has("@--"))):
         nodes = sorted(g.selected) or (g.pairs("--") + g.pairs("@--"))[0]
         raise GraphError(
-            f"The graph shows selection at {listed(nodes)}. Adjustment assumes that there is none."
+            f"The graph shows selection at {listed(nodes)}. Only adjustment and identify.formula allow for "
+            "that, in a dag whose selected nodes are marked: s [selected]."
         )
     return x, y
 
 
-def _separators(
-    g: Graph, treatment: Nodes | None, outcome: Nodes | None, required: Nodes, barred: Nodes
-) -> Separators:
-    x, y = effect_nodes(g, treatment, outcome)
-    *_, required = g.disjoint(treatment=x, outcome=y, required=required)
-    _, barred = g.disjoint(required=required, barred=barred)
-    if edge := unamenable_edge(g, x, y):
+def _doors(g: Graph, x: frozenset[str], y: frozenset[str], effect: str) -> tuple[Graph, frozenset[str]]:
+    """The graph in which a set must separate treatment from outcome, and the nodes that it may not hold."""
+    check_choice("effect", effect, EFFECTS)
+    if effect == "direct":
+        if g.kind not in ("dag", "digraph"):
+            raise GraphError(f"Adjustment for a direct effect needs a dag, not a {g.kind}.")
+        doors, affected = member(g).without((a, "->", b) for a in x for b in y), g.descendants(y)
+    elif edge := unamenable_edge(g, x, y):
         doubt = "may hide a common cause" if edge[1] == "->" else "may point either way"
         path = " ".join(edge)
         raise NotIdentifiable(f"{_no_set(x, y)}: the edge {path} {doubt}.", path=path)
-    affected = forbidden(g, x, y)
-    if spoiled := sorted(required & affected):
+    else:
+        doors, affected = back_door_graph(member(g), x, y), forbidden(g, x, y)
+    # A total effect is averaged over the covariates as they are in the sample. A coefficient is not averaged.
+    biasing = g.selected if effect == "total" else g.selected & affected
+    if biasing and (bias := shortest_open_path(doors, y, biasing, frozenset())):
         raise NotIdentifiable(
-            f"{_no_set(x, y)} with {listed(spoiled)}, which lies on or below a causal path."
+            f"{_no_set(x, y)} in the whole population: selection is tied to the outcome by {bias.brief}. "
+            "identify.formula may recover the effect, above all with unselected data among its `sources`.",
+            path=str(bias),
         )
+    return doors, affected
+
+
+def _separators(
+    g: Graph, treatment: Nodes | None, outcome: Nodes | None, required: Nodes, barred: Nodes, effect: str
+) -> tuple[Separators, frozenset[str]]:
+    x, y = effect_nodes(g, treatment, outcome, selection=True)
+    *_, required = g.disjoint(treatment=x, outcome=y, required=required)
+    _, barred = g.disjoint(required=required, barred=barred)
+    doors, affected = _doors(g, x, y, effect)
+    if spoiled := sorted(required & affected):
+        place = "on or below a causal path" if effect == "total" else "below the outcome"
+        raise NotIdentifiable(f"{_no_set(x, y)} with {listed(spoiled)}, which lies {place}.")
     if unrecorded := sorted(required & g.latent):
         raise NotIdentifiable(
             f"{_no_set(x, y)} with {listed(unrecorded)}, which is latent.", measure=unrecorded
         )
-    return Separators(
-        back_door_graph(member(g), x, y), x, y, required, g.observed - affected - barred - x - y
-    )
+    return Separators(doors, x, y, required | g.selected, g.observed - affected - barred - x - y), affected
 
 
 def _optimal(sets: Separators) -> frozenset[str] | None:
@@ -125,11 +159,11 @@ def _optimal(sets: Separators) -> frozenset[str] | None:
     return (reach(sets.g, sets.y, harmless).nodes & harmless) | sets.required
 
 
-def _open_back_door(g: Graph, sets: Separators) -> NotIdentifiable:
+def _open_back_door(g: Graph, sets: Separators, affected: frozenset[str]) -> NotIdentifiable:
     usable = sets.candidates | sets.required
     path = as_drawn(g, shortest_open_path(sets.g, sets.x, sets.y, usable))
     assert path, "the usable ancestors separate if any set does"
-    unusable = g.node_set - forbidden(g, sets.x, sets.y) - usable
+    unusable = g.node_set - affected - usable
     measure = sorted((replace(sets, required=usable, allowed=unusable).minimal() or usable) - usable)
     if measure:
         advice = f"{'Measuring' if g.latent.intersection(measure) else 'Allowing'} {listed(measure)} would close it."

@@ -1,11 +1,12 @@
 """What each class of graph allows. Ancestral graphs follow Richardson and Spirtes (2002)."""
 
 from collections.abc import Collection, Sequence
+from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from causaldb.errors import GraphError, did_you_mean
-from causaldb.graph.edges import FORWARD
+from causaldb.graph.edges import FORWARD, REVERSED, Edge
 
 if TYPE_CHECKING:
     from causaldb.graph.mixed import Graph
@@ -28,6 +29,21 @@ def check_choice(argument: str, value: str, choices: Collection[str]) -> None:
     if not isinstance(value, str) or value not in choices:
         hint = did_you_mean(str(value), choices)
         raise GraphError(f"`{argument}` is one of {', '.join(choices)}, not {value!r}.{hint}")
+
+
+def narrowest_kind(edges: Collection[Edge]) -> str:
+    """The kind of a graph whose source states none."""
+    links = {link if link in FORWARD else REVERSED[link] for _, link, _ in edges}
+    kind = next(kind for kind, allowed in KINDS.items() if links <= set(allowed))
+    order = TopologicalSorter[str]()
+    for a, link, b in edges:
+        if link in ("->", "<-"):
+            order.add(*((b, a) if link == "->" else (a, b)))
+    try:
+        order.prepare()
+    except CycleError:
+        return "digraph" if kind == "dag" else kind
+    return kind
 
 
 def check_class(g: "Graph") -> None:

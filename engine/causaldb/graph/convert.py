@@ -1,16 +1,15 @@
-"""Graphs to DOT, and to and from networkx and adjacency matrices."""
+"""Graphs to and from networkx and adjacency matrices, and from GML by way of networkx."""
 
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
 from causaldb.errors import GraphError
-from causaldb.graph.classes import check_choice, listed
-from causaldb.graph.dagitty import ROLES, quoted
-from causaldb.graph.edges import ARROW, CIRCLE, LINKS, MARKS, REVERSED, TAIL
+from causaldb.graph.classes import check_choice, listed, narrowest_kind
+from causaldb.graph.dagitty import FOREIGN_MARKS, ROLES, Statements, role_of
+from causaldb.graph.edges import ARROW, CIRCLE, LINKS, REVERSED, TAIL
 from causaldb.graph.mixed import Graph
 
-DOT_MARKS = {TAIL: "none", ARROW: "normal", CIRCLE: "odot"}
 _PCALG_MARKS = {CIRCLE: 1, ARROW: 2, TAIL: 3}
 # For each kind, what the entries [a, b] and [b, a] say about the edges from a to b.
 _ARROWS = {(1, 0): ["->"], (0, 1): ["<-"]}
@@ -24,24 +23,12 @@ _CODES = {
     "mag": _ANCESTRAL,
     "pag": _ANCESTRAL,
 }
-
-
-def to_dot(g: Graph) -> str:
-    """Graphviz text. Latent nodes are dashed; exposures and outcomes are bold."""
-    lines = []
-    for node in g.nodes:
-        attributes = ["style=dashed"] if node in g.latent else []
-        if node in g.exposure or node in g.outcome:
-            attributes.append("penwidth=2")
-        if node in g.positions:
-            x, y = g.positions[node]
-            attributes.append(f'pos="{x},{0 - y}!"')  # dagitty's y grows downwards.
-        lines.append(quoted(node) + (f" [{', '.join(attributes)}]" if attributes else ""))
-    for a, link, b in g.edges:
-        near, far = (DOT_MARKS[mark] for mark in MARKS[link])
-        ends = "" if link == "->" else f" [dir=both, arrowtail={near}, arrowhead={far}]"
-        lines.append(f"{quoted(a)} -> {quoted(b)}{ends}")
-    return "digraph {\n" + "".join(f"  {line};\n" for line in lines) + "}\n"
+# causal-learn's entry [a, b] is the mark at a. It has 4 and 5 for the ends of a -> b beside a <-> b.
+_CAUSAL_LEARN_MARKS = {TAIL: -1, ARROW: 1, CIRCLE: 2}
+_CAUSAL_LEARN = {
+    (_CAUSAL_LEARN_MARKS[near], _CAUSAL_LEARN_MARKS[far]): [link] for (near, far), link in LINKS.items()
+}
+_CAUSAL_LEARN |= {(4, 5): ["->", "<->"], (5, 4): ["<-", "<->"]}
 
 
 def to_networkx(g: Graph) -> Any:
@@ -64,18 +51,36 @@ def to_networkx(g: Graph) -> Any:
 def from_networkx(source: Any, kind: str | None = None) -> Graph:
     """Nodes are named by `str`. In a pdag, a pair of opposite arcs is an undirected edge."""
     kind = kind or source.graph.get("kind", "dag" if source.is_directed() else "pdag")
-    nodes = _distinct_names(source.nodes)
-    edges = [
-        (str(a), link or ("--" if kind in ("pdag", "mag") and source.has_edge(b, a) else "->"), str(b))
-        for a, b, link in source.edges(data="link", default=None if source.is_directed() else "--")
-    ]
-    roles: dict[str, Any] = {
-        role: [str(node) for node, marked in source.nodes(data=role) if marked] for role in ROLES
-    }
-    positions = {
-        str(node): (float(p[0]), float(p[1])) for node, p in source.nodes(data="pos") if _is_point(p)
-    }
-    return Graph.of(nodes, edges=edges, kind=kind, positions=positions, check=True, **roles)
+    return Graph.stated(_statements(source, source.nodes, kind), kind)
+
+
+def read_gml(text: str) -> Statements:
+    """A node is named by its `name`, its `label` or its `id`: the first of these that it has."""
+    import networkx as nx
+
+    try:
+        source = nx.parse_gml(text, label=None)
+    except (nx.NetworkXError, RecursionError, AttributeError, TypeError, ValueError, IndexError) as error:
+        raise GraphError(f"The GML text cannot be read: {error}.") from None
+    names = [marks.get("name", marks.get("label", node)) for node, marks in source.nodes(data=True)]
+    return _statements(source, names, source.graph.get("kind"))
+
+
+def _statements(source: Any, names: Iterable[object], kind: str | None) -> Statements:
+    name = dict(zip(source.nodes, _distinct_names(names), strict=True))
+    said = Statements(nodes=list(name.values()))
+    for a, b, link in source.edges(data="link", default=None if source.is_directed() else "--"):
+        link = link or ("--" if kind in ("pdag", "mag") and source.has_edge(b, a) else "->")
+        if not isinstance(link, str) or link not in REVERSED:
+            raise GraphError(f"The link between {a} and {b} is {link!r}. Use one of {' '.join(REVERSED)}.")
+        said.edges.append((name[a], link, name[b]))
+    for node, marks in source.nodes(data=True):
+        for role in filter(None, (role_of(key, marks[key]) for key in FOREIGN_MARKS if key in marks)):
+            said.roles[role].add(name[node])
+        if _is_point(place := marks.get("pos")):
+            said.positions[name[node]] = float(place[0]), float(place[1])
+    said.kind = kind or narrowest_kind(said.edges)
+    return said
 
 
 def to_adjacency(g: Graph) -> Any:
@@ -97,11 +102,20 @@ def to_adjacency(g: Graph) -> Any:
     return matrix
 
 
-def from_adjacency(matrix: Any, nodes: Iterable[str] | None = None, kind: str = "dag") -> Graph:
-    """Reads the codes of `to_adjacency`. Nodes default to a frame's columns, or else to "0", "1" and so on."""
+def from_adjacency(
+    matrix: Any, nodes: Iterable[str] | None = None, kind: str | None = None, *, codes: str = "auto"
+) -> Graph:
+    """Reads the codes of `to_adjacency`, or causal-learn's, which "auto" tells by their -1 for a tail.
+
+    Nodes default to a frame's columns, or else to "0", "1" and so on. A frame's rows are matched to its columns
+    by label. `kind` defaults to "dag", and with causal-learn's codes to the narrowest that holds the edges.
+    """
     import numpy as np
 
-    check_choice("kind", kind, _CODES)
+    check_choice("kind", kind or "dag", _CODES)
+    check_choice("codes", codes, ("auto", "causal-learn"))
+    if hasattr(matrix := getattr(matrix, "G", matrix), "get_node_names"):  # causal-learn's own graph.
+        matrix, nodes, codes = matrix.graph, nodes or matrix.get_node_names(), "causal-learn"
     entries = np.asarray(matrix.toarray() if hasattr(matrix, "toarray") else matrix)
     size = len(entries) if entries.ndim else 0
     names = _distinct_names(getattr(matrix, "columns", range(size)) if nodes is None else nodes)
@@ -109,16 +123,51 @@ def from_adjacency(matrix: Any, nodes: Iterable[str] | None = None, kind: str = 
         raise GraphError(
             f"{len(names)} nodes need a square matrix of that size, not one of shape {entries.shape}."
         )
-    edges = []
-    for i, j in np.argwhere(np.triu((entries != 0) | (entries.T != 0))):
-        code = entries.item(i, j), entries.item(j, i)
-        if code not in _CODES[kind]:
+    entries = entries[_row_order(matrix, size)]
+    cells = np.argwhere(np.triu((entries != 0) | (entries.T != 0)))
+    pairs = {(names[i], names[j]): (entries.item(i, j), entries.item(j, i)) for i, j in cells}
+    used = set(pairs.values())
+    fits = used <= _CAUSAL_LEARN.keys()
+    # Without a tail, causal-learn's codes are also pcalg's, and the two agree only on a @-> b.
+    theirs = codes != "auto" or (
+        fits and bool(used - _ANCESTRAL.keys() or (used and used <= {(1, 2), (2, 1)}))
+    )
+    table = _CAUSAL_LEARN if theirs else _CODES[kind or "dag"]
+    for (a, b), code in pairs.items():
+        if code not in table:
+            advice = "For a matrix of weights, pass matrix != 0."
+            if fits or used <= _ANCESTRAL.keys():
+                advice = 'For marks, pass codes="causal-learn", or kind="pag" if they are pcalg\'s.'
+            elif (-1, 1) in used or (1, -1) in used or theirs:
+                advice = (
+                    "causal-learn gives each end a mark: -1 for a tail, 1 for an arrowhead, 2 for a circle."
+                )
             raise GraphError(
-                f"The entries for {names[i]} and {names[j]} are {code}, which is no edge of a {kind}. "
-                "For a matrix of weights, pass matrix != 0."
+                f"The entries for {a} and {b} are {code}, which is no edge of a {kind or 'dag'}. {advice}"
             )
-        edges += [(names[i], link, names[j]) for link in _CODES[kind][code]]
-    return Graph.of(names, edges=edges, kind=kind)
+    edges = [(a, link, b) for (a, b), code in pairs.items() for link in table[code]]
+    if kind is None and not theirs and (1, 1) in used:
+        raise GraphError(
+            'The matrix has 1 in both directions between two nodes. Pass kind="pdag" if that is an undirected '
+            'edge, kind="digraph" if it is a cycle, or codes="causal-learn" if it is a hidden common cause.'
+        )
+    return Graph.of(names, edges=edges, kind=kind or (narrowest_kind(edges) if theirs else "dag"))
+
+
+def _row_order(matrix: Any, size: int) -> list[int]:
+    """The row of each column. Rows that are merely numbered are in the columns' order."""
+    if not hasattr(matrix, "columns") or not hasattr(matrix, "index"):
+        return list(range(size))
+    rows, columns = list(map(str, matrix.index)), list(map(str, matrix.columns))
+    if sorted(rows) == sorted(columns):
+        place = {label: at for at, label in enumerate(rows)}
+        return [place[label] for label in columns]
+    if list(matrix.index) not in (list(range(size)), list(range(1, size + 1))):
+        odd = sorted(set(rows) ^ set(columns))
+        raise GraphError(
+            f"The frame's rows and columns must name the same nodes, but only one has {listed(odd)}."
+        )
+    return list(range(size))
 
 
 def _distinct_names(nodes: Iterable[object]) -> list[str]:
@@ -129,4 +178,5 @@ def _distinct_names(nodes: Iterable[object]) -> list[str]:
 
 
 def _is_point(position: Any) -> bool:
-    return hasattr(position, "__len__") and not isinstance(position, str) and len(position) == 2
+    is_pair = hasattr(position, "__len__") and not isinstance(position, str | dict) and len(position) == 2
+    return is_pair and not any(isinstance(each, str) for each in position)

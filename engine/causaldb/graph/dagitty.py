@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from causaldb.errors import GraphError, did_you_mean
-from causaldb.graph.classes import KINDS
+from causaldb.graph.classes import KINDS, narrowest_kind
 from causaldb.graph.edges import MARKS, Edge
 
 if TYPE_CHECKING:
@@ -22,7 +22,13 @@ _SPELLINGS = {
     "target": "outcome",
     "unobserved": "latent",
     "u": "latent",
+    "hidden": "latent",
 }
+NODE_MARKS = (*_SPELLINGS, "observed")
+FOREIGN_MARKS = (*ROLES, "observed", "unobserved", "hidden")
+"""The attributes of a node that are read from DOT, GML and networkx."""
+_DOT_KEYWORDS = ("graph", "digraph", "subgraph", "node", "edge", "strict")
+_ONE_LANGUAGE = "Write dagitty's text with {a b} for a list, or DOT with a -> b [dir=both] for a <-> b."
 _LINK = "|".join(sorted(MARKS, key=len, reverse=True))
 _TOKEN = re.compile(
     r"(?P<name>-?[\d.]++e[-+]\d+|[\w.]+|(?<![\w.])-[\d.]+)"
@@ -31,6 +37,9 @@ _TOKEN = re.compile(
     re.DOTALL,
 )
 _LETTER_CIRCLE = re.compile(r'(?<=[\w"] )(?:o->|o--|<-o|--o) (?=[\w"])')
+_HEADER = re.compile(
+    r'(?:\s|(?:\#|//)[^\n]*)*+(?:(?:[\w.]++|"(?:[^"\\]|\\.)*+")\s*+){1,3}(?:(?:\#|//)[^\n]*\s*)*+\{'
+)
 _BARE = re.compile(r"[A-Za-z0-9_.]+")
 
 
@@ -86,18 +95,25 @@ class _Tokens:
 
 
 def read(text: str, most_edges: int = MAX_EDGES) -> Statements:
-    if not isinstance(text, str):
-        raise GraphError(f"A graph is read from text such as 'dag {{ a -> b }}', not {type(text).__name__}.")
-    tokens = _Tokens(text.removeprefix("\ufeff"))
-    start, kind = tokens.start, tokens.expect("name", "a graph such as dag { a -> b }").lower()
-    if kind not in KINDS:
-        tokens.fail(f"A graph starts with one of {', '.join(KINDS)}.{did_you_mean(kind, KINDS)}", start)
+    """Edges that stand in no `dag { }` are of the narrowest kind that holds them, and never a digraph."""
+    tokens, said = _Tokens(text), Statements()
+    if not _HEADER.match(text):
+        _refuse_letter_circles(tokens)
+        _read_body(tokens, said, most_edges, "end")
+        if not said.edges:
+            tokens.fail("Expected a graph such as dag { a -> b }. Graph.read takes the name of a file.", 0)
+        said.kind = narrowest_kind(said.edges).replace("digraph", "dag")
+        return said
+    if tokens.value.lower() == "strict":
+        tokens.advance()
+    start, said.kind = tokens.start, tokens.expect("name", "a graph such as dag { a -> b }").lower()
+    if said.kind not in KINDS:
+        tokens.fail(f"A graph starts with one of {', '.join(KINDS)}.{did_you_mean(said.kind, KINDS)}", start)
     tokens.accept("name")
     tokens.expect("{", "'{'")
-    if kind == "pag":
+    if said.kind == "pag":
         _refuse_letter_circles(tokens)
-    said = Statements(kind)
-    _read_body(tokens, said, most_edges)
+    _read_body(tokens, said, most_edges, "}")
     tokens.expect("end", "nothing after the closing '}'")
     return said
 
@@ -111,13 +127,17 @@ def _refuse_letter_circles(tokens: _Tokens) -> None:
             )
 
 
-def _read_body(tokens: _Tokens, said: Statements, most_edges: int) -> None:
+def _read_body(tokens: _Tokens, said: Statements, most_edges: int, closing: str) -> None:
     # Each open group holds where its names start, and the left side and link that wait for it.
     groups: list[tuple[int, list[str], str]] = []
     left: list[str] = []
     link = ""
     while True:
         start = tokens.start
+        if said.kind == "digraph" and tokens.kind == "," and not groups:
+            tokens.fail(f"A comma lists nodes in DOT. {_ONE_LANGUAGE}", start)
+        if not link and not groups and tokens.accept(closing):
+            return
         if not link and (tokens.accept(";") or tokens.accept(",")):
             continue
         if tokens.accept("{"):
@@ -126,15 +146,23 @@ def _read_body(tokens: _Tokens, said: Statements, most_edges: int) -> None:
             groups.append((len(said.nodes), left, link))
             link = ""
             continue
-        if not link and tokens.accept("}"):
-            if not groups:
-                return
+        if not link and groups and tokens.accept("}"):
             first, left, link = groups.pop()
             right = list(dict.fromkeys(said.nodes[first:]))
         else:
             right = [tokens.expect("name", f"a node after {link}" if link else "a node or '}'")]
             if not link and tokens.accept("="):
                 tokens.expect("name", "a value")
+                continue
+            word = "" if link or tokens.text[start] == '"' else right[0]
+            if word == "subgraph" or (
+                word in ("node", "edge") and tokens.kind == "[" and said.kind == "digraph"
+            ):
+                tokens.fail(f"{word} starts a statement of DOT. {_ONE_LANGUAGE}", start)
+            if word == "graph" and tokens.accept(
+                "["
+            ):  # The picture's own attributes, such as its bounding box.
+                _read_attributes(tokens, said, [])
                 continue
             said.nodes += right
         if link:
@@ -153,26 +181,40 @@ def _read_attributes(tokens: _Tokens, said: Statements, nodes: list[str]) -> Non
             continue
         start, key = tokens.start, tokens.expect("name", "an attribute or ']'").lower()
         value = tokens.expect("name", "a value") if tokens.accept("=") else None
-        if key in _SPELLINGS:
+        if key in NODE_MARKS:
             if not nodes:
                 tokens.fail(f"[{key}] follows an edge. Mark the node in a statement of its own.", start)
-            if (value or "").lower() not in ("0", "false", "no"):
-                said.roles[_SPELLINGS[key]].update(nodes)
+            if role := role_of(key, "yes" if value is None else value):
+                said.roles[role].update(nodes)
+        elif key in ("dir", "arrowhead", "arrowtail"):
+            tokens.fail(f"{key} marks an edge in DOT. {_ONE_LANGUAGE}", start)
         elif key == "pos" and nodes:
-            try:
-                x, y = map(float, (value or "").split(","))
-            except ValueError:
-                x = y = math.nan
-            if not math.isfinite(x + y):
+            if not (place := point(value or "")):
                 tokens.fail('A position is two numbers, such as pos="0.5,1".', start)
-            said.positions.update(dict.fromkeys(nodes, (x, y)))
+            said.positions.update(dict.fromkeys(nodes, place))
         elif value is None and nodes:
             # A misspelt [latent] would otherwise offer an unrecorded node for adjustment.
             tokens.fail(f"A node's marks are {', '.join(ROLES)}.{did_you_mean(key, ROLES)}", start)
 
 
+def role_of(key: str, value: object) -> str | None:
+    """The role that an attribute such as `latent=1`, or DoWhy's `observed="no"`, gives its node."""
+    is_set = str(value).lower() not in ("0", "false", "no", "none")
+    if key == "observed":
+        return None if is_set else "latent"
+    return _SPELLINGS[key] if is_set else None
+
+
+def point(text: str) -> tuple[float, float] | None:
+    try:
+        x, y = map(float, text.split(","))
+    except ValueError:
+        return None
+    return (x, y) if math.isfinite(x + y) else None
+
+
 def quote(name: str) -> str:
-    return name if _BARE.fullmatch(name) else quoted(name)
+    return name if _BARE.fullmatch(name) and name.lower() not in _DOT_KEYWORDS else quoted(name)
 
 
 def quoted(name: str) -> str:

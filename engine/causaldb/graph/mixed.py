@@ -9,7 +9,8 @@ from os import PathLike
 from typing import Any
 
 from causaldb.errors import GraphError, did_you_mean
-from causaldb.graph import dagitty
+from causaldb.files import read_text
+from causaldb.graph import dagitty, reading
 from causaldb.graph.classes import KINDS, check_choice, check_class, cycle_error, listed
 from causaldb.graph.edges import FORWARD, MARKS, REVERSED, Edge, Mark, Pair
 
@@ -20,7 +21,7 @@ Table = dict[str, tuple[str, ...]]
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Graph:
-    """An immutable mixed graph, made by `parse` or `of`. Nodes and edges are kept in sorted order.
+    """An immutable mixed graph, made by `parse`, `read` or `of`. Nodes and edges are kept in sorted order.
 
     `kind` is "dag" (bidirected edges allowed), "pdag", "mag", "pag" or "digraph" (cycles allowed).
     Equality ignores positions and the exposure, outcome and adjusted marks.
@@ -79,10 +80,26 @@ class Graph:
         return g
 
     @classmethod
-    def parse(cls, text: str) -> "Graph":
-        said = dagitty.read(text)
+    def parse(cls, text: str, kind: str | None = None) -> "Graph":
+        """From dagitty's text, DOT, GML, Tetrad's text or BIF. `kind` overrides the kind that the text gives."""
+        return cls.stated(reading.read(text), kind)
+
+    @classmethod
+    def read(cls, path: str | PathLike[str], kind: str | None = None) -> "Graph":
+        """`parse` on a file. The format is told from its text, not from its name."""
+        if not isinstance(path, str | PathLike):
+            raise GraphError(f"Graph.read takes the name of a file, not {type(path).__name__}.")
+        return cls.parse(read_text(path, "graph file", GraphError), kind)
+
+    @classmethod
+    def stated(cls, said: dagitty.Statements, kind: str | None = None) -> "Graph":
         return cls.of(
-            said.nodes, edges=said.edges, kind=said.kind, positions=said.positions, check=True, **said.roles
+            said.nodes,
+            edges=said.edges,
+            kind=kind or said.kind,
+            positions=said.positions,
+            check=True,
+            **said.roles,
         )
 
     def draw(self, path: str | PathLike[str] | None = None, **options: Any) -> str:

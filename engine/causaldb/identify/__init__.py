@@ -10,6 +10,7 @@ from causaldb.identify.expression import Addition, Constant, Formula, Probabilit
 from causaldb.identify.instrumental import conditioning_sets, instruments, is_instrument
 from causaldb.identify.linear import Coefficients, System, instrumental_cutsets, instrumental_sets
 from causaldb.identify.parser import parse
+from causaldb.identify.sources import Source
 
 __all__ = [
     "Addition",
@@ -22,6 +23,7 @@ __all__ = [
     "Probability",
     "Product",
     "Quotient",
+    "Source",
     "Sum",
     "System",
     "cluster_dag",

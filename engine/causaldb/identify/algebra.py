@@ -26,9 +26,11 @@ from causaldb.identify.expression import (
 Independent = Callable[[frozenset[str], frozenset[str], frozenset[str]], bool]
 
 
-def probability(of: Iterable[str], given: Iterable[str] = (), do: Iterable[str] = ()) -> Formula:
+def probability(
+    of: Iterable[str], given: Iterable[str] = (), do: Iterable[str] = (), source: int = 0
+) -> Formula:
     of = tuple(sorted(of))
-    return Probability(of, tuple(sorted(given)), tuple(sorted(do))) if of else ONE
+    return Probability(of, tuple(sorted(given)), tuple(sorted(do)), source) if of else ONE
 
 
 def product(factors: Iterable[Formula], divisors: Iterable[Formula] = ()) -> Formula:
@@ -112,10 +114,19 @@ def expanded(formula: Formula, members: Mapping[str, Iterable[str]]) -> Formula:
         return [member for symbol in symbols for member in members.get(symbol, (symbol,))]
 
     if isinstance(formula, Probability):
-        return probability(spread(formula.of), spread(formula.given), spread(formula.do))
+        return probability(spread(formula.of), spread(formula.given), spread(formula.do), formula.source)
     if isinstance(formula, Sum):
         return summed(spread(formula.over), expanded(formula.term, members))
     return _rebuilt(formula, [expanded(part, members) for part in formula.parts])
+
+
+def substituted(formula: Formula, replacement: Callable[[Probability], Formula]) -> Formula:
+    """Each probability replaced by a formula with no other free symbols."""
+    if isinstance(formula, Probability):
+        return replacement(formula)
+    if isinstance(formula, Sum):
+        return summed(formula.over, substituted(formula.term, replacement))
+    return _rebuilt(formula, [substituted(part, replacement) for part in formula.parts])
 
 
 def fresh(symbols: Iterable[str], taken: Iterable[str]) -> dict[str, str]:
@@ -174,13 +185,13 @@ def _condition_once(powers: Counter[Formula]) -> bool:
     for part in sorted((f for f in -powers if isinstance(f, Probability)), key=_rank):
         wholes = (f for f in +powers if isinstance(f, Probability) and f.free >= part.free)
         for whole in sorted(wholes, key=_rank):
-            if whole.do != part.do or not set(part.of) < set(whole.of):
+            if (whole.do, whole.source) != (part.do, part.source) or not set(part.of) < set(whole.of):
                 continue
             rest = set(whole.of) - set(part.of)
             if part.given == whole.given:
-                result = probability(rest, whole.given + part.of, whole.do)
+                result = probability(rest, whole.given + part.of, whole.do, whole.source)
             elif set(part.given) == rest.union(whole.given):
-                result = probability(rest, whole.given, whole.do)
+                result = probability(rest, whole.given, whole.do, whole.source)
             else:
                 continue
             powers.update({whole: -1, part: 1, result: 1})
@@ -204,12 +215,12 @@ def _summed_away(symbol: str, factors: list[Formula], independent: Independent |
         if factor is None or (joint := _chained(joint, factor, independent)) is None:
             return None
         waiting.remove(factor)
-    return probability(set(joint.of) - {symbol}, joint.given, joint.do)
+    return probability(set(joint.of) - {symbol}, joint.given, joint.do, joint.source)
 
 
 def _chained(first: Probability, second: Probability, independent: Independent | None) -> Probability | None:
     """The chain rule, P(a | c) P(b | a, c) = P(a, b | c), after filling in conditions that change nothing."""
-    if first.do != second.do or not first.free.isdisjoint(second.of):
+    if (first.do, first.source) != (second.do, second.source) or not first.free.isdisjoint(second.of):
         return None
     given = frozenset(first.given + second.given).difference(first.of)
     for factor, wanted in (first, given), (second, given.union(first.of)):
@@ -220,7 +231,7 @@ def _chained(first: Probability, second: Probability, independent: Independent |
             and independent(frozenset(factor.of), extra, frozenset(factor.given))
         ):
             return None
-    return Probability(tuple(sorted(first.of + second.of)), tuple(sorted(given)), first.do)
+    return Probability(tuple(sorted(first.of + second.of)), tuple(sorted(given)), first.do, first.source)
 
 
 def _linked(start: str, over: set[str], holders: dict[str, set[Formula]]) -> tuple[set[str], set[Formula]]:
@@ -246,7 +257,8 @@ def _renamed(formula: Formula, names: Mapping[str, str]) -> Formula:
         return formula
     if isinstance(formula, Probability):
         groups = formula.of, formula.given, formula.do
-        return probability(*([names.get(symbol, symbol) for symbol in group] for group in groups))
+        of, given, do = ([names.get(symbol, symbol) for symbol in group] for group in groups)
+        return probability(of, given, do, formula.source)
     if isinstance(formula, Sum):
         return _bind(formula.over, formula.term, names)
     return _rebuilt(formula, [_renamed(part, names) for part in formula.parts])

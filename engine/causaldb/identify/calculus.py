@@ -41,10 +41,23 @@ def exchangeable(
     return _separated(g, g.cut(into=do).without(edges), z, y, given | do)
 
 
+def as_actions(
+    g: Graph, x: frozenset[str], y: frozenset[str], z: frozenset[str]
+) -> tuple[frozenset[str], frozenset[str]]:
+    """The actions and the conditions, once rule 2 has made an action of every condition that it can.
+
+    The order does not matter (Shpitser and Pearl 2006).
+    """
+    for node in sorted(z):
+        if exchangeable(g, y, moved := frozenset([node]), x, z - moved):
+            x, z = x | moved, z - moved
+    return x, z
+
+
 def causal(g: Graph) -> Graph:
     """The graph in the form that the theory is proved for: acyclic, free of selection, and fully oriented."""
     if g.selected or (g.kind in ("mag", "pag") and (g.has("--") or g.has("@--"))):
-        raise GraphError(f"The {g.kind} shows selection. Identification assumes that there is none.")
+        raise GraphError(f"The {g.kind} shows selection. Only identify.formula allows for that, in a dag.")
     if g.kind == "digraph":
         g.topological_order()
         return replace(g, kind="dag")

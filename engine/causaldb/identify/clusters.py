@@ -1,7 +1,7 @@
 """Cluster dags (Anand, Ribeiro, Tian and Bareinboim 2023): a node stands for several variables, and
 nothing is assumed about the edges among them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from causaldb.errors import GraphError
 from causaldb.graph import Graph, Nodes, latent_projection
@@ -11,9 +11,15 @@ from causaldb.identify.calculus import require_dag
 Clusters = Mapping[str, Nodes]
 
 
-def cluster_dag(g: Graph, clusters: Clusters) -> Graph:
-    """The dag with each group of recorded nodes merged into one. Refused if that makes a cycle."""
+def cluster_dag(g: Graph, clusters: Clusters | Iterable[Nodes]) -> Graph:
+    """The dag with each group of recorded nodes merged into one. Refused if that makes a cycle.
+
+    Groups that come without names are called after their members, as in `age+bmi`.
+    """
     g = latent_projection(require_dag(g, "Clustering"))
+    if not isinstance(clusters, Mapping):
+        groups = [g.named(nodes) for nodes in ([clusters] if isinstance(clusters, str) else clusters)]
+        clusters = {"+".join(sorted(group)): group for group in groups}
     members = {name: g.named(nodes) for name, nodes in clusters.items()}
     merged = frozenset().union(*members.values())
     if taken := sorted((g.node_set - merged).intersection(members)):
@@ -26,6 +32,8 @@ def cluster_dag(g: Graph, clusters: Clusters) -> Graph:
 def memberships(g: Graph, clusters: Clusters) -> dict[str, frozenset[str]]:
     """The variables behind each node of a cluster dag. A node that is not listed is one variable."""
     require_dag(g, "A formula over clusters")
+    if not isinstance(clusters, Mapping):
+        raise GraphError("`clusters` maps each node of the cluster dag to its variables: {'c': ['a', 'b']}.")
     members = {node: frozenset([node]) for node in g.nodes}
     members |= {name: Graph.of(clusters[name]).node_set for name in sorted(g.named(clusters))}
     for name, owner in _owners(members).items():

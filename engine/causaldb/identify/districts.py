@@ -2,7 +2,8 @@
 
 Q[S] is the distribution of S when everything else is set. An effect is a sum over the product of some
 districts' Qs, and is identifiable exactly when each of them can be had from one available distribution.
-Every graph here is a dag without latent nodes.
+Under selection, no district that holds an ancestor of the selection node can be parted from it (Bareinboim and
+Tian 2015). Every graph here is a dag without latent nodes.
 """
 
 from collections.abc import Container, Sequence
@@ -44,6 +45,8 @@ class Descent:
     experiment: frozenset[str]
     start: frozenset[str]
     steps: tuple[tuple[frozenset[str], frozenset[str]], ...]
+    selecting: frozenset[str] = frozenset()
+    """The ancestors of the selection node, if they are in `start`. Only their joint distribution is known."""
 
     @property
     def end(self) -> frozenset[str]:
@@ -61,15 +64,27 @@ def parts(g: Graph, nodes: frozenset[str], *links: str) -> list[frozenset[str]]:
     return found
 
 
-def descend(g: Graph, district: frozenset[str], experiment: frozenset[str]) -> Descent:
+def descend(
+    g: Graph, district: frozenset[str], experiment: frozenset[str], selection: frozenset[str] = frozenset()
+) -> Descent:
+    """`selection` holds the childless node on which the distribution is conditioned, if there is one."""
+    selecting = g.ancestors(selection, avoiding=experiment)
+
+    def narrowed(nodes: frozenset[str]) -> frozenset[str]:
+        own = g.closure(district, "<->", avoiding=Outside(nodes))
+        is_free = selection.isdisjoint(nodes) or own.isdisjoint(selecting)
+        return own if is_free else g.closure(selecting, "<->", avoiding=Outside(nodes))
+
     start = g.closure(district, "<->", avoiding=experiment)
-    if start != district:
-        start = g.closure(district, "<->", avoiding=Outside(g.ancestors(district, avoiding=experiment)))
+    if start != district or selection:
+        start = narrowed(g.ancestors(district | selection, avoiding=experiment))
     steps, current = [], start
-    while (ancestors := g.ancestors(district, avoiding=Outside(current))) != current:
-        current = g.closure(district, "<->", avoiding=Outside(ancestors))
-        steps.append((ancestors, current))
-    return Descent(experiment, start, tuple(steps))
+    while (ancestors := g.ancestors(district | (selection & current), avoiding=Outside(current))) != current:
+        current = narrowed(ancestors)
+        steps.append((ancestors - selection, current - selection))
+    if selection & current:  # Nothing was recovered, even if the district is all that is left.
+        steps.append((current, current))
+    return Descent(experiment, start - selection, tuple(steps), selecting & start)
 
 
 def kernels(g: Graph, descents: Sequence[Descent]) -> Formula:
@@ -77,8 +92,11 @@ def kernels(g: Graph, descents: Sequence[Descent]) -> Formula:
     place = {node: index for index, node in enumerate(g.topological_order())}
     factors, size = [], 0
     for descent in descents:
-        order = sorted(descent.start, key=place.__getitem__)
-        q = _district_kernel(g, order, descent.experiment)
+        first, rest = (
+            sorted(nodes, key=place.__getitem__)
+            for nodes in (descent.start & descent.selecting, descent.start - descent.selecting)
+        )
+        order, q = first + rest, _district_kernel(g, rest, descent)
         for ancestors, district in descent.steps:
             q = summed(set(order) - ancestors, q)
             q = _part_of(q, [node for node in order if node in ancestors], district)
@@ -88,14 +106,15 @@ def kernels(g: Graph, descents: Sequence[Descent]) -> Formula:
     return product(factors)
 
 
-def _district_kernel(g: Graph, order: list[str], experiment: frozenset[str]) -> Formula:
+def _district_kernel(g: Graph, order: list[str], descent: Descent) -> Formula:
     """Each node is conditioned on those predecessors that screen it off from the other ones."""
-    factors, size = [], 0
-    earlier: set[str] = set()
+    experiment, selection = descent.experiment, descent.selecting - descent.start
+    factors, size = [probability(descent.selecting - selection, (), experiment)], 0
+    earlier = set(descent.selecting)
     for node in order:
         earlier.add(node)
         joined = g.closure(node, "<->", avoiding=Outside(earlier))
-        blanket = joined.union(*map(g.parents, joined)) - experiment - {node}
+        blanket = joined.union(*map(g.parents, joined)) - experiment - selection - {node}
         factors.append(probability([node], blanket, experiment))
         check_size(size := size + factors[-1].size)
     return product(factors)

@@ -16,7 +16,7 @@ import numpy as np
 from causaldb.errors import ModelError
 from causaldb.graph import Graph, latent_projection, member
 from causaldb.identify.calculus import causal, require_dag
-from causaldb.identify.evaluation import Arithmetic, Array, check_cells, tabulate
+from causaldb.identify.evaluation import Arithmetic, Array, Setting, check_cells, tabulate
 from causaldb.identify.expression import Constant, Formula, Probability, Sum, variable
 from causaldb.identify.parser import as_formula
 
@@ -132,15 +132,13 @@ def _weight(formula: Formula, levels: Mapping[str, int], margin: int) -> int:
     return terms * sum(_weight(part, levels, margin) + 1 for part in formula.parts)
 
 
-def _any_model(
-    levels: Mapping[str, int], draw: Callable[[list[int]], Array]
-) -> Callable[[frozenset[str]], Array]:
+def _any_model(levels: Mapping[str, int], draw: Callable[[list[int]], Array]) -> Callable[[Setting], Array]:
     return lambda _: draw(list(levels.values()))
 
 
 def _causal_model(
     g: Graph, levels: Mapping[str, int], draw: Callable[[list[int]], Array], arithmetic: Arithmetic
-) -> Callable[[frozenset[str]], Array]:
+) -> Callable[[Setting], Array]:
     """Random mechanisms, and the distribution that they give under any intervention."""
     lengths = [*levels.values(), *(2 for _ in g.bidirected)]
     axis = {name: index for index, name in enumerate(levels)}
@@ -168,7 +166,11 @@ def _causal_model(
         for v in order
     }
 
-    def table(do: frozenset[str]) -> Array:
+    def table(do: Setting) -> Array:
+        if isinstance(do, int):
+            raise ModelError(
+                "A graph alone does not say how sources differ. Compare these formulas without it."
+            )
         joint = np.ones([1] * len(lengths), dtype=object)
         for v in order:
             if v not in do:

@@ -18,12 +18,15 @@ from causaldb.graph import (
 )
 from causaldb.graph.adjustment import effect_nodes
 from causaldb.graph.classes import listed
-from causaldb.identify.algebra import expanded, probability, product, summed
-from causaldb.identify.calculus import causal, exchangeable, require_dag
+from causaldb.graph.mixed import check_graph
+from causaldb.identify.algebra import expanded, probability, product, substituted, summed
+from causaldb.identify.calculus import as_actions, causal, require_dag
 from causaldb.identify.clusters import Clusters, memberships, whole_clusters
 from causaldb.identify.districts import Hedge, descend, kernels, parts
 from causaldb.identify.expression import ONE, PRIME, Formula
+from causaldb.identify.fusion import fuse
 from causaldb.identify.partial import obstacle
+from causaldb.identify.sources import Source, as_sources, selection_diagram
 
 # Shortening a formula by the graph's independences costs a search for each variable summed over.
 _MAX_SHORTENED = 200
@@ -45,21 +48,39 @@ def formula(
     *,
     observational: bool = True,
     clusters: Clusters | None = None,
+    sources: Iterable[Source] | None = None,
 ) -> Formula:
     """P(outcome | do(treatment), given) in terms of the available distributions. Raises NotIdentifiable.
 
     Each of `experiments` names the variables that one experiment sets. `observational=False` says that the
     experiments are all there is. `clusters` gives the variables behind the nodes of a cluster dag. The
     formula's free symbols are among the question's variables.
+
+    `sources` describes data sets that record some of the variables, are selected, or come from other
+    populations. The formula then reads only those, and writes P_2(...) for a probability in the second.
     """
+    check_graph(g)
     experiments = [experiments] if isinstance(experiments, str) else list(experiments or ())
     if clusters is not None:
         members = memberships(g, clusters)
         _check_names(name for names in members.values() for name in names)
         whole = partial(whole_clusters, g, members)
         x, y, z = (None if nodes is None else whole(nodes) for nodes in (treatment, outcome, given))
-        found = formula(g, x, y, z or (), map(whole, experiments), observational=observational)
+        if sources is not None:
+            sources = [Source(*map(whole, vars(source).values())) for source in as_sources(sources)]
+        found = formula(
+            g, x, y, z or (), map(whole, experiments), observational=observational, sources=sources
+        )
         return expanded(found, members)
+
+    if sources is not None:
+        if experiments or not observational:
+            raise GraphError("With `sources`, describe each experiment as one: Source(seen, experiment=...).")
+        return _fused(g, treatment, outcome, given, sources)
+    if g.selected and g.kind in ("dag", "digraph"):
+        settings = [*([()] if observational else []), *experiments]
+        fused = _fused(g, treatment, outcome, given, [Source(g.observed, each) for each in settings])
+        return substituted(fused, partial(replace, source=0))
 
     x, y = effect_nodes(g, treatment, outcome)
     *_, z = g.disjoint(treatment=x, outcome=y, given=given)
@@ -81,6 +102,24 @@ def formula(
             return adjusted
     g = causal(g) if g.kind in ("dag", "digraph") else _representative(g, x, y, z)
     return _identify(g, x, y, z, sorted(available, key=lambda nodes: (len(nodes), sorted(nodes))))
+
+
+def _fused(
+    g: Graph, treatment: Nodes | None, outcome: Nodes | None, given: Nodes, sources: Iterable[Source]
+) -> Formula:
+    """With no treatment, the question is whether P(outcome | given) can be recovered or transported."""
+    plain = require_dag(replace(g, selected=frozenset()), "Data fusion")
+    x, y, z = plain.disjoint(
+        treatment=g.exposure if treatment is None else treatment,
+        outcome=g.outcome if outcome is None else outcome,
+        given=given,
+    )
+    if treatment is None or x or not y:
+        effect_nodes(g, x, y, selection=True)
+    _check_names(g.nodes)
+    if hidden := sorted(g.latent & (x | y | z)):
+        raise NotIdentifiable(f"{_refusal(x, y, z)}: {listed(hidden)} is latent.", measure=hidden)
+    return fuse(*selection_diagram(g, sources), x, y, z, f"{_refusal(x, y, z)} from these data")
 
 
 def adjustment_formula(g: Graph, x: frozenset[str], y: frozenset[str], z: frozenset[str]) -> Formula | None:
@@ -111,11 +150,7 @@ def _identify(
     drawn: Graph, x: frozenset[str], y: frozenset[str], z: frozenset[str], available: Sequence[frozenset[str]]
 ) -> Formula:
     g = latent_projection(drawn) if drawn.latent else drawn
-    # Shpitser and Pearl (2006): make an action of every condition that rule 2 allows, in any order.
-    actions, conditions = x, z
-    for node in sorted(z):
-        if exchangeable(g, y, moved := frozenset([node]), actions, conditions - moved):
-            actions, conditions = actions | moved, conditions - moved
+    actions, conditions = as_actions(g, x, y, z)
 
     relevant = g.ancestors(y | conditions, avoiding=actions)
     descents = []
@@ -175,8 +210,8 @@ def _open_path(g: Graph, x: frozenset[str], y: frozenset[str]) -> tuple[str | No
 
 
 def _refusal(x: frozenset[str], y: frozenset[str], z: frozenset[str]) -> str:
-    conditions = f", {listed(sorted(z))}" if z else ""
-    return f"P({listed(sorted(y))} | do({listed(sorted(x))}){conditions}) is not identifiable"
+    conditions = [f"do({listed(sorted(x))})"] * bool(x) + [listed(sorted(z))] * bool(z)
+    return f"P({listed(sorted(y))}{' | ' * bool(conditions)}{', '.join(conditions)}) is not identifiable"
 
 
 def _check_names(names: Iterable[str]) -> None:

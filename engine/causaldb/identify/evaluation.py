@@ -27,6 +27,8 @@ MAX_AXES = 30
 MAX_CELLS = 2**26
 
 Array = NDArray[Any]
+Setting = frozenset[str] | int
+"""Names a distribution: the variables that are set in it, or the number of its source."""
 
 
 @dataclass(frozen=True)
@@ -46,13 +48,15 @@ def evaluate(
     axes: Sequence[str] | None = None,
     *,
     experiments: Mapping[Any, ArrayLike] | None = None,
+    sources: Sequence[ArrayLike] = (),
 ) -> NDArray[np.float64]:
     """The formula's value for every value of its free symbols.
 
     `joint` holds probabilities or counts, with one axis for each of `variables`. Any axes before those are
     separate samples, such as bootstrap draws, and stay in front in the result. The result's own axes are
     `axes`: by default the free symbols in order of name. `experiments` maps a name or a tuple of names to
-    the array seen when they are set, laid out like `joint`.
+    the array seen when they are set, laid out like `joint`. `sources` has an array for each source of a
+    fusion, laid out likewise, with length 1 along the variables that it does not record.
 
     The value is NaN where it needs a probability conditioned on something that never happens.
     """
@@ -68,22 +72,37 @@ def evaluate(
         if name not in variables:
             raise DataError(f"The array has no axis for {name}.{did_you_mean(name, variables)}", column=name)
 
-    arrays = {frozenset([do] if isinstance(do, str) else do): a for do, a in (experiments or {}).items()}
+    arrays: dict[Setting, ArrayLike] = {
+        frozenset([do] if isinstance(do, str) else do): array for do, array in (experiments or {}).items()
+    }
     if joint is not None:
         arrays[frozenset()] = joint
     tables = {do: _checked(array, len(variables)) for do, array in arrays.items()}
     shapes = {table.shape for table in tables.values()}
-    if len(shapes) != 1:
-        raise DataError("Give `joint` or `experiments`, with all arrays of one shape.")
-    shape = shapes.pop()
+    tables |= {number: _checked(array, len(variables)) for number, array in enumerate(sources, 1)}
+    if len(shapes) > 1 or len({table.ndim for table in tables.values()}) != 1:
+        raise DataError("Give `joint`, `experiments` or `sources`, with all arrays of one shape.")
+    try:
+        shape = np.broadcast_shapes(*(table.shape for table in tables.values()))
+    except ValueError:
+        raise DataError("Each array needs the same length along a variable, or 1 if it lacks it.") from None
     samples = len(shape) - len(variables)
     levels = dict(zip(variables, shape[samples:], strict=True))
+    for part in formula.walk():
+        if isinstance(part, Probability) and part.source in tables:
+            for name in map(variable, part.free):
+                if tables[part.source].shape[samples + variables.index(name)] < levels[name]:
+                    raise DataError(
+                        f"The formula reads {name} in source {part.source}, whose array lacks it."
+                    )
 
-    def table(do: frozenset[str]) -> Array:
-        if do not in tables:
-            wanted = f"the experiment on {', '.join(sorted(do))}: add it to `experiments`"
-            raise DataError(f"The formula needs {wanted if do else 'the observed distribution, `joint`'}.")
-        return tables[do]
+    def table(setting: Setting) -> Array:
+        if setting in tables:
+            return tables[setting]
+        if isinstance(setting, int):
+            raise DataError(f"The formula needs source {setting}: add its array to `sources`.")
+        wanted = f"the experiment on {', '.join(sorted(setting))}: add it to `experiments`"
+        raise DataError(f"The formula needs {wanted if setting else 'the observed distribution, `joint`'}.")
 
     value = tabulate(formula, table, levels, axes, _FLOATS)
     return np.array(np.broadcast_to(value, (*shape[:samples], *(levels[variable(s)] for s in axes))))
@@ -91,7 +110,7 @@ def evaluate(
 
 def tabulate(
     formula: Formula,
-    table: Callable[[frozenset[str]], Array],
+    table: Callable[[Setting], Array],
     levels: Mapping[str, int],
     axes: Sequence[str],
     arithmetic: Arithmetic,
@@ -111,14 +130,14 @@ def tabulate(
         return arithmetic.number(value).reshape([1] * len(symbols))
 
     @cache
-    def margin(kept: frozenset[str], do: frozenset[str]) -> Array:
+    def margin(kept: frozenset[str], do: Setting) -> Array:
         return _margin(table(do), list(levels), kept, axis)
 
     @cache
     def value(part: Formula) -> Array:
         match part:
             case Probability():
-                do = frozenset(map(variable, part.do))
+                do = part.source or frozenset(map(variable, part.do))
                 return arithmetic.divide(margin(part.free, do), margin(part.free.difference(part.of), do))
             case Product():
                 return reduce(arithmetic.times, map(value, part.factors))

@@ -109,11 +109,12 @@ class Constant(Formula):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Probability(Formula):
-    """P(of | do(do), given)."""
+    """P(of | do(do), given). `source` counts from 1 among the sources of a fusion, and is 0 without any."""
 
     of: tuple[str, ...]
     given: tuple[str, ...] = ()
     do: tuple[str, ...] = ()
+    source: int = 0
 
     def __post_init__(self) -> None:
         symbols = self.of + self.given + self.do
@@ -121,7 +122,7 @@ class Probability(Formula):
         if len(set(names)) < len(names):
             twice = next(name for name in names if names.count(name) > 1)
             raise ModelError(f"{twice} appears twice in one probability. Name each variable once.")
-        self._seal(f"P{self.of, self.given, self.do}", symbols=symbols)
+        self._seal(f"P{self.of, self.given, self.do}{self.source or ''}", symbols=symbols)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -1,4 +1,4 @@
-"""Formulas as text, which `parse` reads back, and as LaTeX."""
+"""Formulas as text and as LaTeX, both of which `parse` reads back."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -44,6 +44,14 @@ def _latex_name(name: str) -> str:
     return name if re.fullmatch("[A-Za-z]", name) else rf"\text{{{name.translate(_LATEX_ESCAPES)}}}"
 
 
+def from_latex(text: str) -> str:
+    """The name in a \\text{...}."""
+    signs = {escape: chr(code) for code, escape in _LATEX_ESCAPES.items() if escape != " "}
+    return re.sub(
+        r"\\text[a-z]+\{\}|\\.", lambda found: signs.get(found[0], found[0]), text[len(r"\text{") : -1]
+    )
+
+
 TEXT = Notation(_text_name, " | ", "do", "Σ", " ", "[{}]", None)
 LATEX = Notation(
     _latex_name, r" \mid ", r"\mathrm{do}", r"\sum", r" \, ", r"\left[{}\right]", r"\frac{{{}}}{{{}}}"
@@ -62,10 +70,13 @@ def written(formula: Formula, notation: Notation) -> str:
 
     def write(part: Formula, scope: Mapping[str, str]) -> str:
         match part:
-            case Probability(of=of, given=given, do=do):
+            case Probability(of=of, given=given, do=do, source=source):
                 conditions = [f"{notation.do}({listed(do, scope)})"] if do else []
                 conditions += [listed(given, scope)] if given else []
-                return f"P({listed(of, scope)}{notation.bar if conditions else ''}{', '.join(conditions)})"
+                head = f"P_{{{source}}}" if source > 9 else f"P_{source}" if source else "P"
+                return (
+                    f"{head}({listed(of, scope)}{notation.bar if conditions else ''}{', '.join(conditions)})"
+                )
             case Sum(over=over, term=term):
                 inner = {**scope, **fresh(over, scope.values())}
                 body = enclosed(term, inner, isinstance(term, Addition))

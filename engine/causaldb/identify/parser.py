@@ -1,4 +1,4 @@
-"""Reading formulas from text."""
+"""Reading formulas from text or LaTeX."""
 
 from fractions import Fraction
 from functools import cache
@@ -11,7 +11,7 @@ from lark.visitors import Transformer_NonRecursive
 from causaldb.errors import ModelError
 from causaldb.identify.algebra import addition, probability, product, scale, summed
 from causaldb.identify.expression import MAX_DEPTH, ONE, PRIME, Formula
-from causaldb.identify.notation import BARE_NAME
+from causaldb.identify.notation import BARE_NAME, from_latex
 
 MAX_TEXT = 200_000
 # Each level of brackets, or of a sum within a sum, is two levels of the parse tree.
@@ -27,24 +27,27 @@ _divided: (_factors | _divided) divisor
 divisor: "/" _atom
 sum_divisor: "/" sum -> divisor
 sum: _SIGMA ("{{" symbols "}}" | single) term
-_atom: number | probability | "(" start ")" | "[" start "]"
+_atom: number | probability | fraction | "(" start ")" | "[" start "]"
+fraction: "\\frac" "{{" start "}}" "{{" start "}}"
 number: NUMBER
-probability: _P symbols ("|" (symbol | do) ("," (symbol | do))*)? ")"
+probability: P symbols (_BAR (symbol | do) ("," (symbol | do))*)? ")"
 do: _DO symbols ")"
 symbols: symbol ("," symbol)*
 single: symbol -> symbols
-symbol: (NAME | QUOTED) PRIMES?
+symbol: (NAME | QUOTED | TEXT) PRIMES?
 
-_P: /P\s*\(/
-_DO.2: /do\s*\(/
+P: /P(_[0-9]{{1,6}}|_\{{[0-9]{{1,6}}\}})?\s*\(/
+_BAR: /\||\\mid/
+_DO.2: /(do|\\(mathrm|operatorname)\{{do\}})\s*\(/
 _SIGMA: /(Σ|∑|\\?sum)_?/
-_TIMES: /[*·×]/
+_TIMES: /[*·×]|\\cdot|\\times/
 SIGN: /[-+−]/
 NUMBER: /[0-9]{{1,1300}}(\.[0-9]{{1,1300}})?(?![0-9.])/
 NAME: /{BARE_NAME}/
 QUOTED: /"([^"]|"")+"/
 PRIMES: /['{PRIME}]+/
-%ignore /\s+/
+TEXT: /\\text\{{(\\text[a-z]+\{{\}}|\\[^a-z]|[^\\{{}}])+\}}/
+%ignore /\s+|\\[,;!]|\\left|\\right|\$/
 """
 
 
@@ -62,6 +65,9 @@ class _Builder(Transformer_NonRecursive[Token, Formula]):
     def divisor(self, items: list[Formula]) -> Formula:
         return product([], items)
 
+    def fraction(self, items: list[Formula]) -> Formula:
+        return product(items[:1], items[1:])
+
     def sum(self, items: list[Any]) -> Formula:
         over, term = items
         if len(set(over)) < len(over):
@@ -72,10 +78,10 @@ class _Builder(Transformer_NonRecursive[Token, Formula]):
         return scale(Fraction(items[0].value), ONE)
 
     def probability(self, items: list[Any]) -> Formula:
-        of, *conditions = items
+        head, of, *conditions = items
         given = [item for item in conditions if isinstance(item, str)]
         do = [symbol for item in conditions if not isinstance(item, str) for symbol in item]
-        return probability(of, given, do)
+        return probability(of, given, do, int("0" + "".join(filter(str.isdigit, head))))
 
     def do(self, items: list[list[str]]) -> list[str]:
         return items[0]
@@ -86,6 +92,7 @@ class _Builder(Transformer_NonRecursive[Token, Formula]):
     def symbol(self, items: list[Token]) -> str:
         name, *primes = items
         text = name[1:-1].replace('""', '"') if name.type == "QUOTED" else str(name)
+        text = from_latex(name) if name.type == "TEXT" else text
         return text + PRIME * len("".join(primes))
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from causaldb.errors import ModelError
 from causaldb.files import read_text
+from causaldb.graph import Graph, reading
 from causaldb.model.catalog import Catalog
 from causaldb.model.parser import read, read_model
 from causaldb.model.path import Dependency, Semantics
@@ -130,23 +131,25 @@ class Model:
         return frozenset(self.schema.classes), attributes, rules, self.semantics, waiting
 
 
-def as_model(model: Model | str | PathLike[str]) -> Model:
+def as_model(model: Model | Graph | str | PathLike[str]) -> Model:
     """A model from its text, from the name of its file, or as it is."""
     return model if isinstance(model, Model) else Model.parse(_spelled(model))
 
 
-def bind(model: Model | str | PathLike[str], catalog: Catalog) -> Model:
+def bind(model: Model | Graph | str | PathLike[str], catalog: Catalog) -> Model:
     """The model with its names matched to a database's tables and columns. It reads no rows."""
     if not isinstance(model, Model):
         return _resolved(_spelled(model), "path", catalog)
     return _resolved(str(model) if model.text is None else model.text, model.semantics, catalog)
 
 
-def _spelled(model: str | PathLike[str]) -> str:
+def _spelled(model: Graph | str | PathLike[str]) -> str:
+    if isinstance(model, Graph):
+        return str(model)
     if not isinstance(model, str | PathLike):
-        raise ModelError(f"A model is text, a path or a Model, not {type(model).__name__}.")
+        raise ModelError(f"A model is text, a path, a Graph or a Model, not {type(model).__name__}.")
     is_path = not isinstance(model, str) or (
-        "\n" not in model and (model.lower().endswith(".carl") or os.path.isfile(model))
+        "\n" not in model and (model.lower().endswith((".carl", *reading.SUFFIXES)) or os.path.isfile(model))
     )
     return read_text(model, "model file", ModelError) if is_path else str(model)
 

@@ -11,7 +11,7 @@ from typing import Any
 import lark
 
 from causaldb.errors import ModelError, did_you_mean
-from causaldb.model.dagitty import graph_statements
+from causaldb.model.dagitty import graph_statements, is_graph, whole_graph
 from causaldb.model.question import Level, PeerCondition
 from causaldb.model.syntax import (
     AttributeText,
@@ -39,8 +39,7 @@ _OPERATORS = {"AND", "OR", "NOT", "DISTINCT", "AT", "IS", "IN", "LIKE", "ILIKE",
 
 def read_model(text: str) -> ModelText:
     model = ModelText()
-    for tokens in statements(text):
-        parsed = _parse(tokens, "statement")
+    for parsed in [whole_graph(text)] if is_graph(text) else map(_statement, statements(text)):
         for part in parsed if isinstance(parsed, list) else [parsed]:
             match part:
                 case ClassText():
@@ -52,6 +51,12 @@ def read_model(text: str) -> ModelText:
                 case Token():
                     model.semantics.append(part)
     return model
+
+
+def _statement(tokens: Sequence[Token]) -> Any:
+    if tokens[-1].kind == "braces" and tokens[0].keyword in ("STRICT", "DIGRAPH", "DAG", "PDAG"):
+        return graph_statements(tokens[0], tokens[-1])  # A graph may have a name.
+    return _parse(tokens, "statement")
 
 
 def read(text: str, start: str) -> Any:

@@ -12,7 +12,7 @@ from functools import cache
 from itertools import combinations
 from typing import Any
 
-from causaldb.graph.convert import DOT_MARKS
+from causaldb.graph.dot import DOT_MARKS
 from causaldb.graph.edges import MARKS
 from causaldb.report.output import BLUE, FAINT, GREEN, GREY, INK, ORANGE, wrapped
 
