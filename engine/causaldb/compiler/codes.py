@@ -22,14 +22,13 @@ def code(parts: Sequence[tuple[exp.Expr, Kind | None]]) -> exp.Expr:
     if len(blended) == 1:  # It may be a key, and one too large to scale must still be told from others.
         whole.append(_rounded(exp.Abs(this=blended[0].copy())))
     if blended:
-        mixed = trees.coalesce(blended[0], 0)
-        for at, value in enumerate(blended[1:], 2):
-            mixed = mixed + trees.coalesce(value, 0) * trees.literal(1 + at * 0.618033988749895 % 1)
+        later = [
+            trees.coalesce(value, 0) * trees.literal(1 + at * 0.618033988749895 % 1)
+            for at, value in enumerate(blended[1:], 2)
+        ]
+        mixed = _sum([trees.coalesce(blended[0], 0), *later])
         whole.append(_rounded(exp.Abs(this=mixed + trees.literal(0.3183)) * 1_000_003))
-    result = trees.coalesce(whole[0], _SPREAD)
-    for value in whole[1:]:
-        result = (result * _GOLDEN + trees.coalesce(value, _SPREAD)) % PRIME
-    return result
+    return _polynomial([trees.coalesce(value, _SPREAD) for value in whole])
 
 
 def shifted(coded: exp.Expr, by: exp.Expr) -> exp.Expr:
@@ -44,6 +43,21 @@ def scattered(coded: exp.Expr, seed: int = 0) -> exp.Expr:
 def drawn(coded: exp.Expr, share: float, seed: int) -> exp.Expr:
     """True for about this share of the codes."""
     return scattered(coded, seed) < int(share * PRIME)
+
+
+def _sum(values: Sequence[exp.Expr]) -> exp.Expr:
+    """By halves, so that hundreds of columns nest only a few levels deep."""
+    half = (len(values) + 1) // 2
+    return values[0] if len(values) == 1 else _sum(values[:half]) + _sum(values[half:])
+
+
+def _polynomial(digits: Sequence[exp.Expr]) -> exp.Expr:
+    """The number with these digits in base _GOLDEN, modulo PRIME. By halves too."""
+    if len(digits) == 1:
+        return digits[0]
+    half = (len(digits) + 1) // 2
+    shift = pow(_GOLDEN, len(digits) - half, PRIME)
+    return (_polynomial(digits[:half]) * shift + _polynomial(digits[half:])) % PRIME
 
 
 def _rounded(value: exp.Expr) -> exp.Expr:

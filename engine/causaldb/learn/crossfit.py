@@ -28,6 +28,7 @@ class Learned:
     logit: bool
     seed: int
     scale: float
+    centre: float = 0.0
 
     def inputs(self, inputs: Sequence[Floats], labels: Integers) -> list[Floats]:
         """The prediction at the lower dose and its change to the higher, as functions of covariates alone."""
@@ -44,7 +45,7 @@ class Learned:
             if self.logit:
                 predicted = np.clip(predicted, 1e-3, 1 - 1e-3)
                 predicted = np.log(predicted / (1 - predicted))
-            predictions.append(predicted / self.scale)
+            predictions.append((predicted - self.centre) / self.scale)
         return [predictions[0], *(later - predictions[0] for later in predictions[1:])]
 
 
@@ -53,33 +54,40 @@ def learn(
 ) -> Learned:
     """A user's learner, on the target itself."""
     from sklearn.base import clone, is_classifier
+    from sklearn.utils.validation import has_fit_parameter
 
-    target = data.target
+    name, target, fitted = type(learner).__name__, data.target, data.weight > 0
     if is_classifier(learner):
-        classes = np.unique(target[data.weight > 0])
-        if len(classes) > 2:
+        if not hasattr(learner, "predict_proba"):
             raise ModelError(
-                f"{type(learner).__name__} is a classifier, and what it is to predict is not a yes or a no."
+                f"{name} is a classifier with no predict_proba, and its yes or no is not a chance. Use "
+                f"sklearn.calibration.CalibratedClassifierCV({learner!r}), or leave it out for the default learner."
             )
-        target = (target == classes[-1]).astype(np.float64)  # A response comes with its mean taken off.
+        classes = np.unique(target[fitted])
+        if len(classes) > 2:
+            raise ModelError(f"{name} is a classifier, and what it is to predict is not a yes or a no.")
+        target = (target == classes[-1]).astype(np.float64)
+    weighs = np.ptp(data.weight[fitted]) > 0 and has_fit_parameter(learner, "sample_weight")
     columns, fold, models = _columns(data.inputs), folds(data.labels, _FOLDS, seed), []
     for at in range(_FOLDS):
-        model, used = clone(learner), (fold != at) & (data.weight > 0)
+        model, used = clone(learner), (fold != at) & fitted
         unseeded = [
-            name
-            for name, value in model.get_params().items()
-            if name.endswith("random_state") and value is None
+            key for key, value in model.get_params().items() if key.endswith("random_state") and value is None
         ]
         model.set_params(**dict.fromkeys(unseeded, seed))
+        weights = {"sample_weight": data.weight[used]} if weighs else {}
         try:
-            models.append(model.fit(columns[used], target[used]))
+            models.append(model.fit(columns[used], target[used], **weights))
         except ValueError as error:
             raise ModelError(
-                f"{type(learner).__name__} could not be fitted to two thirds of the rows. Change it, or leave it "
-                f"out for the default learner. {error}"
+                f"{name} could not be fitted to two thirds of the rows. Change it, or leave it out for the default "
+                f"learner. {error}"
             ) from error
-    scale = 1.0 if family == "logistic" else float(target.std()) or 1.0
-    return Learned(tuple(models), doses, levels if doses else None, family == "logistic", seed, scale)
+    logit = family == "logistic"
+    centre, scale = (
+        (0.0, 1.0) if logit else (float(target[fitted].mean()), float(target[fitted].std()) or 1.0)
+    )
+    return Learned(tuple(models), doses, levels if doses else None, logit, seed, scale, centre)
 
 
 def boost(
@@ -106,7 +114,7 @@ def boost(
         )
         # Trees on a sample this small gain nothing from threads, and lose much to them on a busy machine.
         with one_openmp_thread():
-            models.append(model.fit(columns[used], plain[used].astype(np.float32)))
+            models.append(model.fit(columns[used], plain[used].astype(np.float32), data.weight[used]))
             news = model.predict(columns[held]) - (plain - residual)[held]
         sums += np.cov(news, residual[held])
         if sums[0, 1] <= np.sqrt(_LEAST_GAIN * sums[0, 0] * sums[1, 1]):

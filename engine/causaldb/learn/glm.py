@@ -25,7 +25,7 @@ class Data:
     inputs: list[Floats]
     target: Floats
     weight: Floats
-    """1 for a row that is fitted, and 0 for one that is only predicted."""
+    """How much each row counts in a fit, about 1 on average. A row with 0 is only predicted."""
     labels: Integers
     """Rows with one label may depend on each other."""
     strata: Integers | None = None

@@ -96,7 +96,7 @@ def straying(data: Data, inputs: Sequence[int], score: Floats, together: int) ->
 
 
 def _cells(data: Data) -> int:
-    return max(1, int(data.weight.sum()) // _ROWS_A_CELL)
+    return max(1, int(np.count_nonzero(data.weight)) // _ROWS_A_CELL)
 
 
 def _cuts(values: Floats, shares: Floats) -> Floats:

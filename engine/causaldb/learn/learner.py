@@ -47,7 +47,7 @@ class Fitted:
 
     def residual(self, data: Data) -> Floats:
         """Zero for a row that is not fitted."""
-        return (data.target - self.mean(data)) * data.weight
+        return (data.target - self.mean(data)) * (data.weight > 0)
 
 
 def fitted(
@@ -60,14 +60,19 @@ def fitted(
     boosted: bool = False,
     learner: Any = None,
     levels: tuple[float, float] = (0.0, 1.0),
+    centre: float = 0.0,
 ) -> Fitted:
-    """A model of a sample. `levels` are a low and a high dose, and `learner` takes the covariates' place."""
+    """A model of a sample. `levels` are a low and a high dose, and `learner` takes the covariates' place.
+
+    `centre` is what was taken off the target, which a user's learner sees as it was.
+    """
     model = Fitted(family, tuple(terms), np.zeros(0))
     if learner is not None and len(sample.inputs) > offer.doses:
         kept = tuple(term for term in terms if all(factor.input < offer.doses for factor in term))
-        return _stacked(
-            sample, replace(model, terms=kept), learn(learner, sample, family, offer.doses, levels, seed)
+        predictions = learn(
+            learner, replace(sample, target=sample.target + centre), family, offer.doses, levels, seed
         )
+        return _stacked(sample, replace(model, terms=kept), predictions)
     stride = max(1, len(sample) * len(sample.inputs) // _MOST_SEARCHED_CELLS) if sample.strata is None else 1
     searched = sample.every(stride)
     straight = model = _solved(searched, model)

@@ -110,7 +110,7 @@ def _blocks(data: Data, terms: Sequence[Term], score: Floats, offer: Offer) -> l
         blocks = [surface(data, pair) for pair in pairs if pair not in done][:2]
     added: dict[Term, None] = {}
     for block in blocks:
-        if len(terms) + len(added) + len(block) <= min(_MOST_TERMS, data.weight.sum() / 12):
+        if len(terms) + len(added) + len(block) <= min(_MOST_TERMS, np.count_nonzero(data.weight) / 12):
             added |= dict.fromkeys(term for term in block if term not in terms)
     return list(added)
 
