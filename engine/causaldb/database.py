@@ -11,6 +11,7 @@ from sqlglot import exp
 
 from causaldb.backends import Backend, open_source
 from causaldb.backends.duck import DuckDBBackend
+from causaldb.compiler.named_items import refuse_named_items
 from causaldb.compiler.unit_table import flat_query, unit_query
 from causaldb.errors import Error, ModelError, checked
 from causaldb.estimate.answer import effect, effects, laid_out
@@ -88,12 +89,22 @@ class Database:
             estimator, embedding, random_state, cluster, extrapolate, outcome_model, treatment_model
         )
         with self._job([question]):
+            self._refuse_named_items(question)
             return effect(self._reader, self.model, question, options)
 
     def effects(self, questions: Sequence[str], **options: Any) -> list[Effect | Error]:
         """An effect, or the error in its place, for each question. They share their scans."""
+        chosen = Options(**checked(options, Options))
         with self._job(questions):
-            return effects(self._reader, self.model, questions, Options(**checked(options, Options)))
+            refused: dict[int, Error] = {}
+            for at, question in enumerate(questions):
+                try:
+                    self._refuse_named_items(question)
+                except Error as error:
+                    refused[at] = error
+            asked = [question for at, question in enumerate(questions) if at not in refused]
+            answers = iter(effects(self._reader, self.model, asked, chosen))
+            return [refused.get(at) or next(answers) for at in range(len(questions))]
 
     def refute(self, question: str, **options: Any) -> Refutation:
         """Tries to break an answer. Takes the options of `effect`."""
@@ -184,6 +195,11 @@ class Database:
             if isinstance(self.backend, DuckDBBackend):
                 self.backend.source.expect(queries())
             yield
+
+    def _refuse_named_items(self, text: str) -> None:
+        refuse_named_items(
+            self.model, parse_question(text, self.model), lambda q: self.backend.fetch(q).num_rows > 0
+        )
 
     def _check(self, patterns: Sequence[Pattern]) -> None:
         self._reader.integrity.check(self.model, [pattern.head_class for pattern in patterns], patterns)

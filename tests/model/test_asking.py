@@ -103,6 +103,14 @@ def test_a_treated_parent_needs_no_atoms(ask):
     assert ask("Score[S] <= Blind[C]?").selections == ()
 
 
+@pytest.mark.parametrize("response", ["Score[S]", "AVG_Score[A]"])
+def test_by_without_its_atom_follows_the_one_path(ask, response):
+    spelled = ask(f"{response} <= Prestige[A]? BY Blind[C] WHERE Submitted(S, C)")
+    for by in ("Blind[C]", "blind"):
+        question = ask(f"{response} <= Prestige[A]? BY {by}")
+        assert (question.by, question.selections, question.row_selections) == (spelled.by, (), ())
+
+
 def test_lags():
     model = Model.parse(TERMS)
     question = parse_question("Gpa[S] <= Help[S]@-1? WHERE Gpa[S]@-2 < 3", model)
@@ -120,14 +128,14 @@ def test_lags():
         ("Scor[S] <= Prestige[A]?", "column 1.*Did you mean score"),
         ("Score[S] <= Prestige[S]?", "attribute of Person"),
         ("AVG_Scor[A] <= Prestige[A]?", "Did you mean AVG_Score"),
-        ("Score[S] <= Prestige[A], Year[S]?", "Expected"),
+        ("Score[S] <= Prestige[A] WHER Year[S] > 1?", "Did you mean WHERE"),
         ("Score[S] <= Score[R]?", "both the response"),
         ("Score[S] <= Quality[S]?", "latent"),
         ("score <= name?", "Person or Conference"),
         ("Score[S] <= Name[X]?", "Person or Conference"),
         ("Score[S] <= Track[S] FROM 1 TO 1?", "same level"),
         ("Score[S] <= Prestige[A]? WHERE Blind[C] = 'Single'", r"Add WHERE Submitted\(S, C\)"),
-        ("Score[S] <= Prestige[A]? BY Blind[C]", r"Add WHERE Submitted\(S, C\)"),
+        ("Score[S] <= Track[S]? BY Qualification[A]", r"Add WHERE Author\(A, S\)"),
         ("Score[S] <= Prestige[A]? WHEN MORE THAN 120% PEERS TREATED", "up to 100%"),
         ("Score[S] <= Prestige[A]? WHEN AT LEST 1 PEERS TREATED", "Did you mean LEAST"),
         ("Score[S] <= Prestige[A]? VERSUS ALL", "WHEN"),

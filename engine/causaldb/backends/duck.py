@@ -18,6 +18,7 @@ from causaldb.backends.source import Source
 from causaldb.backends.threads import MOST_WORKERS, mapped
 from causaldb.errors import DataError
 from causaldb.model.catalog import TableKeys
+from causaldb.model.kinds import kind_of_type
 from causaldb.model.schema import Kind
 
 T = TypeVar("T")
@@ -46,7 +47,8 @@ class DuckDBBackend:
             self.source.provide(query, rows=False)
             relation = self.session.connection.sql(text_of(query))
             return {
-                name: kind_of(type_.id) for name, type_ in zip(relation.columns, relation.types, strict=True)
+                name: kind_of_type(type_.id)
+                for name, type_ in zip(relation.columns, relation.types, strict=True)
             }
 
     def fetch(self, query: exp.Query) -> pa.Table:
@@ -204,15 +206,3 @@ class DuckDBBackend:
                 self.session.unregister(name)
             else:
                 self.session.drop(kind, name)
-
-
-def kind_of(type_id: str) -> Kind:
-    if type_id == "boolean":
-        return "boolean"
-    if type_id.endswith(("int", "integer")):
-        return "integer"
-    if type_id in ("float", "double", "decimal"):
-        return "real"
-    if type_id in ("varchar", "enum", "uuid"):
-        return "text"
-    return "time" if type_id.startswith(("date", "time")) else "other"

@@ -119,10 +119,19 @@ class Scope:
         return joins
 
     def _read(self, attribute: Attribute) -> exp.Expr:
-        schema = self.statement.schema
+        value = self._recorded(attribute)
+        if not attribute.missing:
+            return value
+        codes = attribute.missing
+        if attribute.kind == "text":
+            return trees.when(exp.not_(value.isin(*(exp.convert(str(code)) for code in codes))), value)
+        return trees.when(exp.not_(value.isin(*map(exp.convert, codes))), value)
+
+    def _recorded(self, attribute: Attribute) -> exp.Expr:
+        model = self.statement.model
         if attribute.latent:
             raise ModelError(f"{attribute} is latent, so its values cannot be read.")
-        if aggregated := definition(self.statement.model, attribute):
+        if aggregated := definition(model, attribute):
             return self.value(aggregated)
         if attribute.expression is None:
             value: exp.Expr = trees.column(attribute.name, self.alias)
@@ -130,7 +139,7 @@ class Scope:
             value = exp.paren(attribute.expression.copy(), copy=False)
             written = attribute.expression.find_all(exp.Column)
             for source, column in zip(written, list(value.this.find_all(exp.Column)), strict=True):
-                part = self.value(Read(schema.attribute(attribute.owner, column.name)))
+                part = self.value(Read(model.attribute(attribute.owner, column.name)))
                 # DuckDB writes out NULLIF's argument twice, so tests within tests would double at each step.
                 is_needless = isinstance(part, exp.Nullif) and attribute.kind == "real" and passes_nan(source)
                 column.replace(part.this if is_needless else part)

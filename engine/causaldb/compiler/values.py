@@ -78,7 +78,11 @@ def aggregates(model: Model, value: Value) -> Iterator[Over]:
     match value:
         case Read(attribute):
             whole = definition(model, attribute)
-            parts = [whole] if whole else [Read(source) for source in sources(model, attribute)]
+            parts = (
+                [whole]
+                if whole
+                else [Read(each) for each in sources(model, attribute) if attribute.expression]
+            )
         case Calc():
             parts = value.arguments
         case Lookup():
@@ -218,7 +222,7 @@ def aggregate(schema: Schema, function: str, hop: Pattern, inner: Value, rank: i
 
 def definition(model: Model, attribute: Attribute) -> Value | None:
     """The value of an attribute that a rule aggregates. The sum of nothing is zero."""
-    rule = next((rule for rule in model.rules if rule.aggregate and rule.effect == attribute), None)
+    rule = model.definitions.get(attribute)
     if rule is None or rule.aggregate is None:
         return None
     schema, function = model.schema, rule.aggregate

@@ -90,7 +90,7 @@ def possible_effects(
             return bind(Model.parse(rules(dag, dag, origin)), backend)
 
         asked = parse_question(question, bound(member(graph)))
-        if asked.lag or asked.rules:
+        if asked.lag or asked.rules or asked.joint or asked.through:
             raise ModelError(
                 "A graph of one table answers questions on two of its columns, without lags or aggregates."
             )

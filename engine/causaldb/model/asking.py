@@ -1,225 +1,270 @@
-"""Questions, paths, variables and dependencies, read against a model."""
+"""Questions, read against a model."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import pairwise
+from itertools import accumulate
+from typing import cast
 
+from causaldb.errors import ModelError
 from causaldb.model import linking
-from causaldb.model.body import Body, Node, Reading, read_body, read_conditions
+from causaldb.model.body import Body, Reading, read_body, read_conditions
+from causaldb.model.events import check_horizon
+from causaldb.model.expressions import bracketed_terms
 from causaldb.model.model import Model
-from causaldb.model.parser import read
-from causaldb.model.path import Dependency, Path, RelationalVariable, Stop
-from causaldb.model.pattern import Pattern, distances
-from causaldb.model.question import Grouping, Question
-from causaldb.model.resolve import path_rule
-from causaldb.model.rule import Rule
-from causaldb.model.schema import Schema
-from causaldb.model.scope import Scope, one_of
-from causaldb.model.syntax import QuestionText, Term
-from causaldb.model.tokens import spell, tokenize
-from causaldb.model.traversal import role_between, shortest_paths
+from causaldb.model.operands import Operand, operand_reading, ratio_of_totals, read_operand, with_variables
+from causaldb.model.parser import level_of, read
+from causaldb.model.question import Course, Grouping, Question, Threshold, Treatment
+from causaldb.model.reading import scope_of
+from causaldb.model.schema import Attribute, Level
+from causaldb.model.scope import Scope
+from causaldb.model.selections import link_grouping, link_to_parent, scopes
+from causaldb.model.syntax import LevelsText, QuestionText, Sql
+from causaldb.model.tokens import spell, term_end, tokenize
 
-
-def _scope(model: Model | Schema) -> Scope:
-    if isinstance(model, Schema):
-        return Scope(model)
-    model.require_resolved()
-    return Scope(model.schema, model.semantics)
-
-
-def parse_path(text: str, schema: Schema | Model) -> Path:
-    return _scope(schema).path(read(text, "path"))
-
-
-def parse_variable(text: str, model: Model | Schema) -> RelationalVariable:
-    """A variable such as `[Employee, Creates, Product].Success`, or a bare name that one class has."""
-    scope = _scope(model)
-    tokens = [token for token in tokenize(text) if token.kind != "newline"]
-    if len(tokens) == 1 and tokens[0].is_name:
-        body = read_body(scope, Term(tokens[0]), (), ())
-        path, name = Path((Stop(body.head.cls),)), tokens[0]
-    else:
-        written = read(text, "variable")
-        path, name = scope.path(written.stops), written.name
-    attribute = scope.find(path.terminal, name.value)
-    if attribute is None:
-        raise scope.unknown_attribute(name, path.terminal)
-    return RelationalVariable(path, attribute.name)
-
-
-def parse_dependency(text: str, model: Model | Schema) -> Dependency:
-    """A dependency such as `[A, AB, B].X -> [A].Y`."""
-    written = read(text, "dependency")
-    dependency = path_rule(_scope(model), written, written.causes[0], None).dependency
-    assert dependency is not None
-    return dependency
+MAX_DOSES = 1000
 
 
 def parse_question(text: str, model: Model) -> Question:
+    first, *others = parse_questions(text, model)
+    if others:
+        raise ModelError(
+            f"An effect has one response, and this question has {len(others) + 1}. Ask it as a scorecard, "
+            f"or about one at a time: {first}"
+        )
+    return first
+
+
+def parse_questions(text: str, model: Model) -> tuple[Question, ...]:
+    """A question for each response, as in `Revenue[U], Orders[U] <= Variant[U] FROM 'control' TO EACH?`."""
     written: QuestionText = read(text, "question")
-    scope = _scope(model)
+    tokens = [token for token in tokenize(text) if token.kind != "newline"]
+    rest = [token for token in tokens if token.start > written.responses[-1][-1].start]
+    if len(written.responses) == 1:
+        return (_question(spell(tokens), written.responses[0], written, model),)
+    asked = (_question(f"{spell(each)} {spell(rest)}", each, written, model) for each in written.responses)
+    return tuple(dict.fromkeys(asked))
+
+
+def _question(text: str, response_text: Sql, written: QuestionText, model: Model) -> Question:
+    scope = scope_of(model)
     scope.in_rules = {attribute for rule in model.rules for attribute in (rule.effect, rule.cause)}
-    treated = _with_variable(scope, written.treatment, written.response)
-    body = read_body(scope, written.response, (treated, *written.by), written.where)
-    response, treatment = body.reading(written.response), body.reading(treated)
-    by = [body.reading(term) for term in written.by]
+    totals = [read_operand(scope, each) for each in ratio_of_totals(response_text) or [response_text]]
+    held = scope.owners(totals[0].first.name.value)
+
+    def operands(texts: Iterable[Sql]) -> list[Operand]:
+        return [with_variables(scope, read_operand(scope, each), held) for each in texts]
+
+    treated, mediating = operands(each.operand for each in written.treatments), operands(written.through)
+    levels = written.treatments[0].levels
+    regimes = operands(each for each in (levels or ())[:2] if isinstance(each, tuple))
+    running, cutoff = _threshold(written.near)
+    grouped = [read_operand(scope, each) for each in (*written.by, *running)]
+    everything = [*totals, *treated, *mediating, *regimes, *grouped]
+    terms = [term for operand in everything for term in operand.terms.values()]
+    body = read_body(scope, terms[0], terms[1:], written.where)
+    _add_variables(body, grouped)
+    response, *below = (operand_reading(body, each) for each in totals)
+    treatments = [operand_reading(body, each, stands_in=True) for each in treated]
+    mediators = [operand_reading(body, each, stands_in=True) for each in mediating]
+    by = [operand_reading(body, each) for each in grouped]
+    conditions = [_regime(body, each, treatments[0]) for each in regimes]
     read_conditions(body)
-    _check(written, scope, response, treatment, by)
+    _check_roles(scope, [response, *below], totals, [*treatments, *mediators], [*treated, *mediating])
+    _check_levels(scope, written, treatments[0])
+    check_horizon(scope, response.attribute, written.within, written.steps is not None, totals[0].where)
+
     rules = (*model.rules, *scope.derived)
     definition = next((rule for rule in rules if rule.aggregate and rule.effect == response.attribute), None)
-    _link_to_parent(body, treatment.node)
-    selections, row_selections, groupings = _scopes(body, treatment.node, by, definition)
+    for reading in (*treatments, *mediators):
+        link_to_parent(body, body.head, reading.node)
+    for reading in by:
+        link_grouping(body, reading.node, definition)
+    free = {reading.node for reading in (*treatments, *mediators)}
+    selections, row_selections, groupings = scopes(body, free, by, definition)
+    first, *joint = (
+        Treatment(reading.attribute, reading.lag, _fixed(each.levels))
+        for reading, each in zip(treatments, written.treatments, strict=True)
+    )
+    stated = {*model.schema.attributes, *(rule.effect for rule in scope.derived)}
     return Question(
-        spell([token for token in tokenize(text) if token.kind != "newline"]),
+        text,
         response.attribute,
-        treatment.attribute,
-        treatment.lag,
-        written.levels,
+        first.attribute,
+        first.lag,
+        first.levels,
         written.when,
         written.versus,
         selections,
         row_selections,
-        groupings,
+        tuple(dict.fromkeys(groupings[: len(written.by)])),
         written.among,
         tuple(scope.derived),
+        attributes=tuple(each for each in scope.attributes() if each not in stated),
+        step=levels.step if levels else None,
+        each_against=cast(Level, levels.start) if levels and levels.end is None else None,
+        joint=tuple(joint),
+        through=tuple(Treatment(reading.attribute, reading.lag) for reading in mediators),
+        denominator=below[0].attribute if below else None,
+        course=_course(written.steps, levels, conditions),
+        near=_near(groupings[-1], cutoff, grouped[-1]) if running else None,
+        horizon=written.within,
+        doubtful=_doubtful(body, model),
     )
 
 
-def _with_variable(scope: Scope, treatment: Term, response: Term) -> Term:
-    """In `delay <= rain?`, a treatment of another class than the response is a variable of its own."""
-    owners = set(scope.owners(treatment.name.value))
-    if treatment.arguments or not owners or owners & set(scope.owners(response.name.value)):
-        return treatment
-    if not scope.owners(response.name.value):
-        return treatment
-    return treatment._replace(arguments=(replace(treatment.name, kind="sign", text=one_of(sorted(owners))),))
+def _add_variables(body: Body, grouped: Sequence[Operand]) -> None:
+    """In `BY blind`, a bare name that one class has, and no variable yet, gets a variable of that class."""
+    for term in (term for operand in grouped for term in operand.terms.values() if not term.arguments):
+        owners = body.scope.owners(term.name.value)
+        is_new = len(owners) == 1 and all(node.cls != owners[0] for node in body.nodes())
+        if is_new and body.scope.schema.is_entity(owners[0]):
+            body.classes[f"its {owners[0]}"] = owners[0]
 
 
-def _link_to_parent(body: Body, treated: Node) -> None:
-    """A treatment on the unit's one parent needs no atoms, also where WHERE or BY speaks of that parent."""
-    schema, unit = body.scope.schema, body.head
-    if treated.cls == unit.cls or treated in linking.reachable(body, [unit]):
-        return
-    routes = shortest_paths(schema, unit.cls, [treated.cls])
-    if len(routes) != 1 or not (schema.is_entity(unit.cls) and schema.is_entity(treated.cls)):
-        return
-    stops = routes[0].stops
-    if any(len(schema.relationship(stop.cls).participants) > 2 for stop in stops[1::2]):
-        return
-    roles = [role_between(schema, *stops[at : at + 2]) or 0 for at in range(0, len(stops) - 1, 2)]
-    steps = list(zip(stops[1::2], roles, strict=True))
-    if not all(schema.relationship(stop.cls).participants[role].once for stop, role in steps):
-        return
-    nodes = [unit, *(Node(stop.cls, (f"its {stop.cls}",)) for stop in stops[2:-1:2]), treated]
-    body.classes |= {node.variables[0]: node.cls for node in nodes}
-    for (stop, role), pair in zip(steps, pairwise(nodes), strict=True):
-        members = pair[::-1] if role else pair
-        body.members[Node(stop.cls, tuple(member.variables[0] for member in members))] = members
-
-
-def _check(
-    written: QuestionText, scope: Scope, response: Reading, treatment: Reading, by: Sequence[Reading]
-) -> None:
-    terms = (written.response, written.treatment, *written.by)
-    for term, reading in zip(terms, (response, treatment, *by), strict=True):
-        if reading.attribute.latent:
-            raise term.name.error(f"{reading.attribute} is latent. A question is about recorded attributes.")
-    where = written.treatment.name
-    if response.lag or treatment.lag < 0:
-        raise linking.future(written.response.name)
-    for reading in (treatment, response) if treatment.lag else ():
-        if not scope.schema.is_timed(reading.node.cls):
-            raise scope.untimed(where, reading.node.cls)
-    if response.attribute == treatment.attribute and not treatment.lag:
-        raise where.error(f"{response.attribute} is both the response and the treatment.")
-    if written.levels and written.levels[0] == written.levels[1]:
-        raise where.error("FROM and TO name the same level, so there is nothing to compare.")
-
-
-def _scopes(
-    body: Body, treated: Node, by: Sequence[Reading], definition: Rule | None
-) -> tuple[tuple[Pattern, ...], tuple[Pattern, ...], tuple[Grouping, ...]]:
-    """The selections on units, those on the rows under an aggregated response, and the groupings."""
-    unit, named = body.head, {reading.node for reading in by}
-    tests = [condition.nodes for condition in body.conditions]
-    groups = linking.branches(body, [unit], body.nodes())
-    for nodes in [*tests, *map(set, body.distinct)]:
-        joined = [group for group in groups if group & nodes]
-        groups = [group for group in groups if group not in joined] + [set().union(*joined)] * bool(joined)
-    selections: list[Pattern] = []
-    row_selections: list[Pattern] = []
-    heads = {unit: (unit, False)}
-    if (own := linking.part(body, [unit])).conditions:
-        selections.append(linking.pattern(body, own, unit, unit))
-    for group in groups:
-        tested = any(nodes & group for nodes in tests)
-        if group == {treated} and not tested and treated not in named:
-            continue
-        row, link = _row(body, group, definition, treated) if definition else (None, set())
-        head, nodes = (unit, group | {unit}) if row is None else (row, group - link)
-        _check_linked(body, head, nodes, group)
-        heads |= dict.fromkeys(nodes - {unit}, (head, row is not None))
-        chains = [linking.between(body, head, end) for end in (named | {treated}) & nodes]
-        idle = set().union({head}, *chains)
-        idle |= {member for node in idle for member in body.members.get(node, ())}
-        if tested or not nodes <= idle:
-            conditions = tuple(each for each in body.conditions if each.nodes & group)
-            chosen = linking.Part(frozenset(nodes), conditions)
-            (selections if row is None else row_selections).append(linking.pattern(body, chosen, head, head))
-    groupings = []
-    for node, lag, attribute in by:
-        if node not in heads:
-            raise linking.unlinked(body, unit, node)
-        head, on_rows = heads[node]
-        chain = linking.Part(frozenset(linking.between(body, head, node)))
-        groupings.append(Grouping(attribute, linking.pattern(body, chain, head, node, lag), on_rows))
-    return tuple(selections), tuple(row_selections), tuple(dict.fromkeys(groupings))
-
-
-def _check_linked(body: Body, head: Node, nodes: set[Node], group: set[Node]) -> None:
-    linked = linking.reachable(body, [head], set(body.nodes()) - nodes)
-    for node in body.nodes():
-        if node in nodes - linked:
-            raise linking.unlinked(body, head, node)
-    for condition in body.conditions:
-        if condition.nodes & group and not condition.nodes <= nodes:
-            raise condition.where.error(
-                f"{condition.text} speaks of more than the rows under the aggregate. "
-                "Put it in the WHERE of the rule that defines the aggregate."
-            )
-
-
-def _row(body: Body, group: set[Node], definition: Rule, treated: Node) -> tuple[Node | None, set[Node]]:
-    """The node that stands for a row under the aggregate, if any does, and the nodes that lead to it."""
-    unit = body.head
-    candidates = [
-        node for node in body.nodes() if node in group and node.cls == definition.pattern.tail_class
-    ]
-    if unit not in linking.touching(body, group):
-        if len(candidates) > 1:
-            raise linking.unlinked(body, unit, candidates[0])
-        return (candidates[0] if candidates else None), set()
-    for node in candidates:
-        if node in linking.reachable(body, [unit]):
-            chain = linking.between(body, unit, node)
-            if _route(linking.pattern(body, linking.Part(frozenset(chain)), unit, node)) == _route(
-                definition.pattern
-            ):
-                return node, chain - {node}
-    return None, set()
-
-
-def _route(pattern: Pattern) -> list[tuple[str, int]]:
-    """The classes and roles along a shortest way from the tail back to the head."""
-    far = distances(pattern)
-    edges = [
-        *((row, role, item) for row, role, item in pattern.links),
-        *((a, -1, b) for a, b in pattern.steps),
-    ]
-    at, route = pattern.tail, []
-    while at:
-        at, role = min(
-            (a + b - at, role) for a, role, b in edges if at in (a, b) and far[a + b - at] < far[at]
+def _threshold(tokens: Sql) -> tuple[list[Sql], float]:
+    """The running variable of NEAR, if there is one, and its cutoff. Against a column it is the difference."""
+    if not tokens:
+        return [], 0.0
+    depths = accumulate((token.kind == "open") - (token.kind == "close") for token in tokens)
+    signs = [at for at, depth in enumerate(depths) if tokens[at].text == "=" and not depth]
+    if len(signs) != 1 or signs[0] in (0, len(tokens) - 1):
+        raise tokens[0].error(
+            f"NEAR takes the running variable and its threshold, as in NEAR {tokens[0]} = 0."
         )
-        route.append((pattern.items[at].cls, role))
-    return route
+    left, right = tokens[: signs[0]], tokens[signs[0] + 1 :]
+    if right[-1].kind == "number" and [token.text for token in right[:-1]] in ([], ["-"], ["+"]):
+        return [left], float(level_of(right))
+    minus = replace(tokens[signs[0]], text="-")
+    if term_end(right, 0) == len(right) or right[0].keyword in ("DATE", "TIMESTAMP"):
+        return [(*left, minus, *right)], 0.0
+    raise right[0].error(
+        f"A threshold is a number or an attribute. Write NEAR {spell(left)} - ({spell(right)}) = 0."
+    )
+
+
+def _near(running: Grouping, cutoff: float, operand: Operand) -> Threshold:
+    attribute = running.attribute
+    if attribute.kind not in (None, "integer", "real") or attribute.category:
+        raise operand.where.error(
+            f"The running variable of NEAR is a number, and {attribute} is not one. For a date, count days from "
+            "the threshold, as in NEAR date_diff('day', DATE '2020-01-01', born) = 0."
+        )
+    if running.on_rows:
+        raise operand.where.error(
+            f"NEAR needs one {attribute} for each response unit, and not for each row under it."
+        )
+    return Threshold(attribute, running.pattern, cutoff)
+
+
+def _regime(body: Body, operand: Operand, treatment: Reading) -> Attribute:
+    """The condition in `TO (Cd4[P] < 350)`."""
+    reading = operand_reading(body, operand)
+    if reading.node != treatment.node or reading.lag:
+        raise operand.where.error(
+            f"A condition after FROM or TO reads the item that is treated, {body.show(treatment.node)}, at the step "
+            "of each treatment, and so has no lag."
+        )
+    if reading.attribute.kind not in (None, "boolean"):
+        raise operand.where.error(f"{spell(operand.tokens)} is not a condition, such as (Cd4[P] < 350).")
+    if treatment.attribute.in_graph.name in (reading.attribute.name, *reading.attribute.reads):
+        raise operand.where.error(f"The condition decides {treatment.attribute}, so it cannot read it.")
+    return reading.attribute
+
+
+def _fixed(levels: LevelsText | None) -> tuple[Level, Level] | None:
+    if (
+        levels is None
+        or levels.end is None
+        or isinstance(levels.start, tuple)
+        or isinstance(levels.end, tuple)
+    ):
+        return None
+    return levels.start, levels.end
+
+
+def _course(steps: int | None, levels: LevelsText | None, conditions: Sequence[Attribute]) -> Course | None:
+    if steps is None:
+        return None
+    waiting = iter(conditions)
+    return Course(steps, *(next(waiting) if isinstance(each, tuple) else each for each in (levels or ())[:2]))
+
+
+def _check_roles(
+    scope: Scope,
+    responses: Sequence[Reading],
+    totals: Sequence[Operand],
+    causes: Sequence[Reading],
+    written: Sequence[Operand],
+) -> None:
+    response = responses[0]
+    for reading, operand in zip(responses, totals, strict=True):
+        if reading.lag:
+            raise linking.future(operand.where)
+        if reading.node != response.node or (len(responses) > 1 and reading.attribute.event):
+            raise operand.where.error(
+                "A ratio of totals sums two numbers of the same item, as in SUM(a[U]) / SUM(b[U])."
+            )
+    seen = set()
+    for cause, operand in zip(causes, written, strict=True):
+        attribute, where = cause.attribute.in_graph, operand.where
+        if cause.lag < 0:
+            raise linking.future(totals[0].where)
+        for reading in (cause, response) if cause.lag else ():
+            if not scope.schema.is_timed(reading.node.cls):
+                raise scope.untimed(where, reading.node.cls)
+        for each in (reading.attribute for reading in responses if not cause.lag):
+            is_asked_alone = each not in scope.schema.attributes and each.reads == [attribute.name]
+            if each == attribute or (is_asked_alone and each.owner == attribute.owner):
+                raise where.error(f"{attribute} is both the response and the treatment.")
+        if (attribute, cause.lag) in seen:
+            raise where.error(f"{attribute} is named twice among the treatments and mediators.")
+        seen.add((attribute, cause.lag))
+
+
+def _check_levels(scope: Scope, written: QuestionText, treatment: Reading) -> None:
+    for operand, levels in written.treatments:
+        if levels is None:
+            continue
+        where, (start, end, step) = operand[0], levels
+        is_dynamic = isinstance(start, tuple) or isinstance(end, tuple)
+        if start == end:
+            raise where.error("FROM and TO name the same level, so there is nothing to compare.")
+        if len(written.treatments) > 1 and (is_dynamic or end is None or step):
+            raise where.error(
+                "Each of several treatments goes FROM one level TO another, with no STEP, EACH or condition."
+            )
+        if is_dynamic and (written.steps is None or end is None):
+            raise where.error(
+                "A condition after FROM or TO is a course against one other. Add FOR and its STEPS."
+            )
+        if step is None:
+            continue
+        if (
+            isinstance(start, bool)
+            or isinstance(end, bool)
+            or not (isinstance(start, int | float) and isinstance(end, int | float))
+        ):
+            raise where.error("STEP is for doses, so FROM and TO take numbers.")
+        if treatment.attribute.category or treatment.attribute.kind in ("text", "boolean"):
+            raise where.error(f"STEP is for doses, and {treatment.attribute} holds labels. Leave STEP out.")
+        if abs(end - start) / step > MAX_DOSES:
+            raise where.error(
+                f"A curve has at most {MAX_DOSES} steps. Use STEP {abs(end - start) / 20:g}, say."
+            )
+    if written.steps and not scope.schema.is_timed(treatment.node.cls):
+        raise scope.untimed(written.treatments[0].operand[0], treatment.node.cls)
+
+
+def _doubtful(body: Body, model: Model) -> tuple[tuple[str, str], ...]:
+    """The variables that have a digit and are in no rule, as in `Score[s1]`."""
+    schema = model.schema
+    named = {
+        name: text[1:-1].replace('""', '"') if text.startswith('"') else text
+        for name, text in body.spelling.items()
+        if any(map(str.isdigit, text)) and schema.is_entity(body.classes[name])
+    }
+    for rule in model.rules if named else ():
+        for term, _ in bracketed_terms(tuple(tokenize(rule.text))):
+            for argument in term.arguments:
+                named.pop(argument.folded, None)
+    return tuple((text, body.classes[name]) for name, text in named.items())

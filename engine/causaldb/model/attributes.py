@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from sqlglot import exp
 
-from causaldb.model.expressions import expression, substitute
+from causaldb.model.expressions import Expression, expression, substitute
 from causaldb.model.schema import Attribute, Schema
 from causaldb.model.scope import Scope, one_of
-from causaldb.model.syntax import AttributeText, Term
+from causaldb.model.syntax import AttributeText, Sql, Term
 from causaldb.model.tokens import Token
 
 
@@ -40,7 +40,12 @@ def declare(scope: Scope, written: AttributeText, places: dict[Attribute, Token]
         )
     if before and written.latent and before.name in _structure(scope.schema, owner):
         raise name.error(f"{before} identifies or links rows, so it cannot be latent.")
-    attribute = Attribute(owner, (before or attribute).name, latent=written.latent)
+    if written.stable and not any(each.time for each in scope.schema.classes):
+        raise name.error(
+            f"STABLE says that {name} is the same at every step, and the model has no steps. Declare the panel, "
+            "as in ENTITY County FROM panel KEY county TIME year."
+        )
+    attribute = Attribute(owner, (before or attribute).name, latent=written.latent, stable=written.stable)
     places[scope.add(attribute)] = name
 
 
@@ -51,29 +56,36 @@ def _structure(schema: Schema, owner: str) -> list[str | None]:
     return [*(column for each in relationship.participants for column in each.columns), relationship.time]
 
 
-def read_expression(scope: Scope, written: AttributeText) -> tuple[exp.Expr, dict[str, Term]]:
-    owner, own = owner_of(scope, written.term), [argument.folded for argument in written.term.arguments]
+def read_expression(scope: Scope, declared: Term, tokens: Sql) -> Expression:
+    """An expression in the declaration of an attribute."""
+    owner, own = owner_of(scope, declared), [argument.folded for argument in declared.arguments]
 
     def is_term(term: Term) -> bool:
         return [each.folded for each in term.arguments] == own and bool(scope.find(owner, term.name.value))
 
-    tree, terms = expression(written.expression, is_term)
-    variables = {tuple(argument.folded for argument in term.arguments) for term in terms.values()} - {()}
-    for term in terms.values():
+    parsed = expression(tokens, is_term)
+    terms = parsed.terms.values()
+    variables = {tuple(argument.folded for argument in term.arguments) for term in terms} - {()}
+    for term in terms:
         if term.lag or (term.arguments and len(variables) > 1):
             raise term.name.error(
                 f"A computed attribute reads its own item, at its own step, and not {term}."
             )
-    return tree, terms
+    return parsed
 
 
-def compute(scope: Scope, written: AttributeText) -> None:
-    owner = owner_of(scope, written.term)
-    tree, terms = read_expression(scope, written)
+def own_expression(scope: Scope, declared: Term, tokens: Sql) -> exp.Expr:
+    """The same, with each column the exact name of an attribute of the declared one's class."""
+    owner = owner_of(scope, declared)
+    tree, terms = read_expression(scope, declared, tokens)
     for term in terms.values():
         if term.arguments and scope.find_class(term.arguments[0]) not in (None, owner):
             raise term.name.error(f"A computed attribute reads its own item, and not {term}.")
-    named = substitute(
+    return substitute(
         tree, lambda c: exp.column(scope.attribute(owner, terms[c.name].name).name, quoted=True)
     )
-    scope.add(replace(scope.attribute(owner, written.term.name), expression=named))
+
+
+def compute(scope: Scope, written: AttributeText) -> None:
+    named = own_expression(scope, written.term, written.expression)
+    scope.add(replace(scope.attribute(owner_of(scope, written.term), written.term.name), expression=named))

@@ -45,7 +45,7 @@ def read_classes(text: ModelText, semantics: Semantics, catalog: Catalog | None)
             replace(schema, attributes=tuple(_columns(schema, tables))), semantics, one_table=one_table
         )
     stored = any(line.source or line.key for line in text.classes)
-    listed = any(not (each.latent or each.category or each.expression) for each in text.attributes)
+    listed = any(not (each.latent or each.expression) for each in text.attributes)
     is_open = stored or not listed or not declared
     open_classes = not declared or (stored and not links)
     return Scope(schema, semantics, open_columns=is_open, open_classes=open_classes, one_table=one_table)
@@ -82,7 +82,7 @@ def _undeclared_entities(text: ModelText, tables: Tables | None) -> list[Entity]
 
 def _sole_class(text: ModelText) -> str:
     """The name that a one-table text gives its entity. Raises if the text may be about several tables."""
-    names = [argument for each in text.attributes for argument in each.term.arguments]
+    names = [argument for term in text.declared for argument in term.arguments]
     several = [line.name for line in text.classes]
     for rule in text.rules:
         terms = (rule.effect, *rule.causes)

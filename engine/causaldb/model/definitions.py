@@ -9,6 +9,7 @@ from sqlglot import exp
 from causaldb.errors import DataError, ModelError
 from causaldb.model.catalog import Catalog
 from causaldb.model.expressions import MAX_DEPTH, passes_nan
+from causaldb.model.kinds import stand_in
 from causaldb.model.pattern import alias, position
 from causaldb.model.rule import Rule
 from causaldb.model.schema import Attribute, Kind
@@ -19,7 +20,6 @@ from causaldb.model.tokens import Token
 MAX_WRITTEN_OUT = 500
 _LAYER = 5
 """The depth that resting on another definition adds."""
-_TYPES = {"boolean": "BOOLEAN", "integer": "BIGINT", "real": "DOUBLE", "time": "TIMESTAMP", "text": "TEXT"}
 
 
 def _inputs(scope: Scope, attribute: Attribute, rule: Rule | None) -> list[Attribute]:
@@ -108,7 +108,7 @@ class _Typing:
         assert source is not None
         query = select_all(source)
         for attribute in self._defined(owner, names):
-            value = attribute.expression or exp.cast(exp.null(), _TYPES.get(attribute.kind or "", "TEXT"))
+            value = attribute.expression or stand_in(attribute)
             column = exp.alias_(value, attribute.name, quoted=True)
             query = exp.select(exp.Star(), column).from_(query.subquery("below", copy=False), copy=False)
         return query.subquery(name, copy=False)

@@ -72,11 +72,11 @@ def step_length(tokens: Sql) -> exp.Expr:
 
 def bracketed_terms(tokens: Sql) -> list[tuple[Term, bool]]:
     """Everything shaped like `name[a, b]` or `name(a, b)`, and whether its brackets are round."""
-    found = ((_term_at(tokens, at), at) for at in range(len(tokens)))
+    found = ((term_at(tokens, at), at) for at in range(len(tokens)))
     return [(term, tokens[at + 1].text == "(") for term, at in found if term and term.arguments]
 
 
-def _term_at(tokens: Sql, at: int) -> Term | None:
+def term_at(tokens: Sql, at: int) -> Term | None:
     token, rest = tokens[at], tokens[at + 1 : term_end(tokens, at)]
     if not token.is_name or not rest:
         return None
@@ -117,7 +117,7 @@ def expression(tokens: Sql, is_term: Callable[[Term], bool]) -> Expression:
     rewritten: list[Token] = []
     at = 0
     while at < len(tokens):
-        token, term = tokens[at], _term_at(tokens, at)
+        token, term = tokens[at], term_at(tokens, at)
         if term and (tokens[at + 1].text != "(" or term.lag or is_term(term)):
             name = f"{_PLACEHOLDER}{len(terms)}"
             terms[name] = term

@@ -2,7 +2,9 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from operator import attrgetter
 from os import PathLike
 from typing import Any
 
@@ -12,9 +14,10 @@ from causaldb.graph import Graph, reading
 from causaldb.model.catalog import Catalog
 from causaldb.model.parser import read, read_model
 from causaldb.model.path import Dependency, Semantics
+from causaldb.model.question import Question
 from causaldb.model.resolve import path_rule, resolve
 from causaldb.model.rule import Rule
-from causaldb.model.schema import Schema
+from causaldb.model.schema import Attribute, Schema
 from causaldb.model.scope import Scope
 from causaldb.model.traversal import path_pattern
 from causaldb.model.writing import write
@@ -75,6 +78,24 @@ class Model:
                 )
         return tuple(dict.fromkeys(rule.dependency for rule in self.rules if rule.dependency))
 
+    @cached_property
+    def definitions(self) -> dict[Attribute, Rule]:
+        """The rule that defines each aggregate."""
+        return {rule.effect: rule for rule in reversed(self.rules) if rule.aggregate}
+
+    def attribute(self, owner: str, name: str) -> Attribute:
+        """An attribute of the schema, or an aggregate that a rule alone defines."""
+        rule = self.definitions.get(Attribute(owner, name))
+        return rule.effect if rule else self.schema.attribute(owner, name)
+
+    def asked(self, question: Question) -> "Model":
+        """With the aggregates and expressions that a question defines."""
+        rules = tuple(dict.fromkeys((*self.rules, *question.rules)))
+        defined = (*(rule.effect for rule in question.rules), *question.attributes)
+        added = [each for each in defined if each not in self.schema.attributes]
+        schema = replace(self.schema, attributes=(*self.schema.attributes, *added)) if added else self.schema
+        return replace(self, schema=schema, rules=rules)
+
     def require_resolved(self) -> None:
         """Raises unless `rules` holds every rule of the text."""
         if self.unresolved:
@@ -123,9 +144,8 @@ class Model:
         return hash(self._identity())
 
     def _identity(self) -> tuple[object, ...]:
-        attributes = frozenset(
-            (each, each.latent, each.category, each.expression) for each in self.schema.attributes
-        )
+        stated = [each.name for each in fields(Attribute) if each.name != "kind"]
+        attributes = frozenset(map(attrgetter(*stated), self.schema.attributes))
         waiting = self.text if self.unresolved else None
         rules = frozenset(self.rules), frozenset(self.unoriented)
         return frozenset(self.schema.classes), attributes, rules, self.semantics, waiting

@@ -12,16 +12,22 @@ import lark
 
 from causaldb.errors import ModelError, did_you_mean
 from causaldb.model.dagitty import graph_statements, is_graph, whole_graph
-from causaldb.model.question import Level, PeerCondition
+from causaldb.model.extents import EXTENTS
+from causaldb.model.question import Level, PeerCondition, Span
 from causaldb.model.syntax import (
     AttributeText,
     ClassText,
+    EventText,
+    LevelsText,
+    MarkText,
     ModelText,
     ParticipantText,
     QuestionText,
     RuleText,
+    Sql,
     StopText,
     Term,
+    TreatmentText,
     VariableText,
 )
 from causaldb.model.tokens import DECLARATIONS, Token, is_declaration, spell, statements, tokenize
@@ -33,8 +39,12 @@ _TERMINALS["braces"] = "BRACES"
 _SIGNS = {"(": "[", ")": "]", "→": "->"}
 _DESCRIPTIONS = {"NAME": "a name", "NUMBER": "a number", "STRING": "'text'", "ARROW": "<=", "$END": "the end"}
 _DESCRIPTIONS |= {"SQL": "an expression", "SUBQUERY": "(SELECT ...)"}
-_AFTER_SQL = {"WHERE", "BY", "WHEN", "VERSUS", "AMONG", "FROM", "KEY", "TIME"}
-_OPERATORS = {"AND", "OR", "NOT", "DISTINCT", "AT", "IS", "IN", "LIKE", "ILIKE", "BETWEEN"}
+_DESCRIPTIONS |= {"RESPONSE": "a name", "OPERAND": "a name", "CONDITION": "(a condition)"}
+_KEYWORDS = {"source": "FROM", "levels": "FROM", "columns": "BY", "mark": "?", "seen": "IF", "steps": "FOR"}
+_WITH_ONE_VALUE = {"time", "every", "weight", "dated", "at", "seen", "until", "unless", "since"}
+_WITH_ONE_VALUE |= {"when", "versus", "where", "by", "through", "near"}
+_ROUNDING = Fraction(1, 100)
+"""How far from 100% the shares of a split may sum, as three of 33% do."""
 
 
 def read_model(text: str) -> ModelText:
@@ -46,6 +56,10 @@ def read_model(text: str) -> ModelText:
                     model.classes.append(part)
                 case AttributeText():
                     model.attributes.append(part)
+                case MarkText():
+                    model.marks.append(part)
+                case EventText():
+                    model.events.append(part)
                 case RuleText():
                     model.rules.append(part)
                 case Token():
@@ -86,7 +100,7 @@ def _parse(tokens: Sequence[Token], start: str) -> Any:
     try:
         while at < len(tokens):
             terminal, end = _next_terminal(tokens, at, state.choices(), literals)  # type: ignore[no-untyped-call]
-            fed.append((terminal, tokens[at] if terminal not in ("SQL", "SUBQUERY") else tokens[at:end]))
+            fed.append((terminal, tokens[at:end] if terminal in EXTENTS else tokens[at]))
             state.feed_token(lark.Token(terminal, "", start_pos=len(fed) - 1))
             at = end
         tree = state.feed_token(lark.Token("$END", ""))
@@ -104,40 +118,13 @@ def _next_terminal(
     tokens: Sequence[Token], at: int, choices: Collection[str], literals: dict[str, str]
 ) -> tuple[str, int]:
     token = tokens[at]
-    if "SQL" in choices and (end := _sql_end(tokens, at)) > at:
-        return "SQL", end
-    if "SUBQUERY" in choices and token.text == "(":
-        depth = 0
-        for end in range(at, len(tokens)):
-            depth += (tokens[end].kind == "open") - (tokens[end].kind == "close")
-            if not depth:
-                return "SUBQUERY", end + 1
+    for terminal, find_end in EXTENTS.items():
+        if terminal in choices and (end := find_end(tokens, at)) > at:
+            return terminal, end
     literal = literals.get(_SIGNS.get(token.text, token.keyword), "")
     if literal in choices and (at > 0 or token.kind != "word" or is_declaration(tokens)):
         return literal, at + 1
     return _TERMINALS.get(token.kind, "UNKNOWN"), at + 1
-
-
-def _sql_end(tokens: Sequence[Token], start: int) -> int:
-    """Embedded SQL runs to a comma or to the next clause, outside brackets and CASE."""
-    depth = cases = 0
-    for at in range(start, len(tokens)):
-        token, word = tokens[at], tokens[at].keyword
-        depth += (token.kind == "open") - (token.kind == "close")
-        if depth:
-            continue
-        following = tokens[at + 1] if at + 1 < len(tokens) else token
-        if word == "CASE" and following.is_name and following.keyword not in _OPERATORS:
-            cases += 1
-        elif word == "END" and cases:
-            cases -= 1
-        elif word in (",", "?"):
-            return at
-        elif word in _AFTER_SQL and at > start and not cases:
-            before = tokens[at - 1]
-            if before.kind not in ("sign", "arrow") and before.keyword not in _OPERATORS:
-                return at
-    return len(tokens)
 
 
 def _unexpected(tokens: Sequence[Token], at: int, accepted: set[str], literals: dict[str, str]) -> ModelError:
@@ -146,7 +133,7 @@ def _unexpected(tokens: Sequence[Token], at: int, accepted: set[str], literals: 
         return tokens[0].error(f"No statement starts with {tokens[0]}.{hint}")
     words = [text for text, terminal in literals.items() if terminal in accepted]
     expected = sorted(word if word.isalpha() else f"'{word}'" for word in words)
-    expected += [text for terminal, text in _DESCRIPTIONS.items() if terminal in accepted]
+    expected += dict.fromkeys(text for terminal, text in _DESCRIPTIONS.items() if terminal in accepted)
     listed = f"{', '.join(expected[:-1])} or {expected[-1]}" if len(expected) > 1 else expected[0]
     hint = did_you_mean(token.text, filter(str.isalpha, words)) if token.kind == "word" else ""
     if at > 1 and tokens[0].keyword not in DECLARATIONS and "=" in [each.text for each in tokens[:at]][:6]:
@@ -173,8 +160,20 @@ def _build(node: Any, values: Sequence[Any], tokens: Sequence[Token]) -> Any:
             return _clauses(parts, tokens[0])
         case "participant", [name, *clauses]:
             return ParticipantText(name, **_clauses(clauses, name))
-        case (("listed" | "latent" | "category") as kind, [terms]):
-            return [AttributeText(term, kind == "latent", kind == "category") for term in terms]
+        case "listed", [terms]:
+            return [AttributeText(term) for term in terms]
+        case "latent", [terms, stable]:
+            return [AttributeText(term, latent=True, stable=stable is not None) for term in terms]
+        case (("category" | "quantity" | "randomized") as kind, [terms]):
+            return [MarkText(term, {"amount" if kind == "quantity" else kind: True}) for term in terms]
+        case "missing", [terms, *codes]:
+            return [MarkText(term, {"missing": tuple(dict.fromkeys(codes))}) for term in terms]
+        case "dates", [terms, date]:
+            return [MarkText(term, {}, date) for term in terms]
+        case "split", [term, *shares]:
+            return _split(term, shares)
+        case "event", [term, *clauses]:
+            return EventText(term, **_clauses(clauses, tokens[0]))
         case "computed", [term, expression]:
             return AttributeText(term, expression=expression)
         case "semantics", [name]:
@@ -198,19 +197,32 @@ def _build(node: Any, values: Sequence[Any], tokens: Sequence[Token]) -> Any:
         case "lag", _:
             return lag_of(parts)
         case "level", _:
-            return _level(parts)
+            return level_of(parts)
         case "peers", _:
             return _peers(parts)
-        case "question", [response, _, treatment, *clauses]:
-            return _question(response, treatment, _clauses(clauses, tokens[0]), tokens[-1])
-        case (("source" | "time" | "every" | "when" | "versus" | "where" | "by") as clause, [only]) if (
-            clause != "source" or isinstance(only, tuple)
-        ):
-            return clause, only
-        case (("source" | "key" | "columns" | "levels") as clause, _):
+        case "each", _:
+            return None
+        case "levels", [start, end, step]:
+            return "levels", LevelsText(start, end, step and _positive(step, "STEP"))
+        case "treatment", [operand, levels]:
+            return TreatmentText(operand, levels and levels[1])
+        case "among", [_, whom]:
+            return "among", whom.keyword
+        case "steps", [number]:
+            return "steps", _steps(number)
+        case "within", [number, unit]:
+            return "within", Span(_positive(number, "WITHIN"), unit and unit[0].keyword.removesuffix("S"))
+        case "question", [responses, _, *rest]:
+            treatments = [each for each in rest if isinstance(each, TreatmentText)]
+            return _question(responses, treatments, _clauses(rest[len(treatments) :], tokens[0]), tokens[-1])
+        case "source", [tuple() as subquery]:
+            return "source", subquery
+        case (("source" | "key" | "columns") as clause, _):
             return clause, tuple(parts)
-        case (("once" | "symmetric" | "mark" | "among") as clause, _):
+        case (("once" | "symmetric" | "mark") as clause, _):
             return clause, True
+        case clause, [only] if clause in _WITH_ONE_VALUE:
+            return clause, only
     return tuple(parts)
 
 
@@ -218,8 +230,7 @@ def _clauses(pairs: Sequence[tuple[str, Any]], where: Token) -> dict[str, Any]:
     clauses: dict[str, Any] = {}
     for name, value in pairs:
         if name in clauses:
-            keyword = {"source": "FROM", "levels": "FROM", "columns": "BY", "mark": "?"}.get(name, name)
-            raise where.error(f"{keyword.upper()} is given twice. Give it once.")
+            raise where.error(f"{_KEYWORDS.get(name, name.upper())} is given twice. Give it once.")
         clauses[name] = value
     return clauses
 
@@ -239,7 +250,7 @@ def _number(token: Token) -> int | float:
     return int(text) if text.isdigit() else float(text)
 
 
-def _level(tokens: Sequence[Token]) -> Level:
+def level_of(tokens: Sequence[Token]) -> Level:
     last = tokens[-1]
     if last.kind == "number":
         return -_number(last) if tokens[0].text == "-" else _number(last)
@@ -250,10 +261,7 @@ def _peers(parts: Sequence[Any]) -> PeerCondition:
     if len(parts) == 1:
         return PeerCondition(parts[0].keyword)
     *words, amount = parts
-    numbers = [Fraction(str(_number(token))) for token in amount if token.kind == "number"]
-    if numbers[1:] == [0]:
-        raise amount[0].error(f"{spell(amount)} divides by zero.")
-    value = numbers[0] / math.prod(numbers[1:]) / (100 if amount[-1].text == "%" else 1)
+    value = _share(amount)
     is_share = len(amount) > 1 or value.denominator > 1
     if is_share and value > 1:
         raise amount[0].error(f"{spell(amount)} is neither a whole number of peers nor a share up to 100%.")
@@ -261,9 +269,49 @@ def _peers(parts: Sequence[Any]) -> PeerCondition:
     return PeerCondition(relation, value, is_share)
 
 
-def _question(response: Term, treatment: Term, clauses: dict[str, Any], last: Token) -> QuestionText:
+def _share(amount: Sequence[Token]) -> Fraction:
+    numbers = [Fraction(str(_number(token))) for token in amount if token.kind == "number"]
+    if numbers[1:] == [0]:
+        raise amount[0].error(f"{spell(amount)} divides by zero.")
+    return numbers[0] / math.prod(numbers[1:]) / (100 if amount[-1].text == "%" else 1)
+
+
+def _split(term: Term, shares: Sequence[tuple[Level, Sequence[Token]]]) -> MarkText:
+    split = {level: _share(amount) for level, amount in shares}
+    if len(split) < max(len(shares), 2):
+        raise term.name.error("A split names two or more levels, each once: 'control' 50%, 'new' 50%.")
+    total = sum(split.values(), Fraction(0))
+    if abs(total - 1) > _ROUNDING or not all(split.values()):
+        raise shares[0][1][0].error(
+            f"The shares of a split are above 0 and sum to 100%. These sum to {float(total * 100):g}%."
+        )
+    exact = tuple((level, share / total) for level, share in split.items())
+    return MarkText(term, {"randomized": True, "split": exact})
+
+
+def _positive(token: Token, keyword: str) -> int | float:
+    if not _number(token):
+        raise token.error(f"{keyword} takes a number above 0.")
+    return _number(token)
+
+
+def _steps(token: Token) -> int:
+    steps = _number(token)
+    if not isinstance(steps, int) or not 0 < steps <= MAX_LAG:
+        raise token.error(f"FOR takes a whole number of steps, from 1 to {MAX_LAG}.")
+    return steps
+
+
+def _question(
+    responses: tuple[Sql, ...], treatments: list[TreatmentText], clauses: dict[str, Any], last: Token
+) -> QuestionText:
     if not clauses.pop("mark", False):
-        raise last.error(f"A question has a ? after its treatment: {response} <= {treatment}?")
+        asked = ", ".join(map(spell, responses)), ", ".join(spell(each.operand) for each in treatments)
+        raise last.error(f"A question has a ? after its treatment: {' <= '.join(asked)}?")
     if "versus" in clauses and "when" not in clauses:
         raise last.error("VERSUS names the reference for a WHEN ... PEERS TREATED clause. Add that clause.")
-    return QuestionText(response, treatment, **clauses)
+    if levels := clauses.pop("levels", None):
+        if len(treatments) > 1 or treatments[0].levels:
+            raise last.error("FROM and TO come once after each treatment, and not twice.")
+        treatments = [treatments[0]._replace(levels=levels)]
+    return QuestionText(responses, tuple(treatments), **clauses)

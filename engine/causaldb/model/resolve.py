@@ -8,11 +8,12 @@ from typing import NamedTuple, cast, get_args
 from sqlglot import exp
 
 from causaldb.errors import ModelError, did_you_mean
-from causaldb.model import definitions, linking
+from causaldb.model import definitions, linking, marks
 from causaldb.model.attributes import compute, declare, owner_of, read_expression
 from causaldb.model.body import Body, read_body, read_conditions
 from causaldb.model.catalog import Catalog
 from causaldb.model.classes import read_classes
+from causaldb.model.events import check_event, declare_event, define_event
 from causaldb.model.expressions import bracketed_terms, expression
 from causaldb.model.path import Semantics
 from causaldb.model.rule import Aggregate, Rule
@@ -44,16 +45,19 @@ def resolve(text: ModelText, semantics: Semantics, catalog: Catalog | None) -> R
     unoriented: list[Rule] = []
     try:
         for each in text.attributes:
-            if not each.category:
-                declare(scope, each, places)
+            declare(scope, each, places)
         _learn(scope, text)
         functions = _declare_aggregates(scope, text.rules, places)
+        for event in text.events:
+            declare_event(scope, event, places)
         for each in text.attributes:
             if each.expression:
                 compute(scope, each)
-        for each in text.attributes:
-            if each.category:
-                scope.add(replace(scope.attribute(owner_of(scope, each.term), each.term.name), category=True))
+        for event in text.events:
+            define_event(scope, event)
+        for marked in text.marks:
+            marks.mark(scope, marked)
+        marks.mark_classes(scope, text.classes)
     except Undecided as doubt:
         return Resolved(scope.finished(), (), semantics, (str(doubt),))
     for index, written in enumerate(text.rules):
@@ -66,6 +70,12 @@ def resolve(text: ModelText, semantics: Semantics, catalog: Catalog | None) -> R
             unresolved.append(str(doubt))
     rules = list(dict.fromkeys([*rules, *scope.derived]))
     definitions.settle(scope, rules, places, catalog)
+    for line in text.classes:
+        marks.check_class(scope, line)
+    for marked in text.marks:
+        marks.check_mark(scope, marked, rules)
+    for event in text.events:
+        check_event(scope, event)
     schema = scope.finished()
     final = {attribute: attribute for attribute in schema.attributes}
     stated, doubted = (
@@ -105,11 +115,10 @@ def _semantics(written: Sequence[Token], given: str) -> Semantics:
 
 
 def _check_sql(text: ModelText) -> None:
-    for tokens in [each.expression for each in text.attributes] + [
-        t for rule in text.rules for t in rule.where
-    ]:
-        if tokens:
-            expression(tokens, lambda term: True)
+    conditions = [tokens for rule in text.rules for tokens in rule.where]
+    times = [tokens for event in text.events for tokens in event.parts]
+    for tokens in filter(None, [*(each.expression for each in text.attributes), *conditions, *times]):
+        expression(tokens, lambda term: True)
 
 
 def _body(scope: Scope, written: RuleText) -> Body:
@@ -138,9 +147,12 @@ def _learn(scope: Scope, text: ModelText) -> None:
             scope.attribute(owner, name)
 
     defined = {rule.effect.name.folded for rule in text.rules if rule.function}
-    for each in text.attributes:
-        for term in read_expression(scope, each)[1].values() if each.expression else [each.term]:
-            note(owner_of(scope, each.term), term.name)
+    for declared in text.declared:
+        note(owner_of(scope, declared), declared.name)
+    computed = [(each.term, each.expression) for each in text.attributes if each.expression]
+    for declared, tokens in [*computed, *((each.term, part) for each in text.events for part in each.parts)]:
+        for term in read_expression(scope, declared, tokens).terms.values():
+            note(owner_of(scope, declared), term.name)
     waiting, before = sorted(text.rules, key=lambda rule: not rule.where), None
     while len(waiting) != before:
         before, pending, waiting = len(waiting), waiting, []

@@ -2,12 +2,14 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from fractions import Fraction
 from functools import cached_property
 from typing import Any, Literal
 
 from sqlglot import exp
 
 Kind = Literal["boolean", "integer", "real", "text", "time", "other"]
+Level = bool | int | float | str
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,10 @@ class Entity:
     time: str | None = None
     every: exp.Expr | None = None
     """The length of a step, a number or an interval. Without it, steps are the distinct times."""
+    weight: str | None = None
+    """The attribute that holds each item's sampling weight."""
+    dated: str | None = None
+    """The attribute that says when each row happened."""
 
 
 @dataclass(frozen=True)
@@ -44,12 +50,38 @@ class Relationship:
     """For a foreign key, the role of the participant that is the row itself. That role is `once`."""
     every: exp.Expr | None = None
     """Set only in a model with no timed entity to hold it. Read `Schema.every`."""
+    dated: str | None = None
+    """The attribute that says when each row happened."""
 
     @property
     def directed(self) -> bool:
         """Whether an entity takes two roles that differ, so that a path has two ways through."""
         entities = {participant.entity for participant in self.participants}
         return len(entities) < len(self.participants) and not self.symmetric
+
+
+@dataclass(frozen=True)
+class Event:
+    """When something happened to an item, if it was seen to. Columns name attributes of that item."""
+
+    at: exp.Expr
+    seen: exp.Expr | None = None
+    """IF. Without it, the event was seen wherever `at` is known."""
+    until: exp.Expr | None = None
+    """The end of follow-up. Without it, an item whose event was not seen is censored at `at`."""
+    unless: tuple[exp.Expr, ...] = ()
+    """What competes: another event, a date, or a condition that says that follow-up ended in a competitor."""
+    since: exp.Expr | None = None
+    """Time zero. Without it a number is a duration, and a date counts from the treatment's."""
+
+    @property
+    def parts(self) -> tuple[exp.Expr, ...]:
+        return tuple(filter(None, (self.at, self.seen, self.until, *self.unless, self.since)))
+
+    @property
+    def happened(self) -> exp.Expr:
+        """Whether the event was ever seen."""
+        return self.seen or exp.not_(exp.paren(self.at).is_(exp.null()))
 
 
 @dataclass(frozen=True, order=True)
@@ -64,6 +96,31 @@ class Attribute:
     category: bool = field(default=False, compare=False)
     expression: exp.Expr | None = field(default=None, compare=False)
     """For a computed attribute. Each column in it names, exactly, another attribute of the same class."""
+    amount: bool = field(default=False, compare=False)
+    """AMOUNT: every value is a quantity, and none a code."""
+    missing: tuple[Level, ...] = field(default=(), compare=False)
+    """MISSING: the codes for unknown. They are read as NULL."""
+    dated: str | None = field(default=None, compare=False)
+    """DATED BY: the attribute of the same item that says when this one took its value."""
+    stable: bool = field(default=False, compare=False)
+    """A latent that is the same at every step, and adds the same to the response at each."""
+    randomized: bool = field(default=False, compare=False)
+    split: tuple[tuple[Level, Fraction], ...] = field(default=(), compare=False)
+    """The planned share of each level of a randomized attribute. They sum to 1."""
+    event: Event | None = field(default=None, compare=False)
+    stands_for: "Attribute | None" = field(default=None, compare=False)
+    """For an expression as a treatment or a mediator: the attribute whose place in the graph it takes."""
+
+    @property
+    def in_graph(self) -> "Attribute":
+        return self.stands_for or self
+
+    @property
+    def reads(self) -> list[str]:
+        """The other attributes of its item that it is computed from."""
+        parts = filter(None, [self.expression, *(self.event.parts if self.event else ())])
+        names = {column.name for part in parts for column in part.find_all(exp.Column)}
+        return sorted(names - {self.name} if self.event else names)
 
     def __str__(self) -> str:
         return f"{self.name}[{self.owner}]"

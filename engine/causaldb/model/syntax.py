@@ -1,9 +1,9 @@
 """Statements as they were written: every name is still a token, so that errors can point at it."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from causaldb.model.question import Level, PeerCondition
+from causaldb.model.question import Among, Level, PeerCondition, Span
 from causaldb.model.tokens import Token
 
 Sql = tuple[Token, ...]
@@ -53,14 +53,39 @@ class ClassText:
     time: Token | None = None
     every: Sql = ()
     symmetric: bool = False
+    weight: Token | None = None
+    dated: Token | None = None
 
 
 @dataclass(frozen=True)
 class AttributeText:
     term: Term
     latent: bool = False
-    category: bool = False
     expression: Sql = ()
+    stable: bool = False
+
+
+@dataclass(frozen=True)
+class MarkText:
+    """CATEGORY, AMOUNT, MISSING, DATED or RANDOMIZED, for one attribute: the fields of it that the line sets."""
+
+    term: Term
+    fields: dict[str, Any]
+    date: Term | None = None
+
+
+@dataclass(frozen=True)
+class EventText:
+    term: Term
+    at: Sql = ()
+    seen: Sql = ()
+    until: Sql = ()
+    unless: tuple[Sql, ...] = ()
+    since: Sql = ()
+
+    @property
+    def parts(self) -> tuple[Sql, ...]:
+        return tuple(filter(None, (self.at, self.seen, self.until, *self.unless, self.since)))
 
 
 @dataclass(frozen=True)
@@ -80,18 +105,42 @@ class ModelText:
     attributes: list[AttributeText] = field(default_factory=list)
     rules: list[RuleText] = field(default_factory=list)
     semantics: list[Token] = field(default_factory=list)
+    marks: list[MarkText] = field(default_factory=list)
+    events: list[EventText] = field(default_factory=list)
+
+    @property
+    def declared(self) -> list[Term]:
+        """The attributes that declarations name."""
+        lines: list[AttributeText | MarkText | EventText] = [*self.attributes, *self.marks, *self.events]
+        return [each.term for each in lines]
+
+
+class LevelsText(NamedTuple):
+    """FROM and TO. Tokens are a condition in brackets, and None is EACH."""
+
+    start: Level | Sql
+    end: Level | Sql | None
+    step: int | float | None
+
+
+class TreatmentText(NamedTuple):
+    operand: Sql
+    levels: LevelsText | None = None
 
 
 @dataclass(frozen=True)
 class QuestionText:
-    response: Term
-    treatment: Term
-    levels: tuple[Level, Level] | None = None
+    responses: tuple[Sql, ...]
+    treatments: tuple[TreatmentText, ...]
     when: PeerCondition | None = None
     versus: PeerCondition | None = None
     where: tuple[Sql, ...] = ()
-    by: tuple[Term, ...] = ()
-    among: bool = False
+    by: tuple[Sql, ...] = ()
+    among: Among | None = None
+    through: tuple[Sql, ...] = ()
+    steps: int | None = None
+    near: Sql = ()
+    within: Span | None = None
 
 
 def lag_mark(lag: int) -> str:

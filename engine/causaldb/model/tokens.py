@@ -9,7 +9,10 @@ from causaldb.errors import ModelError
 
 MAX_CHARACTERS = 2_000_000
 MAX_NESTING = 32
-DECLARATIONS = ("ENTITY", "RELATIONSHIP", "ATTRIBUTE", "LATENT", "CATEGORY", "SEMANTICS", "UNORIENTED")
+DECLARATIONS = (
+    *("ENTITY", "RELATIONSHIP", "ATTRIBUTE", "LATENT", "CATEGORY", "SEMANTICS", "UNORIENTED"),
+    *("AMOUNT", "MISSING", "DATED", "EVENT", "RANDOMIZED"),
+)
 
 _MARKS = r"\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0900-\u0eff\u3099\u309a"
 """Accents and vowel signs, which \\w leaves out."""
@@ -31,6 +34,7 @@ _TOKEN = re.compile(
 )
 _BRACE = re.compile(r'[{}]|"[^"\n]*"')
 _CLAUSES = {"WHERE", "FROM", "KEY", "TIME", "EVERY", "SYMMETRIC", "AND", "OR", "WHEN", "THEN", "ELSE", "END"}
+_CLAUSES |= {"WEIGHT", "DATED", "AT", "IF", "UNTIL", "UNLESS", "SINCE", "STABLE"}
 _UNFINISHED = {"WHERE", "AND", "OR", "=", "<=", "<-", "←", "⇐"}
 
 
@@ -153,6 +157,10 @@ def statements(text: str) -> list[list[Token]]:
 def _continues(statement: Sequence[Token], line: Sequence[Token]) -> bool:
     last = statement[-1].keyword
     if last == "," or line[0].kind == "braces":
+        return True
+    if line[0].keyword == "DATED" and statement[0].keyword in ("ENTITY", "RELATIONSHIP"):
+        return len(line) > 1 and line[1].is_name and "BY" not in (token.keyword for token in line[2:])
+    if statement[0].keyword == "RANDOMIZED" and line[0].kind in ("string", "number"):
         return True
     return (line[0].keyword in _CLAUSES or last in _UNFINISHED) and not _opens_statement(line)
 

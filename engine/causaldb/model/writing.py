@@ -9,6 +9,7 @@ from causaldb.errors import ModelError
 from causaldb.model.expressions import DIALECT, substitute
 from causaldb.model.path import RelationalVariable, Semantics
 from causaldb.model.pattern import Pattern, position
+from causaldb.model.question import spell_level
 from causaldb.model.rule import Rule
 from causaldb.model.schema import Attribute, Entity, Participant, Relationship, Schema
 from causaldb.model.syntax import lag_mark
@@ -55,6 +56,10 @@ def _class(each: Entity | Relationship) -> str:
         words.append(f"TIME {quote(each.time)}")
     if each.every:
         words.append(f"EVERY {each.every.sql(DIALECT)}")
+    if each.dated:
+        words.append(f"DATED {quote(each.dated)}")
+    if isinstance(each, Entity) and each.weight:
+        words.append(f"WEIGHT {quote(each.weight)}")
     return " ".join(words)
 
 
@@ -77,10 +82,35 @@ def _attributes(attributes: Sequence[Attribute], defined: set[Attribute]) -> Ite
     stated = [each for each in attributes if each not in defined]
     yield from _list("ATTRIBUTE", [each for each in stated if not each.latent and not each.expression])
     for each in stated:
-        if each.expression:
+        if each.expression and not (each.event and each.expression == each.event.happened):
             yield f"ATTRIBUTE {_declared(each)} = {each.expression.sql(DIALECT)}"
-    yield from _list("LATENT", [each for each in stated if each.latent])
+    yield from _list("LATENT", [each for each in stated if each.latent and not each.stable])
+    yield from (f"{line} STABLE" for line in _list("LATENT", [each for each in stated if each.stable]))
     yield from _list("CATEGORY", [each for each in attributes if each.category])
+    yield from _list("AMOUNT", [each for each in attributes if each.amount])
+    for each in attributes:
+        yield from _marks(each)
+
+
+def _marks(attribute: Attribute) -> Iterator[str]:
+    name = _declared(attribute)
+    if attribute.missing:
+        yield f"MISSING {name} = {', '.join(map(spell_level, attribute.missing))}"
+    if attribute.dated:
+        yield f"DATED {name} BY {quote(attribute.dated)}"
+    if attribute.randomized:
+        shares = (
+            f"{spell_level(level)} {f'{share * 100}%' if (share * 100).denominator == 1 else share}"
+            for level, share in attribute.split
+        )
+        yield f"RANDOMIZED {name} {', '.join(shares)}".rstrip()
+    if event := attribute.event:
+        clauses: dict[str, Sequence[exp.Expr | None]] = {"AT": [event.at], "IF": [event.seen]}
+        clauses |= {"UNTIL": [event.until], "UNLESS": event.unless, "SINCE": [event.since]}
+        spelled = {
+            word: ", ".join(each.sql(DIALECT) for each in parts if each) for word, parts in clauses.items()
+        }
+        yield " ".join([f"EVENT {name}", *(f"{word} {text}" for word, text in spelled.items() if text)])
 
 
 def _rule(rule: Rule, schema: Schema, semantics: Semantics) -> str:

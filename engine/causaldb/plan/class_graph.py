@@ -47,6 +47,7 @@ class ClassGraph:
 
 
 def node(model: Model, attribute: Attribute, lag: int = 0) -> str:
+    attribute = attribute.in_graph
     name = (
         attribute.name
         if len(model.schema.entities) == 1 and model.schema.is_entity(attribute.owner)
@@ -57,9 +58,10 @@ def node(model: Model, attribute: Attribute, lag: int = 0) -> str:
 
 def sources(model: Model, attribute: Attribute) -> list[Attribute]:
     """What an attribute is computed or aggregated from."""
-    columns = attribute.expression.find_all(exp.Column) if attribute.expression else ()
-    named = [model.schema.attribute(attribute.owner, name) for name in sorted({c.name for c in columns})]
-    return named + [rule.cause for rule in model.rules if rule.aggregate and rule.effect == attribute]
+    rule = model.definitions.get(attribute)
+    return [model.attribute(attribute.owner, name) for name in attribute.reads] + (
+        [rule.cause] if rule else []
+    )
 
 
 def conditioned(model: Model, pattern: Pattern) -> Iterator[tuple[Attribute, int, exp.Expr]]:
@@ -74,6 +76,7 @@ def class_graph(
     model: Model, asked: list[Attribute], lag: int, summed_over_time: bool, treatment: Attribute | None = None
 ) -> ClassGraph:
     """`summed_over_time`: an attribute without time depends on the present step, standing in for all of them."""
+    asked, treatment = [each.in_graph for each in asked], treatment and treatment.in_graph
     longest = max((item.lag for rule in model.rules for item in rule.pattern.items), default=0)
     depth = lag + 3 * longest
     attributes: dict[str, Attribute] = {}
@@ -133,9 +136,9 @@ def _dependencies(
     seen = set()
     while waiting:
         attribute = waiting.pop()
-        if attribute.expression and attribute not in seen:
+        if attribute.reads and attribute not in seen:
             seen.add(attribute)
-            for source in sources(model, attribute):
+            for source in (model.attribute(attribute.owner, name) for name in attribute.reads):
                 yield attribute, source, 0, here(attribute.owner), None, False
                 waiting.append(source)
 

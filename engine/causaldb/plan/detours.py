@@ -128,16 +128,16 @@ def _front_door(blocked: Blocked) -> FrontDoor | None:
         method,
         _EVERYONE,
         tuple(assumptions),
-        _read_by([passage.onward for passage in used], plan.treatment),
+        _read_by([passage.onward for passage in used], plan.treatment.in_graph),
         used,
     )
 
 
 def _passage(blocked: Blocked, name: str) -> Passage | None:
     plan, model, mediator = blocked.plan, blocked.plan.model, blocked.classes.attributes[name]
-    if _is_made_of(model, mediator, plan.treatment):
+    if _is_made_of(model, mediator, plan.treatment.in_graph):
         return None
-    onward = blocked.stage(model, replace(blocked.about(name), peers=None, versus=None, among_treated=False))
+    onward = blocked.stage(model, replace(blocked.about(name), peers=None, versus=None, among=None))
     if onward is None:
         return None
     # A response that the mediator alone causes, through the same items as the real one.
@@ -150,7 +150,7 @@ def _passage(blocked: Blocked, name: str) -> Passage | None:
             for at, hop in enumerate(way[:-1])
         ]
         rules += map(Rule, [exposure, *inner], [*inner, mediator], way)
-    question = replace(plan.question, among_treated=False)
+    question = replace(plan.question, among=None)
     into = blocked.stage(
         replace(model, rules=tuple(rules)), question if plan.rollup else replace(question, response=exposure)
     )
@@ -238,8 +238,8 @@ def _instruments(blocked: Blocked) -> list[Instrument]:
 def _with_peers_of(blocked: Blocked, question: Question) -> Question:
     """WHEN speaks of the instrument's peers only if the treated units themselves carry it."""
     if question.treatment.owner == blocked.plan.treatment.owner:
-        return replace(question, among_treated=False)
-    return replace(question, peers=None, versus=None, among_treated=False)
+        return replace(question, among=None)
+    return replace(question, peers=None, versus=None, among=None)
 
 
 def _conditional_instruments(blocked: Blocked) -> Iterator[tuple[str, Plan]]:

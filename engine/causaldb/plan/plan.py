@@ -29,6 +29,10 @@ class Covariate:
     route: Route
     attribute: Attribute | None
     role: Role = field(compare=False)
+    date: Attribute | None = field(default=None, compare=False)
+    """For a set of dated rows: their date, an attribute of the class at the route's end."""
+    zero: Attribute | None = field(default=None, compare=False)
+    """Time zero, which those rows come before: an attribute of the head class of the last set-valued hop."""
 
     def describe(self, schema: Schema) -> str:
         flat = len(schema.entities) == 1 and not schema.relationships

@@ -38,16 +38,15 @@ from causaldb.plan.route import (
     reverse,
     step_back,
 )
+from causaldb.plan.unbuilt import refuse_unbuilt
 
 MAX_PEER_KINDS = 8
 
 
 def make_plan(model: Model, question: Question, *, detours: bool = True) -> Plan:
     """Raises NotIdentifiable if no adjustment gives the effect, nor any of the `detours`."""
-    model = replace(model, rules=(*model.rules, *question.rules))
-    added = [rule.effect for rule in question.rules if rule.effect not in model.schema.attributes]
-    if added and (question.selections or question.row_selections):
-        model = replace(model, schema=replace(model.schema, attributes=(*model.schema.attributes, *added)))
+    refuse_unbuilt(model, question)
+    model = model.asked(question)
     rollup = _rollup(model, question)
     on_rows = question.row_selections or any(by.on_rows for by in question.by)
     # A detour's stages, which are planned without detours, must all keep to the same rows.
@@ -61,11 +60,13 @@ def make_plan(model: Model, question: Question, *, detours: bool = True) -> Plan
 
 
 def _planned(model: Model, question: Question, rollup: Rule | None, detours: bool) -> Plan:
-    schema, treatment = model.schema, question.treatment
+    schema, treatment = model.schema, question.treatment.in_graph
     outcome = rollup.cause if rollup else question.response
     refuse_unreadable(question, outcome)
     selected = list(_selected(model, question, rollup))
     assumptions = ["The rules name every common cause of the treatment and the response."]
+    if treatment != question.treatment:
+        assumptions.append(f"{treatment.name} acts only through {question.treatment.name}.")
 
     def graph_of(model: Model) -> ClassGraph:
         asked = [treatment, outcome, question.response, *(attribute for _, attribute in selected)]
@@ -120,7 +121,7 @@ def _planned(model: Model, question: Question, rollup: Rule | None, detours: boo
         within,
         clusters.clusters(schema, treatment.owner, affected),
         clusters.networks(schema, treatment.owner),
-        tuple(sorted(found.mediators)),
+        _shown_mediators(model, classes, found, outcome),
         tuple(assumptions),
         carriers=carriers(schema, classes, found, y),
     )
@@ -132,10 +133,26 @@ def _planned(model: Model, question: Question, rollup: Rule | None, detours: boo
     )
 
 
+def _shown_mediators(
+    model: Model, classes: ClassGraph, found: Adjustment, outcome: Attribute
+) -> tuple[str, ...]:
+    """Without the keys by which rows are counted, nor what the response is just another form of."""
+    schema = model.schema
+    keys = {Attribute(entity.name, name) for entity in schema.entities for name in entity.key}
+    forms = sources(model, outcome) if len(outcome.reads) == 1 else []
+    return tuple(
+        name for name in sorted(found.mediators) if classes.attributes.get(name) not in {*keys, *forms}
+    )
+
+
 def _rollup(model: Model, question: Question) -> Rule | None:
     """An average or a sum is estimated on the rows under it, unless it has stated causes of its own."""
     rules = [rule for rule in model.rules if rule.effect == question.response]
-    if len(rules) == 1 and rules[0].aggregate in ("AVG", "SUM") and rules[0].cause != question.treatment:
+    if (
+        len(rules) == 1
+        and rules[0].aggregate in ("AVG", "SUM")
+        and rules[0].cause != question.treatment.in_graph
+    ):
         return rules[0]
     if question.row_selections or any(by.pattern.head_class != question.response.owner for by in question.by):
         raise ModelError(

@@ -5,23 +5,25 @@ from causaldb.model.model import SETTLE, Model
 from causaldb.model.question import Question
 from causaldb.model.schema import Attribute
 from causaldb.model.tokens import quote
-from causaldb.plan.class_graph import ClassGraph, node
+from causaldb.plan.class_graph import ClassGraph, node, sources
 from causaldb.plan.route import is_timed
 
 
 def refuse_unreadable(question: Question, outcome: Attribute) -> None:
+    if question.treatment.event:
+        raise ModelError(f"{question.treatment} is an event, which can be a response but not a treatment.")
     for attribute in (question.treatment, outcome):
         if attribute.latent:
             raise ModelError(f"{attribute} is latent, so no effect of it or on it can be measured.")
         if attribute.kind == "other":
             raise ModelError(f"{attribute} is not a number or a label. Compute one from it with ATTRIBUTE.")
-        if attribute.kind == "time":
+        if attribute.kind == "time" and not attribute.event:
             raise ModelError(
                 f"{attribute} is a date or a time, and an effect needs a unit. Compute a number or a yes or a no from "
                 f"it, as in ATTRIBUTE Days[{quote(attribute.owner)}] = "
                 f"date_diff('day', DATE '2020-01-01', {quote(attribute.name)})."
             )
-    if question.treatment == question.response and not question.lag:
+    if question.treatment.in_graph == question.response and not question.lag:
         raise ModelError(f"{question.treatment} is both the treatment and the response.")
 
 
@@ -85,7 +87,8 @@ def refuse_untraced(classes: ClassGraph, t: str, y: str) -> None:
 def refuse_without_path(model: Model, classes: ClassGraph, question: Question, outcome: Attribute) -> None:
     """A missing rule is allowed for only where the model speaks of both attributes, on one item."""
     t, y = node(model, question.treatment, question.lag), node(model, outcome)
-    if y in classes.graph.ancestors(t):
+    parts = sources(model, outcome) if outcome in question.attributes else [outcome]
+    if {node(model, part) for part in parts} <= classes.graph.ancestors(t):
         raise ModelError(
             f"The model says that {y} causes {t}, so {t} has no effect on it. A question is written "
             "response <= treatment?"
@@ -93,7 +96,7 @@ def refuse_without_path(model: Model, classes: ClassGraph, question: Question, o
     mentioned = {
         attribute for rule in (*model.rules, *model.unoriented) for attribute in (rule.effect, rule.cause)
     }
-    if outcome.owner != question.treatment.owner or not {question.treatment, outcome} <= mentioned:
+    if outcome.owner != question.treatment.owner or not {question.treatment.in_graph, *parts} <= mentioned:
         raise ModelError(
             f"No rule or chain of rules leads from {t} to {y}, so the model says that the effect is zero. "
             f"To estimate it, add a rule by which {t} causes {y}, and rules for their common causes."
@@ -130,7 +133,7 @@ def refuse_affected_conditions(
     earlier = [
         name
         for name in classes.graph.ancestors(t) - {t}
-        if classes.attributes.get(name) == question.treatment
+        if classes.attributes.get(name) == question.treatment.in_graph
     ]
     if over_time and earlier:
         raise ModelError(

@@ -53,11 +53,13 @@ class Simulation(Mapping[str, pa.Table]):
         """The effect on these very items, each keeping its own noise while the treatment is set."""
         asked = parse_question(question, self._world.model)
         world = self._world
-        if asked.rules:
-            schema = world.model.schema
-            attributes = (*schema.attributes, *(rule.effect for rule in asked.rules))
+        for clause in asked.clauses:
+            raise ModelError(f"A simulation has no truth for a question with {clause}.")
+        for cause in filter(None, [asked.treatment.stands_for]):
+            raise ModelError(f"A simulation sets {cause} itself, and not an expression of it.")
+        if asked.rules or asked.attributes:
             world = copy(world)
-            world.model = Model(replace(schema, attributes=attributes), (*world.model.rules, *asked.rules))
+            world.model = world.model.asked(asked)
             world.values, world.inputs = dict(world.values), dict(world.inputs)
             world.generate()
         return true_effect(world, asked)

@@ -1,0 +1,68 @@
+"""The clauses and statements that can be written and not yet answered. None is ever passed over in silence."""
+
+from itertools import combinations
+
+from causaldb.errors import ModelError
+from causaldb.model.model import Model
+from causaldb.model.question import Question
+
+UNBUILT = {
+    "STEP": "Ask about one pair of doses at a time, with FROM and TO.",
+
+    "AMONG UNTREATED": "Ask about everyone, or AMONG TREATED.",
+
+    "AMONG OVERLAP": "Ask about everyone, or AMONG TREATED.",
+
+    "a joint treatment": "Ask about one treatment at a time.",
+
+    "THROUGH": "Without it, the question gives the total effect.",
+
+    "FOR": "Without it, the question gives the effect of treatment at one step.",
+
+    "NEAR": "",
+
+    "STABLE": "",
+
+    "EVENT": "",
+
+    "DATED": "",
+
+    "AMOUNT": "",
+
+    "a ratio of totals": "Ask about each total by itself.",
+
+    "WEIGHT": "",
+
+    "RANDOMIZED": "",
+}  # fmt: skip
+"""Each with what can be asked in its place."""
+
+COMBINED: list[set[str]] = [
+]  # fmt: skip
+"""The pairs of clauses, STABLE and WEIGHT among them, that are answered together. Any other pair is refused."""
+
+
+def refuse_unbuilt(model: Model, question: Question) -> None:
+    if question.each_against is not None:
+        raise ModelError(
+            "TO EACH asks for an effect for each level. Ask it as a scorecard, or name one level."
+        )
+    schema = model.schema
+    designs = {
+        "STABLE": any(each.stable for each in schema.attributes),
+        "WEIGHT": any(each.weight for each in schema.entities),
+    }
+    facts = {
+        "DATED": any(each.dated for each in schema.classes) or any(each.dated for each in schema.attributes),
+        "AMOUNT": any(each.amount for each in schema.attributes),
+        "RANDOMIZED": any(each.randomized for each in schema.attributes),
+    }
+    asked = [*question.clauses, *filter(designs.get, designs)]
+    for name in (*asked, *filter(facts.get, facts)):
+        if name in UNBUILT:
+            raise ModelError(f"causaldb cannot yet answer a question with {name}. {UNBUILT[name]}".rstrip())
+    for first, second in combinations(asked, 2):
+        if {first, second} not in COMBINED:
+            raise ModelError(
+                f"causaldb cannot answer a question with both {first} and {second}. Leave one out."
+            )
