@@ -127,6 +127,7 @@ class Database:
         plan = self.explain(question)
         with self._job([question]):
             self._reader.check(plan)
+            plan = self._reader.screened(plan, embedding)
             return unit_query(plan, embedding, self._reader.shares(plan), self._reader.check_size)
 
     def flatten(self, variable: str) -> Any:

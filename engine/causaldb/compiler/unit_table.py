@@ -1,12 +1,12 @@
 """A plan's unit table, and the flattening of a relational variable, as one statement each."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from sqlglot import exp
 
 from causaldb.compiler import trees
-from causaldb.compiler.embedding import Labels, embed, is_label
+from causaldb.compiler.embedding import Labels, embed, indicator, is_label
 from causaldb.compiler.joins import reach
 from causaldb.compiler.scope import Scope, Statement
 from causaldb.compiler.values import Field, Read, Value, follow, identity, matches, number
@@ -34,23 +34,35 @@ def unit_query(
         back = f"@-{question.lag}" if question.lag else ""
         columns.append((treatment.name + back, follow(schema, own, Read(treatment))))
     outputs = [(name, scope.value(value)) for name, value in columns]
-    covariates, listed = [], []
-    for route in dict.fromkeys(extend(schema, down, *way) for way in plan.exposures):
+    covariates, listed, others = [], [], list(plan.covariates)
+    for way in plan.exposures:
+        route = extend(schema, down, *way)
         if moves(route) == own:
             continue
-        if own == () and len(route) == 1:
-            route = (without_self(schema, route[0]),)
-        elif own is not None and not is_label(treatment):
-            listed.append(weights(schema, cls, route, own))
-            outputs.append(
-                (
-                    f"mean {treatment} of peers ({describe(schema, route)})",
-                    _among_peers(scope, plan, listed[-1]),
-                )
-            )
+        if own is None or (is_label(treatment) and not (own == () and len(route) == 1)):
+            covariates.append(Covariate(route, treatment, "predictor"))
             continue
-        covariates.append(Covariate(route, treatment, "predictor"))
-    covariates += [replace(c, route=extend(schema, down, *c.route)) for c in plan.covariates]
+        # Under an average, the way to a unit's peers also leads back to itself. CaRL keeps the two apart.
+        theirs = [
+            c
+            for c in others
+            if plan.rollup and c.route[: len(way)] == way and (c.route != way or c.attribute)
+        ]
+        others = [c for c in others if c not in theirs]
+        theirs = [replace(c, route=c.route[len(way) :]) for c in theirs]
+        covariates += [replace(c, route=extend(schema, own, *c.route)) for c in theirs]
+        if own == () and len(route) == 1:
+            peers = (without_self(schema, route[0]),)
+            covariates.append(Covariate(peers, treatment, "predictor"))
+            covariates += [replace(c, route=extend(schema, peers, *c.route)) for c in theirs]
+        elif (found := weights(schema, cls, route, own)) not in listed:
+            listed.append(found)
+            values = {str(treatment): number(Read(treatment), treatment)} | _averaged(schema, theirs, labels)
+            outputs += [
+                (f"mean {name} of peers ({describe(schema, route)})", _among_peers(scope, plan, found, value))
+                for name, value in values.items()
+            ]
+    covariates += [replace(c, route=extend(schema, down, *c.route)) for c in others]
     covariates = [c for c in covariates if c.attribute or not is_to_one(schema, c.route[-1:])]
     features = embed(schema, covariates, embedding, labels)
     guard(plan.model, [*(value for _, value in columns), *(feature.value for feature in features)], listed)
@@ -101,12 +113,27 @@ def shown_key(schema: Schema, cls: str) -> dict[str, Value]:
     return {name: Field(name) for name in [*names, schema.item_class(cls).time] if name}
 
 
-def _among_peers(scope: Scope, plan: Plan, found: Weights) -> exp.Expr:
-    """The mean treatment at the end of a route that may also lead back to the unit's own."""
+def _averaged(schema: Schema, covariates: Sequence[Covariate], labels: Labels) -> dict[str, Value]:
+    """Covariates as numbers that can be averaged over peers."""
+    values = {}
+    for feature in embed(schema, covariates, "mean", labels):
+        attribute = feature.covariate.attribute
+        if feature.form == "label" and attribute:
+            for text in labels(attribute):
+                values[f"{feature.name} = {text}"] = follow(
+                    schema, feature.covariate.route, indicator(attribute, text)
+                )
+        else:
+            values[feature.name] = feature.value
+    return values
+
+
+def _among_peers(scope: Scope, plan: Plan, found: Weights, inner: Value) -> exp.Expr:
+    """The mean of a treated unit's value at the end of a route that may also lead back to the unit's own."""
     statement, schema, treatment = scope.statement, plan.model.schema, plan.treatment
     assert plan.unit_own is not None
     treated, ends = statement.scope(treatment.owner), identity(schema, treatment.owner)
-    value = treated.value(number(Read(treatment), treatment))
+    value = treated.value(inner)
     heads = [trees.column(name, "w") for name in trees.numbered("h", len(found.group))]
     tails = [trees.column(name, "w") for name in trees.numbered("t", len(ends))]
     on, weight = trees.equal(treated.values(ends), tails), trees.column("w", "w")

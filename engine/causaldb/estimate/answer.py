@@ -84,6 +84,7 @@ def laid_out(reader: Reader, plan: Plan, options: Options) -> Layout:
             "one, mark the relationship ONCE."
         )
     reader.check(plan)
+    plan = reader.screened(plan, options.embedding)
     found = layout(plan, options.embedding, reader.shares(plan), offered)
     reader.check_labels(plan)
     values = [*found.treated.values(), *found.rows.values(), *found.units.values()]

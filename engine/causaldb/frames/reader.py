@@ -19,6 +19,7 @@ from causaldb.compiler.weights import Weights, listing
 from causaldb.errors import DataError
 from causaldb.frames.integrity import Integrity
 from causaldb.frames.sampling import TableSample, stored_attributes, table_sample
+from causaldb.frames.sets import can_be_listed, with_statistics
 from causaldb.model.model import Model
 from causaldb.model.schema import Attribute
 from causaldb.plan.plan import Plan
@@ -94,24 +95,50 @@ class Reader:
         return commonest
 
     def shares(self, plan: Plan) -> Labels:
-        return self.labels(plan.model, _confounding_sets(plan))
+        """A confounder gets a share for each label if a few hold nearly all its rows. A history of codes does not."""
+        few = [each for each in _confounding_sets(plan) if self._has_few_labels(plan.model, each)]
+        return self.labels(plan.model, few)
+
+    def screened(self, plan: Plan, embedding: str) -> Plan:
+        """The plan with the codes and thresholds of its sets that the data call for."""
+        histories = [each for each in _confounding_sets(plan) if not self._has_few_labels(plan.model, each)]
+        if embedding != "auto" and not histories:
+            return plan
+        found = with_statistics(self.backend, plan, histories, self.integrity.size, self._kept)
+        if embedding == "auto":
+            return found
+        # A plain embedding has no way of its own to hold thousands of codes.
+        causes, covariates = (
+            tuple(c if c.attribute in histories else replace(c, statistics=()) for c in each)
+            for each in (found.causes, found.covariates)
+        )
+        return replace(plan, causes=causes, covariates=covariates)
 
     def check_labels(self, plan: Plan) -> None:
-        """Refuses numbers stored as text, and a confounder of which much is left after its commonest labels."""
+        """Refuses numbers stored as text, and a history of codes from which none can be chosen."""
         texts = {
             c.attribute for c in plan.covariates if c.attribute and c.role != "selection"
         } - self._labelled
         refuse_numbers_as_text(self.backend, plan.model.schema, texts)
         self._labelled |= texts
-        for attribute in _confounding_sets(plan):
-            counted = self._counted(plan.model, attribute).to_pydict()
-            if counted["n"] and (rest := 1 - sum(counted["n"]) / counted["all"][0]) > 0.05:
+        for cause in plan.causes:
+            attribute = cause.attribute
+            if (
+                attribute in _confounding_sets(plan)
+                and attribute is not None
+                and not can_be_listed(plan.model, cause, self.integrity.size)
+                and not self._has_few_labels(plan.model, attribute)
+            ):
                 raise DataError(
-                    f"{attribute} is a confounder with too many labels to adjust for in sets: {rest:.0%} of its rows "
-                    f"lie outside the {MAX_CONFOUNDING_SHARES} commonest. Group them with ATTRIBUTE, or name those "
-                    "that matter in conditions.",
+                    f"{attribute} is a confounder with too many labels to adjust for through groups or sets of "
+                    f"sets: over 5% of its rows lie outside the {MAX_CONFOUNDING_SHARES} commonest. Group them "
+                    "with ATTRIBUTE, or name those that matter in conditions.",
                     column=attribute.name,
                 )
+
+    def _has_few_labels(self, model: Model, attribute: Attribute) -> bool:
+        counted = self._counted(model, attribute).to_pydict()
+        return not counted["n"] or sum(counted["n"]) >= 0.95 * counted["all"][0]
 
     def _counted(self, model: Model, attribute: Attribute) -> pa.Table:
         if attribute not in self._labels:
@@ -150,18 +177,28 @@ class Reader:
         for cls, found in wanted.items():
             rules = dict.fromkeys(rule for model in found.values() for rule in model.rules)
             model = replace(next(iter(found.values())), rules=tuple(rules))
-            cells = self.integrity.size(model, cls) * len(found)
-            if cells > _MOST_KEPT_CELLS:
-                continue
-            if self._cells + cells > _MOST_KEPT_CELLS:
-                self._forget_values()
-            outputs = {f"k{at}": part for at, part in enumerate(identity(model.schema, cls))}
-            outputs |= {f"v{at}": value for at, value in enumerate(found)}
-            known = Stored(self._values, stored.pairs if stored else {})
-            table = self.backend.store(frame(model, cls, outputs, stored=known))
-            self.backend.keep(table)
-            self._values |= {(cls, value): (table, f"v{at}") for at, value in enumerate(found)}
-            self._cells += cells
+            self._keep(model, cls, list(found), stored)
+
+    def _kept(self, model: Model, cls: str, values: Sequence[Value]) -> Stored:
+        wanted = [
+            each for each in values if (cls, each) not in self._values and self._is_costly(model, cls, each)
+        ]
+        self._keep(model, cls, list(dict.fromkeys(wanted)))
+        return Stored(self._values)
+
+    def _keep(self, model: Model, cls: str, values: Sequence[Value], stored: Stored | None = None) -> None:
+        cells = self.integrity.size(model, cls) * len(values)
+        if not 0 < cells <= _MOST_KEPT_CELLS:
+            return
+        if self._cells + cells > _MOST_KEPT_CELLS:
+            self._forget_values()
+        outputs = {f"k{at}": part for at, part in enumerate(identity(model.schema, cls))}
+        outputs |= {f"v{at}": value for at, value in enumerate(values)}
+        known = Stored(self._values, stored.pairs if stored else {})
+        table = self.backend.store(frame(model, cls, outputs, stored=known))
+        self.backend.keep(table)
+        self._values |= {(cls, value): (table, f"v{at}") for at, value in enumerate(values)}
+        self._cells += cells
 
     def tables(self, layout: Layout) -> Tables:
         plan = layout.plan

@@ -12,7 +12,7 @@ from causaldb.backends.backend import Backend
 from causaldb.compiler import codes, trees
 from causaldb.compiler.embedding import label
 from causaldb.compiler.scope import frame
-from causaldb.compiler.values import Read, Value, calc
+from causaldb.compiler.values import ONE, Read, Value, calc
 from causaldb.errors import DataError
 from causaldb.frames.profile import Profile, profile
 from causaldb.model.model import Model
@@ -57,14 +57,11 @@ def table_sample(
     backend: Backend, model: Model, cls: str, size: int, attributes: Sequence[Attribute]
 ) -> TableSample:
     """One pass. A column that cannot be read is left out, and fails only the question that needs it."""
-    key = getattr(model.schema.item_class(cls), "key", ())
     readable = list(attributes)
     while readable:
-        hashed = [each for each in readable if each.name in key] or _telling(readable)
         values = {f"a{at}": label(attribute) for at, attribute in enumerate(readable)}
         share = max(_FEWEST_ROWS, min(PROFILED_ROWS, _MOST_CELLS // len(values))) / max(size, 1)
-        time = [each for each in readable if each.name == model.schema.item_class(cls).time]
-        query = frame(model, cls, values | {"code": _code([*hashed, *time])})
+        query = frame(model, cls, values | {"code": row_code(model, cls, readable)})
         try:
             rows = drawn_rows(backend, query, size, share)
         except DataError as error:
@@ -101,6 +98,11 @@ def _telling(attributes: Sequence[Attribute]) -> list[Attribute]:
     return [each for each in ranked if each.kind != "text" or ranked[0].kind != "real"][:_MOST_HASHED]
 
 
-def _code(attributes: Sequence[Attribute]) -> Value:
-    kinds: list[Kind | None] = [attribute.kind for attribute in attributes]
-    return calc(lambda *values: codes.code(list(zip(values, kinds, strict=True))), *map(Read, attributes))
+def row_code(model: Model, cls: str, readable: Sequence[Attribute] | None = None) -> Value:
+    """A hash of a row's key and time or, without a key, of its values."""
+    declared, stored = model.schema.item_class(cls), readable or stored_attributes(model, cls)
+    hashed = [each for each in stored if each.name in getattr(declared, "key", ())] or _telling(stored)
+    hashed += [each for each in stored if each.name == declared.time]
+    kinds: list[Kind | None] = [attribute.kind for attribute in hashed] or ["integer"]
+    parts: list[Value] = [Read(attribute) for attribute in hashed] or [ONE]
+    return calc(lambda *values: codes.code(list(zip(values, kinds, strict=True))), *parts)

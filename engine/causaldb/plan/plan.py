@@ -23,6 +23,15 @@ _REASONS: dict[Role, str] = {
 
 
 @dataclass(frozen=True)
+class Statistic:
+    """Of the rows in a set that equal a value, or lie above it. The excess is their mean distance past it."""
+
+    kind: Literal["share", "count", "any", "excess"]
+    relation: Literal["=", ">"]
+    value: object
+
+
+@dataclass(frozen=True)
 class Covariate:
     """An attribute of the items at the end of a route or, without one, how many items are there."""
 
@@ -33,6 +42,8 @@ class Covariate:
     """For a set of dated rows: their date, an attribute of the class at the route's end."""
     zero: Attribute | None = field(default=None, compare=False)
     """Time zero, which those rows come before: an attribute of the head class of the last set-valued hop."""
+    statistics: tuple[Statistic, ...] = field(default=(), compare=False)
+    """For a set: those that the data call for, once they have been read."""
 
     def describe(self, schema: Schema) -> str:
         flat = len(schema.entities) == 1 and not schema.relationships
