@@ -44,7 +44,7 @@ def connect(source: Any, model: ModelLike = None, **limits: Any) -> "Database":
     """Opens a source read-only and binds a model to it.
 
     `model` is text, a path, a Graph or a Model; by default, the model.carl in or beside the source. `limits` are
-    `memory_limit`, `threads`, `spill` and `progress`.
+    `memory_limit`, `threads`, `spill`, `progress`, `encoding` and `confined`.
     """
     backend = open_source(source, **checked(limits, open_source))
     try:

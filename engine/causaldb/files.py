@@ -1,6 +1,7 @@
 """Reading the user's text files, and writing files that appear whole or not at all."""
 
 import os
+import re
 import shutil
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -10,6 +11,11 @@ from typing import IO
 from causaldb.errors import Error
 
 Location = str | os.PathLike[str]
+
+_ENDS = 1 << 18
+"""How much of a file's start, or of a Parquet file's or a page's end, tells who wrote it."""
+_RESULTS = re.compile(rb"(?s)model_hash.{1,400}seed.{1,400}format_version")
+_PAGE = re.compile(rb"<footer>Made by causaldb ")
 
 
 def read_text(path: Location, what: str, failure: type[Error] = Error) -> str:
@@ -28,6 +34,18 @@ def format_of(path: Location, formats: Collection[str]) -> str:
     if form not in formats:
         raise Error(f"Cannot write {path}. End its name with {' or '.join(f'.{each}' for each in formats)}.")
     return form
+
+
+def holds_results(path: Path) -> bool:
+    """Whether a file is a table of a job's results, or a report: the two that causaldb replaces unasked."""
+    is_page = path.suffix.lower() in (".html", ".htm")
+    try:
+        with path.open("rb") as file:
+            if is_page or path.suffix.lower() == ".parquet":
+                file.seek(max(0, path.stat().st_size - _ENDS))
+            return bool((_PAGE if is_page else _RESULTS).search(file.read(_ENDS)))
+    except OSError:
+        return False
 
 
 def save(path: Location, content: bytes) -> None:

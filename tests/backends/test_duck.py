@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from sqlglot import exp
 
 from causaldb import DataError
-from causaldb.backends import batches, open_source, session, waiting
+from causaldb.backends import batches, instance, open_source, waiting
 from causaldb.model.catalog import ForeignKey, TableKeys
 from tests.backends.reading import kinds, query, rows
 
@@ -158,7 +158,7 @@ def test_long_work_shows_progress_and_wipes_it(monkeypatch, capsys):
     for progress in None, True:
         open_source({}, progress=progress).reduce(query("FROM range(10)"), len, max)
         out, err = capsys.readouterr()
-        assert out == "" and ("working" in err and err.endswith(" \r")) == bool(progress)
+        assert out == "" and ("working" in err and err.endswith("\x1b[2K")) == bool(progress)
 
 
 GREEDY = "SELECT len(list(range)) FROM range(12_000_000)"
@@ -170,7 +170,7 @@ def test_an_exhausted_limit_is_named():
 
 
 def test_the_default_limit_gives_way(monkeypatch, tmp_path):
-    monkeypatch.setattr(session, "_first_limit", lambda limits: "30MB")
+    monkeypatch.setattr(instance, "first_limit", lambda most, threads: "30MB")
     backend = open_source({}, spill=tmp_path)
     assert rows(backend, GREEDY) == [(12_000_000,)]
     assert rows(backend, "SELECT current_setting('memory_limit')") == [("28.6 MiB",)]

@@ -146,7 +146,7 @@ def test_folders_of_parts(saved, tmp_path):
     for source in tmp_path, tmp_path / "parts":
         assert rows(source, "SELECT k, sum(v) FROM parts GROUP BY k ORDER BY k") == [("007", 1), ("010", 4.5)]
     saved("", "parts/_delta_log/0.json")
-    with pytest.raises(DataError, match="Delta"):
+    with pytest.raises(DataError, match=r"Cannot read .*parts"):
         rows(tmp_path, "FROM parts")
 
 

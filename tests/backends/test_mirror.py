@@ -7,8 +7,9 @@ import pytest
 
 from causaldb import DataError, connect
 from causaldb.backends import open_source
-from causaldb.backends.mirror import Link
-from causaldb.backends.postgresql import without_passwords
+from causaldb.backends.link import Link
+from causaldb.backends.passwords import without_passwords
+from causaldb.backends.sqlite_link import SQLiteLink
 from causaldb.model.catalog import ForeignKey, TableKeys
 from tests.backends.postgres import execute, postgres  # noqa: F401
 from tests.backends.reading import kinds, query, rows
@@ -27,6 +28,26 @@ INSERT INTO visit VALUES (2, 1, NULL, NULL, NULL, 'x'), (2, 1, 1.25, '2020-01-31
 def write(file, script):
     with closing(sqlite3.connect(file, timeout=0)) as connection:
         connection.executescript(script)
+
+
+@pytest.fixture
+def sent(monkeypatch):
+    """The statements that fetch rows, and not the catalog."""
+    texts = []
+
+    def spy(batches):
+        return lambda link, text: (
+            (
+                texts.append(text)
+                if text and "pragma_" not in text and "sqlite_schema" not in text and "LIMIT 100" not in text
+                else None
+            )
+            or batches(link, text)
+        )
+
+    for link in Link, SQLiteLink:
+        monkeypatch.setattr(link, "batches", spy(link.batches))
+    return texts
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
@@ -52,9 +73,7 @@ def test_keys_types_and_rows(server):
     assert rows(backend, "FROM void") == []
 
 
-def test_only_named_columns_are_fetched_and_never_stale(server, monkeypatch):
-    sent, batches = [], Link.batches
-    monkeypatch.setattr(Link, "batches", lambda link, text: sent.append(text) or batches(link, text))
+def test_only_named_columns_are_fetched_and_never_stale(server, sent):
     backend = open_source(server[0])
     with backend.workspace():
         relation = backend.relation(query("SELECT max(dose) FROM visit"))
@@ -101,14 +120,12 @@ def test_postgresql_types_schemas_and_snapshot(postgres):  # noqa: F811
     assert rows(backend, "SELECT n FROM s.t") == [(9,)]
 
 
-def test_a_jobs_questions_share_one_fetch(server, monkeypatch):
+def test_a_jobs_questions_share_one_fetch(server, sent):
     values = ", ".join(f"({i}, {i % 2}, {i % 7}, {i % 11}, 'x')" for i in range(60))
     server[1](
         f"""CREATE TABLE trial (id INT PRIMARY KEY, t INT, y INT, z INT, secret TEXT);
         INSERT INTO trial VALUES {values}"""
     )
-    sent, batches = [], Link.batches
-    monkeypatch.setattr(Link, "batches", lambda link, text: sent.append(text) or batches(link, text))
     with connect(server[0], "ENTITY Unit FROM trial KEY id\ny <= t\nz <= t") as database:
         first, second, third = database.effects(["y <= t?", "z <= t?", "w <= t?"], estimator="regression")
     assert (first.units, second.units) == (60, 60) and "no attribute" in str(third)

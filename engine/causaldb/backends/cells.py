@@ -1,19 +1,39 @@
-"""The type of a column of CSV text, decided from every one of its cells."""
+"""The type of a column of text cells, decided from every one of them."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+import pyarrow as pa
 from sqlglot import exp, parse_one
 
-from causaldb.backends.session import Session, call
+from causaldb.backends.references import work_name
+from causaldb.backends.session import Session, call, named
 from causaldb.errors import DataError
 
 ALWAYS_MISSING = ("", "N/A", "n/a", "NULL", "null", "NaN", "nan", "#N/A", "<NA>", "\\N")
-_GAP_WORDS = ("na", "n/a", "n.a.", "null", "nan", "none", "nil", "missing", ".", "-", "--", "?", "–", "—")
+_GAP_WORDS = (
+    "na",
+    "n/a",
+    "n.a.",
+    "null",
+    "nan",
+    "none",
+    "nil",
+    "missing",
+    ".",
+    "-",
+    "--",
+    "?",
+    "*",
+    "–",
+    "—",
+)
 MISSING_NUMBER = (*_GAP_WORDS, "nat", "#div/0!", "#null!", "#num!", "#value!", "#ref!", "#name?")
 
-_MOST_LABELS = 100
+ZERO_DASH, PADDED_DASH = "-\ue000", "-\ue001"
+"""Stand for dashes that had spaces around them: as a spreadsheet's accounting format writes zero, and otherwise."""
+
 _SPACE = "[ \u00a0\u202f'’]"
 _FIRST = r"[-+−]?[1-9]\d{0,2}"
 _CLOCK = r"\d\d?:\d\d(:\d\d(\.\d+)?)?"
@@ -46,7 +66,7 @@ _WORDS = r"(?i:inf|infinity|true|false|yes|no)$|[A-Z]{2,5}$|[A-Za-z]{3,9} \d"
 """How a cell that starts with a letter may yet have one of the shapes above."""
 _POINT = {"1.5", "1,234.5", "1,234,567"}
 _COMMA = {"1,5", "1.234.567"}
-_NUMBERS = {"integer", "digits", "1.234", "1,234", "1 234", *_POINT, *_COMMA}
+_NUMBERS = {"integer", "digits", "1.234", "1,234", "1 234", "zero dash", "padded dash", *_POINT, *_COMMA}
 _ISO_TYPES = {"zoned": "TIMESTAMPTZ", "timestamp": "TIMESTAMP", "date": "DATE"}
 _DAY_FIRST = {
     "1/2/2020": ("%d/%m/%Y", "%d-%m-%Y"),
@@ -85,7 +105,7 @@ class _Column:
         return exp.case().when(_is_gap(self.cell), exp.null()).else_(self.cell.copy()) if gaps else self.cell
 
     def doubt(self, shape: str, problem: str) -> Doubt:
-        example = self.examples[shape]
+        example = self.examples[shape].replace(PADDED_DASH, "-").replace(ZERO_DASH, "-")
         message = f"The column {self.name} of {self.table} holds {example!r}, {problem}"
         error = DataError(
             message, table=self.table, column=self.name, count=self.counts[shape], example=example
@@ -93,7 +113,42 @@ class _Column:
         return Doubt("TIMESTAMP" if self.shapes & _DATES else "DOUBLE", error)
 
 
-def typed_cells(
+def load_cells(
+    session: Session,
+    table: str,
+    names: Sequence[str],
+    batches: Iterable[pa.RecordBatch],
+    separator: str,
+    copy: exp.Table,
+) -> None:
+    """Load trimmed text into `copy`, under a view named `table`."""
+    schema, raw = pa.schema((f"c{index}", pa.string()) for index in range(len(names))), named(work_name())
+    try:
+        session.load(raw, schema, (batch.rename_columns(schema.names) for batch in batches))
+        publish_cells(session, table, names, raw, separator, copy)
+    finally:
+        session.drop("TABLE", raw.name)
+
+
+def publish_cells(
+    session: Session, table: str, names: Sequence[str], raw: exp.Table, separator: str, copy: exp.Table
+) -> None:
+    """The same, from a table whose columns are c0, c1, ..."""
+    values = dict(zip(names, _typed_cells(session, raw, table, names, separator), strict=True))
+    stored = [
+        (exp.null() if isinstance(v, Doubt) else v).as_(name, quoted=True) for name, v in values.items()
+    ]
+    session.publish("TABLE", copy, exp.select(*stored).from_(raw))
+    shown = [
+        (session.refusal(v.error, v.type) if isinstance(v, Doubt) else exp.column(name)).as_(
+            name, quoted=True
+        )
+        for name, v in values.items()
+    ]
+    session.publish("VIEW", named(table), exp.select(*shown).from_(copy))
+
+
+def _typed_cells(
     session: Session, raw: exp.Table, table: str, names: Sequence[str], separator: str
 ) -> list[exp.Expr | Doubt]:
     """For each column c0, c1, ... of `raw`: its value, or why it cannot be read."""
@@ -122,34 +177,11 @@ def typed_cells(
         # Among EU and APAC, NA is a region, unless the file writes NA for missing values elsewhere.
         gaps = (*ALWAYS_MISSING, "NA") if na_is_missing else ALWAYS_MISSING
         label = exp.case().when(column.cell.isin(*gaps), exp.null())
-        for spelling, usual in _respellings(session, raw, column).items():
-            label = label.when(column.cell.eq(spelling), exp.convert(usual))
+        if shapes & {"zero dash", "padded dash"}:
+            label = label.when(column.cell.isin(ZERO_DASH, PADDED_DASH), exp.convert("-"))
         return label.else_(column.cell.copy())
 
     return [read(column) for column in columns]
-
-
-def _respellings(session: Session, raw: exp.Table, column: _Column) -> dict[str, str]:
-    """In a column of a few repeated labels, the commonest spelling of each word that differs only in case."""
-    # Keys and free text show themselves early, which spares counting all their values.
-    first = exp.select(column.cell).from_(raw).limit(100 * _MOST_LABELS).subquery()
-    ((distinct,),) = session.rows(exp.select(f"count(DISTINCT {column.cell.name})").from_(first))
-    if distinct > _MOST_LABELS or 2 * distinct > sum(column.counts.values()):
-        return {}
-    counted = exp.select(column.cell).from_(raw).group_by(column.cell).order_by("count(*) DESC", column.cell)
-    labels = [label for (label,) in session.rows(counted.limit(_MOST_LABELS + 1))]
-    words: dict[str, list[str]] = defaultdict(list)
-    for label in labels if len(labels) <= _MOST_LABELS else ():
-        words[label.lower()].append(label)
-    # Case carries meaning in short or mixed codes, such as the genotypes Aa and AaBb.
-    return {
-        spelling: spellings[0]
-        for word, spellings in words.items()
-        if sum(map(str.isalpha, word)) > 2
-        and set(spellings) <= {word, word.upper(), word.title(), word.capitalize()}
-        for spelling in spellings[1:]
-        if spellings[0] not in ALWAYS_MISSING
-    }
 
 
 def _is_gap(cell: exp.Expr) -> exp.Expr:
@@ -179,6 +211,8 @@ def _census(raw: exp.Table) -> exp.Query:
         (cell.isin(*ALWAYS_MISSING), "missing"),
         (cell.eq("NA"), "NA"),
         (_is_gap(cell), "no number"),
+        (cell.eq(ZERO_DASH), "zero dash"),
+        (cell.eq(PADDED_DASH), "padded dash"),
         (is_word, "text"),
         (exp.and_(cell.like("____-__-__"), fits("date")), "date"),
         *((fits(name), name) for name in _PATTERNS),
@@ -205,11 +239,16 @@ def _mark(shapes: set[str]) -> str | None:
 
 def _number(column: _Column, file_mark: str | None, separator: str) -> exp.Expr | Doubt | None:
     """None if the column is better left as text."""
-    shapes = column.shapes
+    shapes = column.shapes - {"zero dash"}
+    if "padded dash" in shapes:
+        return column.doubt(
+            "padded dash",
+            "a dash between spaces, which may mean zero or missing. Write 0, or leave the cell empty.",
+        )
     if (shapes & _POINT and shapes & _COMMA) or ("digits" in shapes and shapes <= {"digits", "integer"}):
         return None
     mark = _mark(shapes) or file_mark
-    twofold = sorted(shapes & ({"1,234", "1.234"} if separator == ";" else {"1,234"}))
+    twofold = sorted(shapes & ({"1,234", "1.234"} if separator != "," else {"1,234"}))
     if mark is None and twofold:
         return column.doubt(
             twofold[0],
@@ -217,6 +256,8 @@ def _number(column: _Column, file_mark: str | None, separator: str) -> exp.Expr 
             "Save it without thousands marks, with decimal points and commas between fields.",
         )
     value, grouping = call("replace", column.value, "−", "-"), "." if mark == "," else ","
+    if "zero dash" in column.shapes:
+        value = call("replace", value, ZERO_DASH, "0")
     if not shapes <= {"integer", "digits", "1.5"} | ({"1.234"} if mark != "," else set()):
         value = call("replace", call("regexp_replace", value, f"[{grouping}]|{_SPACE}", "", "g"), ",", ".")
     whole = shapes <= {"integer", "1 234", "1,234,567", "1.234.567", f"1{grouping}234"}

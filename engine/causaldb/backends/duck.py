@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import reduce
 from typing import TypeVar
 from weakref import WeakKeyDictionary
@@ -13,9 +13,14 @@ import pyarrow as pa
 from sqlglot import exp
 
 from causaldb.backends.batches import spooled, whole_groups
-from causaldb.backends.session import Session, named, text_of, work_name
+from causaldb.backends.borrowed import ABORTED
+from causaldb.backends.native import Catalogue
+from causaldb.backends.references import parquet_paths
+from causaldb.backends.session import Session, text_of
 from causaldb.backends.source import Source
+from causaldb.backends.spellings import Spellings
 from causaldb.backends.threads import MOST_WORKERS, mapped
+from causaldb.backends.work import WorkTables
 from causaldb.errors import DataError
 from causaldb.model.catalog import TableKeys
 from causaldb.model.kinds import kind_of_type
@@ -34,18 +39,33 @@ class DuckDBBackend:
         """`closes` says whether the connection is closed with the back end."""
         self.session, self.source, self._closes = session, source, closes
         self._turn = _TURNS.setdefault(session.connection, threading.RLock())
-        self._work: list[dict[str, str]] = [{}]
-        """For the back end's life and then each open workspace: its work tables, each a TABLE or a FRAME."""
-        self._closed = False
+        self._work = WorkTables(session)
+        self._spellings = Spellings(
+            self.columns, self._fetch_as_spelled, collations=isinstance(source, Catalogue)
+        )
+        self._version: Hashable | None = None
+        self._lasting = ExitStack()
+        self._closed = self._lends = False
 
     def tables(self) -> Mapping[str, TableKeys]:
         with self.workspace():
             return self.source.tables()
 
+    def find_table(self, table: exp.Table) -> TableKeys | None:
+        with self.workspace():
+            return self.source.find(table)
+
+    def folder(self) -> str | None:
+        with self.workspace():
+            return str(folder) if (folder := self.source.folder()) else None
+
     def columns(self, query: exp.Query) -> Mapping[str, Kind]:
         with self.workspace(), self.session.explained():
+            self._work.restore(query)
+            for pattern in parquet_paths(query):
+                self.source.watch.reading_glob(pattern)
             self.source.provide(query, rows=False)
-            relation = self.session.connection.sql(text_of(query))
+            relation = self.session.connection.sql(self.session.text(query))
             return {
                 name: kind_of_type(type_.id)
                 for name, type_ in zip(relation.columns, relation.types, strict=True)
@@ -53,11 +73,11 @@ class DuckDBBackend:
 
     def fetch(self, query: exp.Query) -> pa.Table:
         with self.workspace():
-            text = self._prepared(query)
-            session = self.session
-            return session.with_room(
-                lambda: session.run(lambda: session.connection.sql(text).to_arrow_table())
-            )
+            return self._fetch_as_spelled(self._spellings.applied(query))
+
+    def _fetch_as_spelled(self, query: exp.Query) -> pa.Table:
+        text = self.session.text(self._ready(query))
+        return self.session.with_room(lambda: self.session.fetch(text))
 
     def reduce(
         self,
@@ -84,99 +104,136 @@ class DuckDBBackend:
                 self._mapped(apply, query, whole) as batches,
                 spooled(batches, self.session.limits.spill) as rows,
             ):
-                if isinstance(rows, pa.Table):
-                    return self._hold(rows, work)
-                with self.session.lent(rows) as stream:
-                    return self._create(exp.select("*").from_(stream), work)
+                return self._work.add(rows, level)
 
         with self._turn:
-            work = self._work[-1]
+            level = self._work.level
             with self.workspace():
                 return self.session.with_room(step)
 
     def store(self, rows: exp.Query | pa.Table) -> exp.Table:
         with self._turn:
-            work = self._work[-1]
+            level = self._work.level
             with self.workspace():
-                if not isinstance(rows, exp.Query):
-                    return self._hold(rows, work)
-                self.source.provide(rows, rows=True)
-                return self.session.with_room(lambda: self._create(rows, work))
+                ready = self._ready(self._spellings.applied(rows)) if isinstance(rows, exp.Query) else rows
+                return self.session.with_room(lambda: self._work.add(ready, level))
 
     @contextmanager
     def stream(self, query: exp.Query) -> Iterator[tuple[pa.Schema, Iterator[pa.RecordBatch]]]:
+        def verified(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+            yield from batches
+            self.source.verify()  # Before the caller puts a file of these rows in place.
+
         with self.workspace():
-            relation = self.relation(query)
-            with self.session.stream(lambda: relation) as streamed:
-                yield streamed
+            text = self.text(query)
+            with self.session.stream(lambda: self.session.connection.sql(text)) as (schema, batches):
+                yield schema, verified(batches)
 
     def keep(self, table: exp.Table) -> None:
-        """Let a work table outlive its workspace, until `drop` or `close`."""
         with self._turn:
-            for work in self._work[1:]:
-                if table.name in work:
-                    self._work[0][table.name] = work.pop(table.name)
+            self._work.keep(table.name)
 
     def drop(self, table: exp.Table) -> None:
-        """Drop a work table early. Any other table is left alone."""
         with self._turn:
-            for work in self._work:
-                if table.name in work:
-                    self._discard({table.name: work.pop(table.name)})
+            self._work.drop(table.name)
 
     @contextmanager
     def workspace(self) -> Iterator[None]:
-        with self._turn:
+        with self._turn, ExitStack() as stack:
             if self._closed:
                 raise DataError("The database is closed. Connect again.")
-            outermost = len(self._work) == 1
+            outermost = not self._work.level
             if outermost:
-                self.session.bar.start()
-                self.source.refresh()
-            self._work.append({})
+                self._start(stack)
+            stack.enter_context(self._work.space())
             try:
                 yield
             except pa.ArrowTypeError as error:
                 raise DataError(
                     f"A key has a type that cannot be put in order. CAST it to text in FROM (SELECT ...). {error}"
                 ) from error
-            finally:
-                self._discard(self._work.pop())
-                if outermost:
-                    self.session.bar.stop()
-                    self.source.release()
+            except BaseException as error:
+                self._recover(error)
+                if outermost and isinstance(error, DataError):
+                    self.source.verify()  # A file that changed is the likelier cause.
+                raise
+            if outermost:
+                self.source.verify()
+
+    def _start(self, stack: ExitStack) -> None:
+        stack.enter_context(self.session.job())
+        stack.callback(self.session.bar.stop)
+        stack.callback(self.source.release)
+        self.session.bar.start()
+        self.source.watch.start()
+        self.source.refresh()
+        own = self.source.version()
+        version = None if own is None else (own, self.source.watch.version())
+        if version is None or version != self._version:
+            self._spellings.forget()
+        self._version = version
+
+    def _recover(self, error: BaseException) -> None:
+        """A statement that fails or is interrupted aborts the transaction that it is in."""
+        borrowed = self.session.borrowed
+        if borrowed is None or not borrowed.is_aborted():
+            return
+        if borrowed.began:
+            borrowed.restart()
+            self._work.rolled_back()
+        elif not isinstance(error, DataError):
+            if ABORTED not in getattr(error, "__notes__", ()):
+                error.add_note(ABORTED)
+        elif ABORTED not in str(error):
+            error.args = (f"{error}\n{ABORTED}",)
 
     def version(self) -> Hashable | None:
-        with self._turn:
-            return self.source.version()
+        with self.workspace():
+            return self._version
 
     def relation(self, query: exp.Query) -> duckdb.DuckDBPyRelation:
         with self.workspace(), self.session.explained():
-            return self.session.connection.sql(self._prepared(query))
+            text = self.text(query)
+            self.lend()
+            return self.session.connection.sql(text)
+
+    def lend(self) -> None:
+        """The connection will also run queries between jobs, which need the same private folder to spill to."""
+        self.source.hold()
+        if not self._lends and self.session.instance:
+            self._lasting.enter_context(self.session.job())
+        self._lends = True
+
+    def text(self, query: exp.Query) -> str:
+        """The SQL that this connection runs for a query."""
+        with self.workspace():
+            return self.session.text(self._ready(self._spellings.applied(query)))
 
     @staticmethod
     def sql(query: exp.Query) -> str:
         return text_of(query, pretty=True)
 
     def close(self) -> None:
-        with self._turn:
+        with self._turn, self._lasting:
             if not self._closed:
                 self._closed = True
-                self._discard(self._work[0])
+                self._work.close()
                 self.source.close()
                 if self._closes:
-                    self.session.connection.close()
+                    self.session.close()
 
-    def _prepared(self, query: exp.Query) -> str:
-        self.source.provide(query, rows=True)
-        return text_of(query)
+    def _ready(self, query: exp.Query) -> exp.Query:
+        self._work.restore(query)
+        for pattern in parquet_paths(query):
+            self.source.watch.reading_glob(pattern)
+        return self.source.prepared(query)
 
     @contextmanager
     def _mapped(
         self, function: Callable[[pa.RecordBatch], T], query: exp.Query, whole: str | None
     ) -> Iterator[Iterator[T]]:
-        text = self._prepared(query)
-        workers = min(self.session.limits.threads or os.cpu_count() or 1, MOST_WORKERS)
+        text, instance = self.text(query), self.session.instance
+        workers = min(instance.threads if instance else os.cpu_count() or 1, MOST_WORKERS)
 
         def relation() -> duckdb.DuckDBPyRelation:
             rows = self.session.connection.sql(text)
@@ -187,22 +244,3 @@ class DuckDBBackend:
             mapped(function, batches if whole is None else whole_groups(batches, whole), workers) as results,
         ):
             yield results
-
-    def _create(self, query: exp.Query, work: dict[str, str]) -> exp.Table:
-        name = work_name()
-        work[name] = "TABLE"
-        self.session.create("TABLE", named(name), query)
-        return named(name)
-
-    def _hold(self, rows: pa.Table, work: dict[str, str]) -> exp.Table:
-        name = work_name()
-        work[name] = "FRAME"
-        self.session.register(name, rows)
-        return named(name)
-
-    def _discard(self, work: Mapping[str, str]) -> None:
-        for name, kind in work.items():
-            if kind == "FRAME":
-                self.session.unregister(name)
-            else:
-                self.session.drop(kind, name)

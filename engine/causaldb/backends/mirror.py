@@ -1,106 +1,65 @@
-"""Tables of another database, copied into DuckDB through ADBC. Only the columns that queries name are copied."""
+"""Tables of another database. What it does not compute itself is copied into DuckDB, and only the columns named."""
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
-from importlib import import_module
-from typing import Any, Protocol
+from pathlib import Path
+from typing import Protocol
 
 import pyarrow as pa
 from sqlglot import exp
 
 from causaldb.backends.batches import spooled
-from causaldb.backends.session import Session, named, work_name
+from causaldb.backends.directory import Directory, Key, Place, unambiguous
+from causaldb.backends.references import Mentions, tables_in, work_name
+from causaldb.backends.session import Session, named
 from causaldb.backends.source import Source, require_distinct
 from causaldb.errors import DataError
-from causaldb.model.catalog import ForeignKey, TableKeys
-
-Place = tuple[str, str]
-"""A table's schema and name."""
-
-
-class Link:
-    """An ADBC connection. Its statements share one read-only snapshot, from the first until `release`."""
-
-    def __init__(self, extra: str, address: str, begin: str, secrets: Sequence[str] = ()) -> None:
-        try:
-            self._driver = import_module(f"adbc_driver_{extra}.dbapi")
-        except ImportError:
-            raise DataError(
-                f"This source needs a driver. Install it: pip install 'causaldb[{extra}]'"
-            ) from None
-        self._address, self._begin, self._secrets = address, begin, secrets
-        self._connection: Any = None
-        self._cursor: Any = None
-
-    def rows(self, statement: str, *parameters: str) -> list[tuple[Any, ...]]:
-        with self._explained():
-            return list(self._snapshot().execute(statement, parameters or None).fetchall())
-
-    def batches(self, statement: str) -> Iterator[pa.RecordBatch]:
-        with self._explained(), self._snapshot().execute(statement).fetch_record_batch() as reader:
-            yield from reader
-
-    def cancel(self) -> None:
-        with suppress(
-            self._driver.Error, AttributeError
-        ):  # Not every driver can, and nothing may be running.
-            self._cursor.adbc_cancel()
-
-    def release(self) -> None:
-        """Closing, unlike a rollback, also recovers from a lost server and a half-read result."""
-        for resource in self._cursor, self._connection:
-            if resource is not None:
-                with suppress(self._driver.Error):
-                    resource.close()
-        self._connection = self._cursor = None
-
-    def _snapshot(self) -> Any:
-        if self._cursor is None:
-            self._connection = self._driver.connect(self._address, autocommit=True)
-            self._cursor = self._connection.cursor()
-            self._cursor.executescript(f"{self._begin}; SAVEPOINT snapshot")
-        return self._cursor
-
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except (self._driver.Error, OSError, pa.ArrowException) as error:
-            reason = str(error).strip()
-            for secret in self._secrets:
-                reason = reason.replace(secret, "***")
-            error.args = ()  # It stays reachable as the context of the next one.
-            with suppress(self._driver.Error, AttributeError):
-                # After one failure PostgreSQL refuses every statement, and so a job's other questions.
-                self._cursor.executescript("ROLLBACK TO SAVEPOINT snapshot")
-            raise DataError(f"Cannot read the database. {reason}") from None
+from causaldb.model.catalog import TableKeys
 
 
 class Server(Protocol):
-    link: Link
+    """All that it reads between two calls of `release` comes from one snapshot."""
 
     def places(self) -> Mapping[Place, bool]:
         """Every table and view, and whether its bare name finds it."""
 
-    def key_columns(self) -> Sequence[tuple[str, Hashable, str, str | None, str | None]]:
-        """For each column of each key, in order: table, key, column, and the table and column referenced."""
+    def keys(self) -> Sequence[Key]: ...
 
     def types(self, place: Place) -> dict[str, str]:
         """A table's columns, with the DuckDB types that they get."""
 
     def read(self, place: Place, types: Mapping[str, str]) -> Iterator[pa.RecordBatch]:
-        """These columns, as Arrow values that cast to these types."""
+        """These columns, as Arrow values for `received`."""
+
+    def received(self, column: exp.Column, type_: str) -> exp.Expr:
+        """DuckDB's SQL for a value of this type, from what was sent."""
 
     def version(self) -> Hashable | None: ...
 
+    def verify(self) -> None:
+        """Raise DataError if the snapshot has not held."""
 
-class Fractions(Exception):
-    """A column declared as integer turned out to hold other numbers."""
+    def cancel(self) -> None:
+        """Stop the running statement. It is called from another thread."""
 
-    def __init__(self, column: str) -> None:
-        self.column = column
+    def release(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
+def typed(value: exp.Expr, type_: str) -> exp.Expr:
+    """A value as one of DuckDB's types, or as CITEXT, which is text that is compared without its case."""
+    if type_ == "CITEXT":
+        return exp.Collate(this=exp.cast(value, "TEXT"), expression=exp.var("NOCASE"))
+    return exp.cast(value, type_, dialect="duckdb")
+
+
+class Wider(Exception):
+    """A column turned out to hold values that its type cannot, such as fractions among integers."""
+
+    def __init__(self, column: str, type_: str) -> None:
+        self.column, self.type = column, type_
 
 
 @dataclass
@@ -117,27 +76,26 @@ class _Copy:
 
 
 class Mirror(Source):
-    def __init__(self, session: Session, server: Server) -> None:
+    def __init__(self, session: Session, server: Server, folder: Path | None = None) -> None:
+        super().__init__(folder)
         self._session, self._server = session, server
         self._copies: dict[Place, _Copy] = {}
         self._seen = server.version()
         try:
-            self._places = server.places()
-        finally:
-            self.release()
+            places = server.places()
+            self._directory = Directory(
+                places if any(places.values()) else unambiguous(places), server.keys()
+            )
+        except BaseException:
+            server.close()
+            raise
+        server.release()
 
     def tables(self) -> Mapping[str, TableKeys]:
-        visible = {name.lower(): name for (_, name), bare in sorted(self._places.items()) if bare}
-        parts: dict[tuple[str, Hashable, str | None], list[tuple[str, str | None]]] = {}
-        for table, key, column, target, referenced in self._server.key_columns():
-            parts.setdefault((table, key, target), []).append((column, referenced))
-        primary = {t: tuple(c for c, _ in pairs) for (t, _, target), pairs in parts.items() if target is None}
-        foreign: dict[str, list[ForeignKey]] = {name: [] for name in visible.values()}
-        for (table, _, target), pairs in parts.items():
-            if table in foreign and (parent := visible.get((target or "").lower())):
-                referenced_all = tuple(r for _, r in pairs if r) or primary.get(parent, ())
-                foreign[table].append(ForeignKey(tuple(c for c, _ in pairs), parent, referenced_all))
-        return {name: TableKeys(primary.get(name, ()), tuple(keys)) for name, keys in foreign.items()}
+        return self._directory.tables()
+
+    def find(self, table: exp.Table) -> TableKeys | None:
+        return self._directory.find(table)
 
     def provide(self, query: exp.Query, *, rows: bool) -> None:
         for place, needed in self._columns_of(query).items():
@@ -160,29 +118,27 @@ class Mirror(Source):
     def release(self) -> None:
         for copy in self._copies.values():
             copy.expected.clear()
-        self._server.link.release()
+        self._server.release()
+
+    def verify(self) -> None:
+        super().verify()
+        self._server.verify()
 
     def version(self) -> Hashable | None:
-        return self._server.version()
+        return self._seen
+
+    def close(self) -> None:
+        self._server.close()
 
     def _columns_of(self, query: exp.Query) -> dict[Place, set[str]]:
-        mentioned = {identifier.name.lower() for identifier in query.find_all(exp.Identifier)}
+        mentions = Mentions(query)
         needed: dict[Place, set[str]] = {}
-        for table in query.find_all(exp.Table):
-            if place := self._find(table):
-                columns, whole = self._describe(place, table).types, _reads_every_column(table)
-                needed.setdefault(place, set()).update(c for c in columns if whole or c.lower() in mentioned)
+        for table in tables_in(query):
+            if place := self._directory.place(table):
+                needed.setdefault(place, set()).update(
+                    mentions.among(self._describe(place, table).types, table)
+                )
         return needed
-
-    def _find(self, table: exp.Table) -> Place | None:
-        found = [
-            (schema, name)
-            for (schema, name), bare in self._places.items()
-            if name.lower() == table.name.lower()
-            and (schema.lower() == table.db.lower() if table.db else bare)
-        ]
-        require_distinct((name for _, name in found), "tables")
-        return found[0] if found else None
 
     def _describe(self, place: Place, table: exp.Table) -> _Copy:
         copy = self._copies.setdefault(place, _Copy())
@@ -208,8 +164,8 @@ class Mirror(Source):
         types = types or dict([next(iter(readable.items()))])
         try:
             self._load(self._server.read(place, types), types, copy.table)
-        except Fractions as surprise:
-            copy.types[surprise.column] = "DOUBLE"
+        except Wider as surprise:
+            copy.types[surprise.column] = surprise.type
             return self._fetch(place, needed)
         except DataError as error:
             # A bad column stops only the queries that read it.
@@ -224,15 +180,15 @@ class Mirror(Source):
         return self._show(copy)
 
     def _load(self, batches: Iterator[pa.RecordBatch], types: Mapping[str, str], into: exp.Table) -> None:
-        session, link = self._session, self._server.link
-        values = [exp.cast(exp.column(c), t, dialect="duckdb").as_(c, quoted=True) for c, t in types.items()]
+        session, server = self._session, self._server
+        values = [server.received(exp.column(c), t).as_(c, quoted=True) for c, t in types.items()]
         empty = pa.record_batch([pa.nulls(0)] * len(types), list(types))
 
         def stream() -> Iterator[pa.RecordBatch]:
-            batch = session.run(lambda: next(batches, empty), link.cancel)
+            batch = session.run(lambda: next(batches, empty), server.cancel)
             while batch is not None:
                 yield batch.rename_columns(list(types))
-                batch = session.run(lambda: next(batches, None), link.cancel)
+                batch = session.run(lambda: next(batches, None), server.cancel)
 
         with session.explained(), spooled(stream(), session.limits.spill) as rows, session.lent(rows) as lent:
             session.publish("TABLE", into, exp.select(*values).from_(lent))
@@ -245,10 +201,9 @@ class Mirror(Source):
             absent = copy.refused.get(name) or DataError(
                 f"The column {name} was not fetched. Name it in the model's SELECT.", column=name
             )
-            fetched = exp.cast(exp.column(name), type_, dialect="duckdb")
-            columns.append(
-                (fetched if name in present else self._session.refusal(absent, type_)).as_(name, quoted=True)
-            )
+            fetched = typed(exp.column(name), type_)
+            value = fetched if name in present else typed(self._session.refusal(absent, "TEXT"), type_)
+            columns.append(value.as_(name, quoted=True))
         for schema, name in sorted(copy.names):
             if schema:
                 self._session.rows(
@@ -256,18 +211,3 @@ class Mirror(Source):
                 )
             view = exp.table_(name, db=schema or None)
             self._session.publish("VIEW", view, exp.select(*columns).from_(copy.table))
-
-
-def _reads_every_column(table: exp.Table) -> bool:
-    """Whether the SELECT that reads a table may use columns that it does not name."""
-    select = table.parent_select
-    if (
-        select is None
-        or table.args.get("pivots")
-        or any(join.method for join in select.args.get("joins", ()))
-    ):
-        return True
-    stars = (
-        node for node in select.find_all(exp.Star, exp.Columns) if not isinstance(node.parent, exp.Count)
-    )
-    return any(star.parent_select is select for star in stars)

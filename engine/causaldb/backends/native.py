@@ -1,107 +1,141 @@
-"""Tables that DuckDB reads in place: those of a connection or a database file, and frames."""
+"""Tables that DuckDB reads in place: those of a connection, or of a database file."""
 
-from collections import defaultdict
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
-import pyarrow as pa
+from sqlglot import exp
 
-from causaldb.backends.session import Session, work_name
-from causaldb.backends.source import Source, require_distinct, stamp
-from causaldb.errors import DataError
-from causaldb.model.catalog import ForeignKey, TableKeys
+from causaldb.backends.directory import Directory, Place, unambiguous
+from causaldb.backends.references import is_work_name, tables_in
+from causaldb.backends.session import Session, named, text_of
+from causaldb.backends.source import Source
+from causaldb.errors import ModelError
+from causaldb.model.catalog import TableKeys
+from causaldb.model.permitted import Uses, uses
 
-# Temporary tables come last, since they hide the others.
+# Temporary tables come first, since they hide the others.
 _TABLES = """
-SELECT database_name, schema_name, table_name FROM (
+SELECT database_name, schema_name, table_name, in_search_path(database_name, schema_name) FROM (
     SELECT database_name, schema_name, table_name FROM duckdb_tables() WHERE NOT internal
     UNION ALL SELECT database_name, schema_name, view_name FROM duckdb_views() WHERE NOT internal)
-WHERE in_search_path(database_name, schema_name) AND NOT regexp_full_match(table_name, 'causaldb_[0-9a-f]{16}')
-ORDER BY database_name = 'temp', (database_name, schema_name) = (current_database(), current_schema()), 1, 2, 3
+ORDER BY database_name <> 'temp' ASC, database_name <> current_database() ASC, schema_name <> current_schema() ASC,
+         1 ASC, 2 ASC, 3 ASC
 """
 _KEYS = """
 SELECT database_name, schema_name, table_name, constraint_column_names, referenced_table, referenced_column_names
-FROM duckdb_constraints() WHERE constraint_type IN ('PRIMARY KEY', 'FOREIGN KEY') ORDER BY constraint_index
+FROM duckdb_constraints() WHERE constraint_type IN ('PRIMARY KEY', 'FOREIGN KEY') ORDER BY constraint_index ASC
 """
+_VIEWS = "SELECT lower(view_name), sql FROM duckdb_views() WHERE NOT internal AND sql <> ''"
 
 
 class Catalogue(Source):
-    """The tables of a connection. `file` is the database file, if it is open read-only."""
+    """The tables of a connection."""
 
-    def __init__(self, session: Session, file: Path | None = None) -> None:
-        self._session, self._file = session, file
-
-    def tables(self) -> Mapping[str, TableKeys]:
-        primary, foreign = {}, defaultdict(list)
-        for database, schema, table, columns, target, referenced in self._session.rows(_KEYS):
-            if target is None:
-                primary[database, schema, table] = tuple(columns)
-            else:
-                foreign[database, schema, table].append(ForeignKey(tuple(columns), target, tuple(referenced)))
-        visible = {place[2].lower(): place for place in self._session.rows(_TABLES)}
-        return {
-            place[2]: TableKeys(primary.get(place, ()), tuple(foreign[place]))
-            for _, place in sorted(visible.items())
-        }
-
-    def version(self) -> Hashable | None:
-        # A view may read other files, or the clock.
-        views = "SELECT 1 FROM duckdb_views() WHERE NOT internal AND NOT temporary LIMIT 1"
-        return None if self._file is None or self._session.rows(views) else stamp([self._file])
-
-
-class Frames(Source):
-    def __init__(self, session: Session, frames: Mapping[str, object]) -> None:
+    def __init__(self, session: Session) -> None:
+        super().__init__()
         self._session = session
-        self._frames = {name: _readable(name, frame) for name, frame in frames.items()}
-        require_distinct(self._frames, "tables")
-        for name, frame in self._frames.items():
-            session.register(name, _with_index(frame))
-        self._mutable = {
-            name: frame for name, frame in self._frames.items() if not isinstance(frame, pa.Table)
-        }
-        self._version = None if self._mutable else work_name()
+        self._directory: Directory | None = None
+        self._views: dict[str, list[str]] | None = None
+        self._spread = False
+
+    def folder(self) -> Path | None:
+        files = self._session.rows(
+            "SELECT path FROM duckdb_databases() WHERE database_name = current_database()"
+        )
+        return next((Path(file).absolute().parent for (file,) in files if file), None)
+
+    def spread(self) -> None:
+        """For a connection that is not the user's: if no table is on the search path, put every schema there."""
+        places = self._places()
+        self._spread = bool(places) and not any(places.values())
+        if self._spread:
+            schemas = dict.fromkeys(
+                text_of(exp.table_(schema, db=database)) for database, schema, _ in places
+            )
+            self._session.rows("SET search_path = ?", ",".join(schemas))
 
     def tables(self) -> Mapping[str, TableKeys]:
-        return dict.fromkeys(self._frames, TableKeys())
+        return self._listed().tables()
+
+    def find(self, table: exp.Table) -> TableKeys | None:
+        return self._listed().find(table)
+
+    def provide(self, query: exp.Query, *, rows: bool) -> None:
+        if rows:
+            for pattern in self._files_of(table.name for table in tables_in(query)):
+                self.watch.reading_glob(pattern)
 
     def refresh(self) -> None:
-        # DuckDB goes on reading a frame as it was when it was registered.
-        for name, frame in self._mutable.items():
-            self._session.register(name, _with_index(frame))
+        self._directory = self._views = None
+
+    def _places(self) -> dict[Place, bool]:
+        return {row[:3]: row[3] for row in self._session.rows(_TABLES) if not is_work_name(row[2])}
+
+    def _listed(self) -> Directory:
+        if self._directory is None:
+            keys = [
+                (row[:3], row[3], None if row[4] is None else (*row[:2], row[4]), row[5])
+                for row in self._session.rows(_KEYS)
+            ]
+            self._directory = Directory(unambiguous(self._places()) if self._spread else self._places(), keys)
+        return self._directory
+
+    def _definitions(self) -> Mapping[str, list[str]]:
+        if self._views is None:
+            self._views = {}
+            for name, statement in self._session.rows(_VIEWS):
+                self._views.setdefault(name, []).append(statement)
+        return self._views
+
+    def _files_of(self, names: Iterable[str]) -> set[str]:
+        """The paths that these views read, and the views under them."""
+        pending, seen, found = {name.lower() for name in names}, set(), set()
+        while pending:
+            seen.add(name := pending.pop())
+            for used in filter(None, map(_uses_of_view, self._definitions().get(name, ()))):
+                found |= {path for path in used.files if path} | {t[-1] for t in used.tables if "." in t[-1]}
+                pending |= {table[-1].lower() for table in used.tables} - seen
+        return found
+
+
+class DatabaseFile(Catalogue):
+    """A DuckDB file, open read-only. It is opened again when another has been moved into its place."""
+
+    def __init__(self, session: Session, file: Path) -> None:
+        super().__init__(session)
+        self._file = file
+        # Views may name their own database, which is called after its file.
+        name = file.name.lstrip(".").partition(".")[0]
+        self._alias = text_of(
+            named(f"{name}_db" if name.lower() in ("main", "memory", "system", "temp") else name)
+        )
+        self.watch.add(str(file), lambda: [file])
+        self._attached: Hashable = None
+        self.refresh()
+
+    def readable(self) -> list[str]:
+        own = [str(self._file), str(self._file.resolve()), f"{self._file.resolve()}.wal"]
+        return [*super().readable(), *own, *self._files_of(self._definitions())]
+
+    def refresh(self) -> None:
+        super().refresh()
+        if (current := self.watch.reading(str(self._file))) != self._attached:
+            location, alias = text_of(exp.Literal.string(str(self._file))), self._alias
+            self._session.rows(f"USE memory; DETACH DATABASE IF EXISTS {alias}")
+            self._session.rows(f"ATTACH {location} AS {alias} (READ_ONLY); USE {alias}")
+            self._attached = current
+            self.spread()
 
     def version(self) -> Hashable | None:
-        return self._version
+        return None if self._definitions() else ()  # A view may read the clock.
 
 
-def is_frame(value: object) -> bool:
-    return hasattr(value, "__arrow_c_stream__") or _library(value) in ("pandas", "polars")
-
-
-def _library(value: object) -> str:
-    return type(value).__module__.partition(".")[0]
-
-
-def _with_index(frame: Any) -> object:
-    """A pandas index that has a name is a column to its user, and often the key."""
-    if _library(frame) != "pandas":
-        return frame
-    levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
-    return frame.reset_index(levels) if levels else frame
-
-
-def _readable(name: object, frame: object) -> object:
-    if not isinstance(name, str) or not name or not is_frame(frame):
-        raise DataError(
-            f"Cannot read the table {name!r}, of type {type(frame).__name__}. "
-            "Give a dict from names to pandas, polars or Arrow tables."
-        )
-    if _library(frame) not in ("pandas", "polars") and not isinstance(frame, pa.Table):
-        frame = pa.table(frame)  # A stream can be read only once.
-    if _library(frame) == "pandas" and not hasattr(frame, "columns"):
-        raise DataError(f"The table {name} is a single column. Give a DataFrame.")
-    if _library(frame) != "polars":
-        columns = frame.column_names if isinstance(frame, pa.Table) else getattr(frame, "columns", ())
-        require_distinct(map(str, columns), f"columns of {name}")
-    return frame
+def _uses_of_view(statement: str) -> Uses | None:
+    """`statement` is a CREATE VIEW as DuckDB writes it: its first AS outside quotes opens the query."""
+    start = 0
+    while (start := statement.find(" AS ", start) + 4) > 3:
+        if statement.count('"', 0, start) % 2 == 0:
+            with suppress(ModelError):
+                return uses(statement[start:])
+    return None

@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 
 from sqlglot import exp
 
 from causaldb.backends.backend import Backend
+from causaldb.compiler import trees
 from causaldb.errors import DataError
 from causaldb.model.schema import Attribute, Schema
 
@@ -41,12 +43,28 @@ def refuse_numbers_as_text(backend: Backend, schema: Schema, attributes: Iterabl
         stray = len(amounts) < len(counts) and (share > 0.95 or len(amounts) > _SCALE)
         if share > 0.5 and (measured or stray):
             example = next((text for text in odd if text not in amounts), (odd or amounts)[0])
+            example, row = _first_odd(backend, source, attribute.name, example)
+            table = source.name or attribute.owner
+            place = f" in row {row} of {table}" if row else ""
             raise DataError(
-                f"{attribute} is text, such as {example!r}, but most of its values look like numbers. If they "
+                f"{attribute} is text, such as {example!r}{place}, but most of its values look like numbers. If they "
                 f"are numbers, correct the column or define an ATTRIBUTE that casts it. If they are labels, "
                 f"add the line: CATEGORY {attribute}",
-                table=source.name or attribute.owner,
+                table=table,
                 column=attribute.name,
                 count=sum(counts[text] for text in odd) or sum(counts.values()),
                 example=example,
             )
+
+
+def _first_odd(backend: Backend, source: trees.Source, name: str, example: str) -> tuple[str, int | None]:
+    """A cell that is not a number, and its row, counted from 1. `example` is that cell, if one is known."""
+    value, row = trees.column("value"), trees.column("row")
+    cells = {"value": exp.cast(trees.column(name), "TEXT"), "row": exp.Window(this=exp.RowNumber())}
+    number = exp.TryCast(this=value.copy(), to=exp.DataType.build("DOUBLE"))
+    is_odd = [trees.is_null(number), value.neq("") if _PLAIN.fullmatch(example) else value.eq(example)]
+    odd = trees.select(None, trees.select(cells, source), where=is_odd)
+    with suppress(DataError):  # Spark's rows have no order.
+        for cell in backend.fetch(odd.order_by(row).limit(1)).to_pylist():
+            return cell["value"], cell["row"]
+    return example, None

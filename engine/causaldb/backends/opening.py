@@ -1,5 +1,7 @@
 """From whatever a user calls their data to a back end."""
 
+import codecs
+import errno
 import os
 import re
 from collections.abc import Callable, Mapping
@@ -7,18 +9,21 @@ from pathlib import Path
 from typing import cast
 
 import duckdb
-from sqlglot import exp
 
 from causaldb.backends.backend import Backend
 from causaldb.backends.duck import DuckDBBackend
-from causaldb.backends.files import Files
+from causaldb.backends.files import Files, is_data, is_glob
+from causaldb.backends.frames import Frames, is_frame
+from causaldb.backends.instance import Limits
 from causaldb.backends.mirror import Mirror
-from causaldb.backends.native import Catalogue, Frames, is_frame
-from causaldb.backends.postgresql import PostgreSQL, without_passwords
-from causaldb.backends.session import Limits, Session, named, new_connection, new_database, text_of
+from causaldb.backends.native import Catalogue, DatabaseFile
+from causaldb.backends.passwords import without_passwords
+from causaldb.backends.postgresql import PostgreSQL
+from causaldb.backends.session import Session
 from causaldb.backends.source import Source
 from causaldb.backends.spark.opening import is_address, is_spark, open_spark
 from causaldb.backends.sqlite import SQLite
+from causaldb.backends.sqlite_link import header_of
 from causaldb.errors import DataError
 
 _DUCKDB = b"DUCK"
@@ -32,32 +37,46 @@ def open_source(
     threads: int | None = None,
     spill: str | os.PathLike[str] | None = None,
     progress: bool | None = None,
+    encoding: str | None = None,
+    confined: bool = False,
 ) -> Backend:
     """A back end for any source in docs/sources.md. A single frame is the table `data`."""
     if hasattr(type(source), "workspace"):
         return cast(Backend, source)
     if is_spark(source):
-        if (memory_limit, threads, spill) != (None, None, None):
+        if (memory_limit, threads, spill, encoding) != (None, None, None, None):
             raise DataError(
-                "memory_limit, threads and spill are for DuckDB. Use Spark's own settings instead."
+                "memory_limit, threads, spill and encoding are for DuckDB. Use Spark's own settings instead."
             )
         return open_spark(source, progress)
-    return open_duckdb(source, limits_of(memory_limit, threads, spill), progress)
+    limits = limits_of(memory_limit, threads, spill)
+    return open_duckdb(source, limits, progress, encoding=encoding, confined=confined)
 
 
 def open_duckdb(
-    source: object, limits: Limits, progress: bool | None, *, private: bool = False
+    source: object,
+    limits: Limits,
+    progress: bool | None,
+    *,
+    encoding: str | None = None,
+    private: bool = False,
+    confined: bool = False,
 ) -> DuckDBBackend:
-    """With `private`, the connection's database is its own, and may be written to."""
+    """With `private`, the connection's database is its own, and may be written to.
+
+    With `confined`, DuckDB itself refuses every file outside the source, also to the relations that it hands out.
+    """
 
     def start(read: Callable[[Session], Source], private: bool = private) -> DuckDBBackend:
-        connection = new_database(limits) if private else new_connection(limits)
-        session = Session(connection, limits, progress, "private" if private else "shared")
+        session = Session("private" if private or confined else "shared", limits, progress)
         try:
-            with session.explained():
-                return DuckDBBackend(session, read(session), closes=True)
+            with session.job(), session.explained():
+                tables = read(session)
+                if confined:
+                    session.confine(tables.readable())
+                return DuckDBBackend(session, tables, closes=True)
         except BaseException:
-            connection.close()
+            session.close()
             raise
 
     def borrow(connection: duckdb.DuckDBPyConnection, closes: bool) -> DuckDBBackend:
@@ -65,11 +84,15 @@ def open_duckdb(
             raise DataError(
                 "Your connection keeps its own settings. SET memory_limit and threads on it instead."
             )
-        session = Session(connection, limits, progress, "borrowed")
-        return DuckDBBackend(session, Catalogue(session), closes=closes)
+        session = Session(connection, limits, progress)
+        tables = Catalogue(session)
+        if closes:
+            tables.spread()
+        return DuckDBBackend(session, tables, closes=closes)
 
     if is_spark(source):
         raise DataError("This needs DuckDB, and cannot run on Spark. Use effect, table or run instead.")
+    _require_encoding(encoding)
     if isinstance(source, duckdb.DuckDBPyConnection):
         return borrow(source, closes=False)
     if isinstance(source, Mapping) or is_frame(source):
@@ -84,15 +107,18 @@ def open_duckdb(
         return start(lambda session: Mirror(session, PostgreSQL(str(source))), private=True)
     path = Path(source).expanduser().absolute()
     try:
-        header = b"" if path.is_dir() else _header(path)
+        is_pattern = is_glob(path) and without_passwords(str(source)) == str(source)
+        header = b"" if is_pattern or path.is_dir() else _header(path)
     except OSError as error:
-        raise DataError(f"Cannot read {without_passwords(str(source))}: {error.strerror}.") from None
+        shown = without_passwords(str(source))
+        advice = " For a server, give a postgresql:// URL." if shown != str(source) else ""
+        raise DataError(f"Cannot read {shown}: {error.strerror}.{advice}") from None
     if header == _SQLITE:
-        return start(lambda session: Mirror(session, SQLite(path)), private=True)
+        return start(lambda session: Mirror(session, SQLite(path), path.parent), private=True)
     if header[8:12] != _DUCKDB:
-        return start(lambda session: Files(session, path))
+        return start(lambda session: Files(session, path, encoding))
     try:
-        return start(lambda session: _attach(session, path), private=True)
+        return start(lambda session: DatabaseFile(session, path), private=True)
     except DataError as error:
         if "Conflicting lock" in str(error):
             raise DataError(f"Another program has {path} open for writing. Close it there first.") from None
@@ -110,20 +136,22 @@ def is_url(source: object) -> bool:
 
 
 def _header(path: Path) -> bytes:
-    # Closing a file gives up every lock that this process has on it, so a known kind is not opened to look.
-    if path.suffix.lower() == ".duckdb" and path.stat().st_size:
-        return _DUCKDB.rjust(12)
-    with path.open("rb") as file:
-        return file.read(16)
+    """The first bytes of a file that may be a database."""
+    size = path.stat().st_size
+    if not os.access(path, os.R_OK):
+        raise OSError(errno.EACCES, os.strerror(errno.EACCES))
+    if not size or is_data(path.name):
+        return b""
+    return _DUCKDB.rjust(12) if path.suffix.lower() == ".duckdb" else header_of(path)
 
 
-def _attach(session: Session, path: Path) -> Source:
-    # Views may name their own database, which is called after its file.
-    name = path.name.lstrip(".").partition(".")[0]
-    alias = text_of(named(f"{name}_db" if name.lower() in ("main", "memory", "system", "temp") else name))
-    location = text_of(exp.Literal.string(str(path)))
-    session.rows(f"ATTACH {location} AS {alias} (READ_ONLY); USE {alias}")
-    return Catalogue(session, path)
+def _require_encoding(encoding: str | None) -> None:
+    try:
+        "".encode(codecs.lookup(encoding or "utf-8").name)
+    except (LookupError, TypeError):
+        raise DataError(
+            f"There is no encoding {encoding!r}. Give one such as cp1252, latin-1 or utf-16."
+        ) from None
 
 
 def limits_of(

@@ -2,59 +2,105 @@
 
 import re
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from typing import Any
-from urllib.parse import unquote
+from dataclasses import dataclass
+from itertools import groupby
 
 import pyarrow as pa
 from sqlglot import exp
 
-from causaldb.backends.mirror import Link, Place
+from causaldb.backends.directory import Key, Place
+from causaldb.backends.link import Link
+from causaldb.backends.mirror import typed
+from causaldb.backends.passwords import secrets_in
+from causaldb.backends.watch import changed
 from causaldb.errors import DataError
 
-_PASSWORD = re.compile(r"(?::/+[^:/\s]*:(.*)@)|password\s*=\s*('[^']*'|[^&\s]+)", re.IGNORECASE)
-
+# The server then reads times and text as DuckDB does.
+_BEGIN = """
+BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
+SET LOCAL TimeZone = 'UTC'; SET LOCAL DateStyle = 'ISO, YMD'; SET LOCAL standard_conforming_strings = on
+"""
 _PLACES = """
 SELECT n.nspname::text, c.relname::text, pg_table_is_visible(c.oid)
 FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
 WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND NOT c.relispartition AND has_any_column_privilege(c.oid, 'SELECT')
   AND n.nspname <> 'information_schema' AND n.nspname !~ '^pg_'
+  AND NOT EXISTS (SELECT FROM pg_depend d WHERE (d.classid, d.objid, d.deptype) = (c.tableoid, c.oid, 'e'))
+ORDER BY 1, 2
 """
 _KEYS = """
-SELECT t.relname::text, k.conname::text, a.attname::text, r.relname::text, b.attname::text
+SELECT k.oid::bigint, tn.nspname::text, t.relname::text, rn.nspname::text, r.relname::text,
+       a.attname::text, b.attname::text
 FROM pg_constraint k
 JOIN pg_class t ON t.oid = k.conrelid
+JOIN pg_namespace tn ON tn.oid = t.relnamespace
 CROSS JOIN unnest(k.conkey, k.confkey) WITH ORDINALITY AS part(own, other, position)
 JOIN pg_attribute a ON (a.attrelid, a.attnum) = (k.conrelid, part.own)
 LEFT JOIN pg_class r ON r.oid = k.confrelid
+LEFT JOIN pg_namespace rn ON rn.oid = r.relnamespace
 LEFT JOIN pg_attribute b ON (b.attrelid, b.attnum) = (k.confrelid, part.other)
-WHERE k.contype IN ('p', 'f') AND pg_table_is_visible(t.oid) AND (r.oid IS NULL OR pg_table_is_visible(r.oid))
-ORDER BY 1, 2, part.position
+WHERE k.contype IN ('p', 'f') AND tn.nspname !~ '^pg_'
+ORDER BY k.conname, k.oid, part.position
 """
 _COLUMNS = """
 SELECT a.attname::text,
-       CASE t.typtype WHEN 'd' THEN format_type(t.typbasetype, t.typtypmod) ELSE format_type(t.oid, a.atttypmod) END
+       CASE t.typtype WHEN 'd' THEN format_type(t.typbasetype, t.typtypmod) ELSE format_type(t.oid, a.atttypmod) END,
+       coalesce(NOT o.collisdeterministic, false)
 FROM pg_attribute a
 JOIN pg_type t ON t.oid = a.atttypid
 JOIN pg_class c ON c.oid = a.attrelid
 JOIN pg_namespace n ON n.oid = c.relnamespace
+LEFT JOIN pg_collation o ON o.oid = a.attcollation
 WHERE n.nspname = $1 AND c.relname = $2 AND a.attnum > 0 AND NOT a.attisdropped
   AND has_column_privilege(c.oid, a.attnum, 'SELECT')
 ORDER BY a.attnum
+"""
+# A snapshot does not hide TRUNCATE, nor a table that has been made again under its old name.
+_REMADE = """
+SELECT l.relation::regclass::text FROM pg_locks l LEFT JOIN pg_class c ON c.oid = l.relation
+WHERE l.pid = pg_backend_pid() AND l.locktype = 'relation' AND l.relation >= 16384
+  AND (c.oid IS NULL AND pg_index_has_property(l.relation, 'clusterable') IS NULL
+       OR c.relkind IN ('r', 'm') AND c.relfilenode <> pg_relation_filenode(c.oid))
 """
 # The first pattern that fits a column's type gives its DuckDB type. Any other column is read as text.
 _TYPES = {
     "boolean": "BOOLEAN",
     r"smallint|integer|bigint|numeric\((\d|1[0-8]),0\)": "BIGINT",
     r"numeric\((19|2\d|3[0-8]),0\)": "HUGEINT",
-    r"real|double precision|numeric(\(.*\))?": "DOUBLE",
+    "real": "FLOAT",
+    r"double precision|money|numeric(\(.*\))?": "DOUBLE",
     "date": "DATE",
     r"timestamp(\(\d\))? without time zone": "TIMESTAMP",
     r"timestamp(\(\d\))? with time zone": "TIMESTAMPTZ",
     r"time(\(\d\))? without time zone": "TIME",
     r"interval( [a-z ]+)?(\(\d\))?": "INTERVAL",
+    r"(.*\.)?citext": "CITEXT",
 }
-# The driver would deliver NUMERIC as text and enums as bytes, so the server casts every column first.
-_SENT_AS = {"HUGEINT": "TEXT"}
+_ENDLESS = {"infinity": "200000-01-01", "-infinity": "200000-01-02"}
+"""Times that nobody means, which stand for the two infinities on their way."""
+_TIMES = ("DATE", "TIMESTAMP", "TIMESTAMPTZ")
+
+
+@dataclass(frozen=True)
+class Column:
+    type: str
+    """DuckDB's."""
+    declared: str
+    is_collated: bool
+    """Whether the server takes unlike texts for equal."""
+
+    def value(self, column: exp.Column) -> exp.Expr:
+        """What the column holds, in the server's SQL. Where no cast is needed, its indexes can serve."""
+        if self.type == "CITEXT":
+            return exp.Lower(this=server_cast(column, "TEXT"))
+        if self.is_collated:
+            return exp.Collate(this=server_cast(column, "TEXT"), expression=exp.to_identifier("C"))
+        if self.declared == "money":
+            return server_cast(exp.cast(column, "DECIMAL", dialect="postgres"), "DOUBLE")
+        is_plain = not self.declared.startswith("numeric") and (
+            self.type != "TEXT" or self.declared == "text"
+        )
+        return column if is_plain else server_cast(column, self.type)
 
 
 class PostgreSQL:
@@ -64,43 +110,86 @@ class PostgreSQL:
             raise DataError(f"Cannot read {scheme}:// addresses. Give a postgresql:// URL, or a local path.")
         # A later parameter, as in user=ann@example, is the one other place for an @.
         address = re.sub(r"\?\w+=.*", "", url)
-        found = _PASSWORD.search(address)
+        found = re.search(r":/+[^:/\s]*:(.*)@", address)
         if found and found[1] and ("/" in found[1] or address.count("@") > 1):
             # The driver would take part of the password for a host, and look it up.
             raise DataError("In a URL's user and password, write @ as %40 and / as %2F. Or set PGPASSWORD.")
-        begin = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
-        self.link = Link("postgresql", f"postgresql://{rest}", begin, _secrets(url))
+        self.link = Link(f"postgresql://{rest}", _BEGIN, secrets_in(url))
+        self.cancel = self.link.cancel
+        self._columns: dict[Place, dict[str, Column]] = {}
 
     def places(self) -> Mapping[Place, bool]:
         return {(schema, name): bare for schema, name, bare in self.link.rows(_PLACES)}
 
-    def key_columns(self) -> Sequence[Any]:
-        return self.link.rows(_KEYS)
+    def keys(self) -> Sequence[Key]:
+        keys = []
+        for key, rows in groupby(self.link.rows(_KEYS), lambda row: row[:5]):
+            own, referenced = zip(*(row[5:] for row in rows), strict=True)
+            keys.append((key[1:3], own, key[3:] if key[4] else None, referenced))
+        return keys
+
+    def columns(self, place: Place) -> Mapping[str, Column]:
+        if place not in self._columns:
+            self._columns[place] = {
+                name: Column(_type_of(declared), declared, is_collated)
+                for name, declared, is_collated in self.link.rows(_COLUMNS, *place)
+            }
+        return self._columns[place]
 
     def types(self, place: Place) -> dict[str, str]:
-        return {
-            name: next((ours for theirs, ours in _TYPES.items() if re.fullmatch(theirs, declared)), "TEXT")
-            for name, declared in self.link.rows(_COLUMNS, *place)
-        }
+        return {name: column.type for name, column in self.columns(place).items()}
 
     def read(self, place: Place, types: Mapping[str, str]) -> Iterator[pa.RecordBatch]:
-        values = [exp.cast(exp.column(name), _SENT_AS.get(type_, type_)) for name, type_ in types.items()]
-        query = exp.select(*values).from_(exp.table_(place[1], db=place[0]))
-        return self.link.batches(query.sql("postgres", identify=True))
+        columns = self.columns(place)
+        values = [sent(columns[name].value(exp.column(name)), type_) for name, type_ in types.items()]
+        return self.link.batches(server_text(exp.select(*values).from_(exp.table_(place[1], db=place[0]))))
+
+    def received(self, column: exp.Column, type_: str) -> exp.Expr:
+        if type_ not in _TIMES:
+            return typed(column, type_)
+        value = typed(column, type_)
+        case = exp.case()
+        for endless, stand_in in _ENDLESS.items():
+            case = case.when(
+                value.eq(typed(exp.convert(stand_in), type_)), typed(exp.convert(endless), type_)
+            )
+        return case.else_(value)
 
     def version(self) -> Hashable | None:
         return None
 
+    def verify(self) -> None:
+        for (table,) in self.link.rows(_REMADE) if self.link.is_open else ():
+            raise changed(f"The table {table}")
 
-def _secrets(text: str) -> list[str]:
-    """The passwords in a text, and the pieces into which a driver might cut them; the longest first."""
-    whole = {password for found in _PASSWORD.findall(text) for password in found if password}
-    pieces = {piece for password in whole for piece in re.split(r"[@/:?#&=,]", password) if piece}
-    return sorted(
-        {form for secret in whole | pieces for form in (secret, unquote(secret))}, key=lambda s: (-len(s), s)
+    def release(self) -> None:
+        self._columns.clear()
+        self.link.release()
+
+    close = release
+
+
+def _type_of(declared: str) -> str:
+    return next((ours for theirs, ours in _TYPES.items() if re.fullmatch(theirs, declared)), "TEXT")
+
+
+def server_cast(value: exp.Expr, type_: str) -> exp.Expr:
+    """To the server's form of one of DuckDB's types."""
+    name = {"CITEXT": "TEXT", "HUGEINT": "DECIMAL(38, 0)"}.get(type_, type_)
+    return exp.Cast(
+        this=value, to=exp.DataType.build(name, dialect="postgres" if name != "FLOAT" else "duckdb")
     )
 
 
-def without_passwords(text: str) -> str:
-    """A text in which the password of any URL or connection string is starred out."""
-    return _PASSWORD.sub(lambda found: found[0].replace(found[1] or found[2] or "***", "***"), text)
+def sent(value: exp.Expr, type_: str) -> exp.Expr:
+    """In a form that the driver keeps whole. It would garble an infinite time, and give NUMERIC as text."""
+    if type_ not in _TIMES:
+        return server_cast(value, "TEXT" if type_ == "HUGEINT" else type_)
+    value, case = server_cast(value, type_), exp.case()
+    for endless, stand_in in _ENDLESS.items():
+        case = case.when(value.eq(endless), server_cast(exp.convert(stand_in), type_))
+    return case.else_(value)
+
+
+def server_text(query: exp.Query, pretty: bool = False) -> str:
+    return query.sql("postgres", identify=True, comments=False, pretty=pretty)

@@ -1,16 +1,9 @@
 """A DuckDB connection with its limits. Every statement is interruptible, and fails as a DataError."""
 
-import atexit
 import errno
-import os
 import re
-import shutil
-import tempfile
-import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -18,26 +11,19 @@ import duckdb
 import pyarrow as pa
 from sqlglot import exp
 
+from causaldb.backends.borrowed import Borrowed, plain_schema
+from causaldb.backends.instance import Instance, Limits, shared_instance
+from causaldb.backends.references import work_name
 from causaldb.backends.waiting import ProgressBar, wait
 from causaldb.errors import DataError
 
-T = TypeVar("T")
-Sort = Literal["borrowed", "shared", "private"]
+__all__ = ["BATCH_ROWS", "Limits", "Session", "call", "named", "reason_of", "text_of", "work_name"]
 
-# With what Python and Arrow hold, this keeps a process on a few cores under 2 GB.
-_FIRST_LIMIT_MB = 1000
-_MB_A_THREAD = 128
+T = TypeVar("T")
+Sort = Literal["shared", "private"]
+
 BATCH_ROWS = 49_152
 _BATCH_CELLS = 400_000
-
-
-@dataclass(frozen=True)
-class Limits:
-    """What the engine may use. None is the default, which docs/sources.md describes."""
-
-    memory_limit: str | None = None
-    threads: int | None = None
-    spill: Path | None = None
 
 
 class MemoryExhausted(DataError):
@@ -58,28 +44,79 @@ def call(function: str, *arguments: object) -> exp.Expr:
     return exp.Anonymous(this=function, expressions=[exp.convert(value, copy=True) for value in arguments])
 
 
-def work_name() -> str:
-    return f"causaldb_{uuid.uuid4().hex[:16]}"
-
-
 class Session:
-    """Holds a connection of one of three sorts.
+    """Holds the user's connection, which keeps its settings, or one of two sorts of its own.
 
-    A `borrowed` one keeps its settings. A `shared` one may make only temporary things. A `private` one has a
-    database to itself, so the tables of a source are made in the open, where its cursors see them.
+    A `shared` one may make only temporary things. A `private` one has a database to itself, so the tables of a
+    source are made in the open, where its cursors see them.
     """
 
     def __init__(
-        self, connection: duckdb.DuckDBPyConnection, limits: Limits, progress: bool | None, sort: Sort
+        self, given: duckdb.DuckDBPyConnection | Sort, limits: Limits, progress: bool | None
     ) -> None:
-        self.connection, self.limits, self.sort = connection, limits, sort
-        self.owned = sort != "borrowed"
-        self.bar = ProgressBar(progress)
+        self.limits, self.bar = limits, ProgressBar(progress)
         self._doubts: dict[str, DataError] = {}
-        if self.owned:
+        self._is_private = isinstance(given, str) and given == "private"
+        self.instance: Instance | None = None
+        self.borrowed: Borrowed | None = None
+        if isinstance(given, str):
+            self.instance = Instance(limits) if self._is_private else shared_instance(limits)
+            self.connection = (
+                self.instance.connection if self._is_private else self.instance.connection.cursor()
+            )
             # DuckDB would draw a bar of its own on standard output, wherever it suspects a prompt.
             tracked = "true" if self.bar.wanted else "false"
-            connection.execute(f"SET enable_progress_bar = {tracked}; SET enable_progress_bar_print = false")
+            self.connection.execute(
+                f"SET enable_progress_bar = {tracked}; SET enable_progress_bar_print = false"
+            )
+        else:
+            self.connection, self.borrowed = given, Borrowed(given)
+
+    @contextmanager
+    def job(self) -> Iterator[None]:
+        """Somewhere to spill, or one snapshot of the user's connection."""
+        if self.instance:
+            self.instance.folder.acquire()
+        try:
+            if self.borrowed:
+                with self.explained():
+                    self.borrowed.start()
+            yield
+        finally:
+            if self.instance:
+                self.instance.folder.release()
+            if self.borrowed:
+                self.borrowed.stop()
+
+    def confine(self, places: Iterable[str]) -> None:
+        """Have a private database refuse, for good, all but these files, folders and globs."""
+        folders: set[str] = set()
+        files: set[str] = set()
+        for place in places:
+            if re.match(r"\w\w+://", place):
+                return  # DuckDB could no longer load the extension that reads it.
+            fixed = re.split(r"[^/\\]*[*?[]", place)[0]
+            for each in {place, fixed or "."}:
+                path = Path(each).expanduser().absolute()
+                (folders if path.is_dir() else files).update([str(path), str(path.resolve())])
+        self.rows("SET allowed_directories = ?::TEXT[]", sorted(folders))
+        self.rows("SET allowed_paths = ?::TEXT[]", sorted(files))
+        self.rows("SET autoload_known_extensions = false; SET enable_external_access = false")
+
+    def close(self) -> None:
+        self.connection.close()
+        if self.instance and self._is_private:
+            self.instance.folder.remove()
+
+    def text(self, query: exp.Query) -> str:
+        return text_of(self.borrowed.pinned(query) if self.borrowed else query)
+
+    def fetch(self, text: str) -> pa.Table:
+        rows = self.run(lambda: self._exportable(self.connection.sql(text)).to_arrow_table())
+        return rows.cast(plain_schema(rows.schema)) if self.borrowed else rows
+
+    def _exportable(self, rows: duckdb.DuckDBPyRelation) -> duckdb.DuckDBPyRelation:
+        return self.borrowed.exportable(rows) if self.borrowed else rows
 
     def run(self, work: Callable[[], T], also_stop: Callable[[], object] = lambda: None) -> T:
         def stop() -> None:
@@ -96,20 +133,21 @@ class Session:
         """A relation's schema, and those of its batches that have rows."""
 
         def start() -> tuple[pa.RecordBatchReader, pa.RecordBatch | None]:
-            rows = relation()
-            reader = rows.to_arrow_reader(min(BATCH_ROWS, max(_BATCH_CELLS // len(rows.columns), 4096)))
+            rows = self._exportable(relation())
+            reader = arrow_reader(rows, min(BATCH_ROWS, max(_BATCH_CELLS // len(rows.columns), 4096)))
             return reader, next(reader, None)
 
         def read(batch: pa.RecordBatch | None) -> Iterator[pa.RecordBatch]:
             while batch is not None:
                 if batch.num_rows:
-                    yield batch
+                    yield batch.cast(schema) if self.borrowed else batch
                 self.tick()
                 batch = self.run(lambda: next(reader, None), also_stop)
 
         reader, first = self.run(start, also_stop)
+        schema = plain_schema(reader.schema) if self.borrowed else reader.schema
         with reader:
-            yield reader.schema, read(first)
+            yield schema, read(first)
 
     def tick(self) -> None:
         if self.bar.wanted:
@@ -121,14 +159,15 @@ class Session:
 
     def create(self, kind: str, table: exp.Table, query: exp.Query, *, temporary: bool = True) -> None:
         """Make or replace a TABLE or VIEW."""
-        create = exp.Create(this=table.copy(), kind=kind, replace=True, expression=query.copy())
+        pinned = self.borrowed.pinned(query) if self.borrowed else query
+        create = exp.Create(this=table.copy(), kind=kind, replace=True, expression=pinned.copy())
         if temporary:
             create.set("properties", exp.Properties(expressions=[exp.TemporaryProperty()]))
         self.rows(create.sql("duckdb", identify=True, copy=False))
 
     def publish(self, kind: str, table: exp.Table, query: exp.Query) -> None:
         """Make or replace a TABLE or VIEW that belongs to the source."""
-        self.create(kind, table, query, temporary=self.sort != "private")
+        self.create(kind, table, query, temporary=not self._is_private)
 
     def refusal(self, doubt: DataError, type_: str) -> exp.Expr:
         """A value that raises `doubt` when it is read, so that a bad column stops only the queries that use it."""
@@ -150,6 +189,21 @@ class Session:
         finally:
             self.unregister(name)
 
+    def load(self, table: exp.Table, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:
+        """Make a temporary table of batches that are read as they are stored."""
+        failures: list[DataError] = []
+
+        def guarded() -> Iterator[pa.RecordBatch]:
+            try:
+                yield from batches
+            except DataError as failure:
+                failures.append(failure)  # Raised here, it would come back from the engine as bare text.
+
+        with self.lent(pa.RecordBatchReader.from_batches(schema, guarded())) as stream:
+            self.create("TABLE", table, exp.select("*").from_(stream))
+        if failures:
+            raise failures[0]
+
     def register(self, name: str, rows: object) -> None:
         with self.explained():
             self.connection.register(name, rows)
@@ -163,14 +217,14 @@ class Session:
         try:
             return step()
         except MemoryExhausted:
-            if not self.owned or self.limits.memory_limit is not None:
+            if self.instance is None or self.instance.most_memory == self.instance.usual_memory:
                 raise
-        self.rows("SET memory_limit = '80%'")
+        self.rows("SET memory_limit = ?", self.instance.most_memory)
         try:
             return step()
         finally:
             with suppress(duckdb.Error):
-                self.connection.execute("SET memory_limit = ?", [_first_limit(self.limits)])
+                self.connection.execute("SET memory_limit = ?", [self.instance.usual_memory])
 
     @contextmanager
     def explained(self) -> Iterator[None]:
@@ -188,7 +242,7 @@ class Session:
         if full or re.search(
             "No space left|quota exceeded|File too large|max_temp_directory_size", str(error)
         ):
-            setting = "the option spill" if self.owned else "the connection's temp_directory"
+            setting = "the option spill" if self.instance else "the connection's temp_directory"
             return DataError(
                 f"The disk is full. Free some space, or point {setting} at a larger disk. {reason}"
             )
@@ -211,43 +265,7 @@ def reason_of(error: Exception) -> str:
     ].strip()
 
 
-def new_database(limits: Limits) -> duckdb.DuckDBPyConnection:
-    """An empty database in memory. It spills to a folder of its own, never beside the user's files."""
-    folder = (limits.spill or Path(tempfile.gettempdir())) / work_name()
-    config: dict[str, Any] = {
-        "memory_limit": limits.memory_limit or _first_limit(limits),
-        "temp_directory": str(folder),
-        "python_enable_replacements": False,
-        "autoinstall_known_extensions": False,
-    }
-    if limits.threads is not None:
-        config["threads"] = limits.threads
-    try:
-        connection = duckdb.connect(config=config)
-    except duckdb.Error as error:
-        raise DataError(
-            f"Cannot use these limits. Write memory_limit like '4GB'. {reason_of(error)}"
-        ) from None
-    connection.execute("SET GLOBAL TimeZone = 'UTC'")
-    atexit.register(_remove, folder, os.getpid())
-    return connection
-
-
-def new_connection(limits: Limits) -> duckdb.DuckDBPyConnection:
-    """A connection for temporary tables alone. These share a database, which takes 30 ms to start."""
-    return _shared_database(limits, os.getpid()).cursor()
-
-
-@cache
-def _shared_database(limits: Limits, process: int) -> duckdb.DuckDBPyConnection:
-    """Keyed by process, since a forked child has none of the database's threads."""
-    return new_database(limits)
-
-
-def _first_limit(limits: Limits) -> str:
-    return f"{max(_FIRST_LIMIT_MB, _MB_A_THREAD * (limits.threads or os.cpu_count() or 1))}MB"
-
-
-def _remove(folder: Path, process: int) -> None:
-    if process == os.getpid():
-        shutil.rmtree(folder, ignore_errors=True)
+def arrow_reader(rows: duckdb.DuckDBPyRelation, batch_rows: int) -> pa.RecordBatchReader:
+    """DuckDB 1.4 has this method only under its old name."""
+    name = "to_arrow_reader" if hasattr(type(rows), "to_arrow_reader") else "fetch_arrow_reader"
+    return getattr(rows, name)(batch_rows)

@@ -2,15 +2,17 @@
 
 import re
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from itertools import groupby
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 from sqlglot import exp
 
-from causaldb.backends.mirror import Fractions, Link, Place
+from causaldb.backends.directory import Key, Place
+from causaldb.backends.mirror import Wider, typed
 from causaldb.backends.session import call
-from causaldb.backends.source import stamp
+from causaldb.backends.sqlite_link import SQLiteLink
+from causaldb.backends.watch import stamp
 from causaldb.errors import DataError
 
 _PLACES = "SELECT name FROM sqlite_schema WHERE type IN ('table', 'view') AND name NOT GLOB 'sqlite_*'"
@@ -22,7 +24,7 @@ SELECT t.name, k.id, k."from", k."table", coalesce(k."to", ''), k.seq
 FROM sqlite_schema t, pragma_foreign_key_list(t.name) k WHERE t.type = 'table' AND t.rootpage > 0
 ORDER BY 1, 2, 6
 """
-_COLUMNS = "SELECT name, upper(type) FROM pragma_table_xinfo(?) WHERE hidden <> 1"
+_COLUMNS = "SELECT name, upper(type) FROM pragma_table_xinfo({}) WHERE hidden <> 1"
 _GAPS = ("", "NA", "N/A", "n/a", "NULL", "null", "NaN", "nan")
 _DAY = r"\d{4}-\d\d-\d\d"
 _TEXT_TYPES = {
@@ -30,21 +32,33 @@ _TEXT_TYPES = {
     rf"{_DAY}([ T][\d:.]+)?": "TIMESTAMP",
     rf"{_DAY}[ T][\d:.]+(Z|[-+][\d:]+)": "TIMESTAMPTZ",
 }
+_ZONED = "????-??-??[ T]*[Z+-]*"
+_WIDER = {
+    "DATE": {"TIMESTAMPTZ": _ZONED, "TIMESTAMP": "????-??-??[ T]*"},
+    "TIMESTAMP": {"TIMESTAMPTZ": _ZONED},
+}
 
 
 class SQLite:
     def __init__(self, path: Path) -> None:
         self._path = path
-        self.link = Link("sqlite", f"{path.as_uri()}?mode=ro", "PRAGMA busy_timeout = 5000; BEGIN")
+        self.link = SQLiteLink(path)
+        self.cancel, self.release, self.close = self.link.cancel, self.link.release, self.link.close
 
     def places(self) -> Mapping[Place, bool]:
         return {("main", name): True for (name,) in self.link.rows(_PLACES)}
 
-    def key_columns(self) -> Sequence[Any]:
-        return [(*row[:3], row[3] or None, row[4] or None) for row in self.link.rows(_KEYS)]
+    def keys(self) -> Sequence[Key]:
+        keys = []
+        for (table, _, target), rows in groupby(self.link.rows(_KEYS), lambda row: (*row[:2], row[3])):
+            own, referenced = zip(*((row[2], row[4]) for row in rows), strict=True)
+            keys.append(
+                (("main", table), own, ("main", target) if target else None, [*filter(None, referenced)])
+            )
+        return keys
 
     def types(self, place: Place) -> dict[str, str]:
-        columns = self.link.rows(_COLUMNS, place[1])
+        columns = self.link.rows(_COLUMNS.format(_text(exp.Literal.string(place[1]))))
         return {name: self._type(place[1], name, declared) for name, declared in columns}
 
     def _type(self, table: str, name: str, declared: str) -> str:
@@ -87,6 +101,10 @@ class SQLite:
                 )
                 values.append(text if type_ == "TEXT" else exp.case().when(column.isin(*_GAPS).not_(), text))
                 first_row.append(exp.convert(""))
+                # A cast would silently cut off a later value's time of day, or its zone.
+                for wider, pattern in _WIDER.get(type_, {}).items():
+                    fits = exp.Glob(this=text.copy(), expression=exp.convert(pattern))
+                    odd = odd.when(fits, exp.convert(f"{index} {wider} "))
         # The driver takes each column's type from the first rows, so a made-up row of the right types leads.
         rows = exp.select(*values, odd if odd.args["ifs"] else exp.null()).from_(exp.table_(place[1]))
         query = exp.union(exp.select(*first_row, exp.convert("")), rows, distinct=False)
@@ -95,8 +113,8 @@ class SQLite:
             if len(reports := batch.columns[-1].drop_null()):
                 position, stored, example = reports[0].as_py().split(" ", 2)
                 name = list(types)[int(position)]
-                if stored == "real":
-                    raise Fractions(name)
+                if stored not in ("text", "blob"):
+                    raise Wider(name, "DOUBLE" if stored == "real" else stored)
                 raise DataError(
                     f"The number column {name} of {place[1]} holds the text {example!r}. Correct it, or make it NULL.",
                     table=place[1],
@@ -105,9 +123,15 @@ class SQLite:
                 )
             yield batch.remove_column(len(types))
 
+    def received(self, column: exp.Column, type_: str) -> exp.Expr:
+        return typed(column, type_)
+
     def version(self) -> Hashable | None:
-        return stamp([self._path, self._path.with_name(f"{self._path.name}-wal")])
+        return stamp([self._path, Path(f"{self._path.resolve()}-wal")])
+
+    def verify(self) -> None:
+        """The link checks each statement."""
 
 
-def _text(query: exp.Query) -> str:
+def _text(query: exp.Expr) -> str:
     return query.sql("sqlite", identify=True)

@@ -5,7 +5,11 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import TypeVar
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, TypeVar
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
 
 T = TypeVar("T")
 
@@ -47,13 +51,15 @@ def _finishes(outcome: Future[T]) -> bool:
 
 
 class ProgressBar:
-    """A line on standard error, once a job has run for two seconds. Terminals and notebooks both redraw it."""
+    """A line on standard error, once a job has run for two seconds."""
 
     def __init__(self, wanted: bool | None) -> None:
-        watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+        # In a notebook, rich draws through ipywidgets.
+        in_notebook = "ipykernel" in sys.modules and find_spec("ipywidgets") is not None
+        watched = in_notebook or (sys.stderr is not None and sys.stderr.isatty())
         self.wanted = watched if wanted is None else wanted
         self._started = self._drawn = 0.0
-        self._width = 0
+        self._progress: Progress | None = None
 
     def start(self) -> None:
         self._started = time.monotonic()
@@ -62,14 +68,32 @@ class ProgressBar:
         """`percent` is of the running query; a negative one means that the engine cannot tell."""
         now = time.monotonic()
         if self.wanted and now - self._started >= _PATIENCE and now - self._drawn >= _TICK:
-            self._drawn = now
-            bar = f" [{'#' * int(percent / 4):<25}] {percent:.0f}% of this step" if percent >= 0 else ""
-            self._draw(f"causaldb: working for {now - self._started:.0f} s{bar}")
+            self._drawn, self._progress = now, self._progress or _started()
+            words = f"causaldb: working for {now - self._started:.0f} s"
+            (task,) = self._progress.tasks
+            task.total = 100 if percent >= 0 else None
+            self._progress.update(task.id, description=words, completed=max(percent, 0), refresh=True)
 
     def stop(self) -> None:
-        if self._width:
-            self._draw("")
+        if self._progress:
+            self._progress.stop()
+            self._progress = None
 
-    def _draw(self, line: str) -> None:
-        print(f"\r{line:<{self._width}}", end="" if line else "\r", file=sys.stderr, flush=True)
-        self._width = len(line)
+
+def _started() -> "Progress":
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn
+
+    progress = Progress(
+        "{task.description}",
+        BarColumn(),
+        TaskProgressColumn("{task.percentage:.0f}% of this step"),
+        console=Console(stderr=True, force_terminal=True, force_interactive=True),
+        auto_refresh=False,
+        transient=True,
+        redirect_stdout=False,
+        redirect_stderr=False,
+    )
+    progress.add_task("")
+    progress.start()
+    return progress

@@ -12,7 +12,7 @@ from causaldb.errors import Error, did_you_mean
 from causaldb.files import read_text
 
 _OPTIONS = {"estimator": str, "embedding": str, "seed": int, "cluster": str | list, "extrapolate": bool}
-_LIMITS = {"memory_limit": str, "threads": int, "spill": str}
+_LIMITS = {"memory_limit": str, "threads": int, "spill": str, "encoding": str}
 _JOB = {"source": str, "model": str, "output": str, "report": str, "questions": list, **_OPTIONS, **_LIMITS}
 _QUESTION = {"question": str, "name": str, **_OPTIONS}
 _WORDS: dict[object, str] = {

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from causaldb import __version__
 from causaldb.batch.job import Job, Task
-from causaldb.batch.writing import require_writable, write_file
+from causaldb.batch.writing import require_replaceable, require_writable, write_file
 from causaldb.database import Database, connect
 from causaldb.errors import Error, NotIdentifiable
 from causaldb.estimate.result import TIDY, Effect
@@ -29,12 +29,17 @@ SCHEMA = pa.schema(
 )
 
 
-def run_job(job: Job) -> pa.Table:
+def run_job(job: Job, *, overwrite: bool = False) -> pa.Table:
     """Answer every question, write the results, and return them. A question that fails is a row too."""
     require_writable(job.output, job.source)
     if job.report:
         require_page(job.report)
-    with connect(job.source, model=job.model, **job.limits) as database, database.backend.workspace():
+    for path in () if overwrite else filter(None, (job.output, job.report)):
+        require_replaceable(path)
+    with (
+        connect(job.source, model=job.model, confined=True, **job.limits) as database,
+        database.backend.workspace(),
+    ):
         outcomes = dict(_answers(database, job.tasks))
         stamp = {"model_hash": _hash(database), "version": __version__, "format_version": FORMAT_VERSION}
     rows = [{**row, **stamp} for task in job.tasks for row in _rows(task, outcomes[task.name])]

@@ -3,7 +3,6 @@
 import json
 import math
 import os
-import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import IO
@@ -12,10 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from causaldb.errors import Error
-from causaldb.files import format_of, replacing
+from causaldb.files import format_of, holds_results, replacing
+from causaldb.model.permitted import matches
 
 FORMATS = {"parquet": "parquet", "csv": "csv", "jsonl": "jsonl", "ndjson": "jsonl"}
-_STAMPS = re.compile(rb"(?s)model_hash.{1,400}seed.{1,400}format_version")
 
 
 def require_writable(path: Path, source: str | Path) -> None:
@@ -24,12 +23,21 @@ def require_writable(path: Path, source: str | Path) -> None:
     folder = next(parent for parent in path.absolute().parents if parent.exists())
     if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
         raise Error(f"Cannot write {path}. Choose a file in a folder that you may write to.")
-    if path.exists() and path.resolve().is_relative_to(Path(source).resolve()) and not _holds_results(path):
+    if path.exists() and _is_data(path, source) and not holds_results(path):
         raise Error(f"{path} is part of the data. Choose another name for the output.")
 
 
-def _holds_results(path: Path) -> bool:
-    return path.stat().st_size < 1 << 26 and bool(_STAMPS.search(path.read_bytes()))
+def _is_data(path: Path, source: str | Path) -> bool:
+    return any(path.resolve().is_relative_to(each.resolve()) for each in matches(str(source)))
+
+
+def require_replaceable(path: Path) -> None:
+    """For a path that a job file names, which is no more to be trusted than a model."""
+    if os.path.lexists(path) and not (path.is_file() and holds_results(path)):
+        raise Error(
+            f"{path} exists, and causaldb did not write it. Name another file in the job, or add --overwrite to "
+            "the command."
+        )
 
 
 def write_file(schema: pa.Schema, rows: Iterable[pa.RecordBatch], path: Path) -> None:

@@ -49,7 +49,7 @@ def _status(arguments: Sequence[str] | None) -> int:
 
 
 def _fail(message: str, status: int) -> int:
-    from causaldb.backends.postgresql import without_passwords
+    from causaldb.backends.passwords import without_passwords
 
     print(without_passwords(message), file=sys.stderr)
     return status

@@ -11,6 +11,7 @@ from causaldb.cli.options import (
     Cluster,
     Data,
     Embedding,
+    Encoding,
     Estimator,
     Extrapolate,
     Json,
@@ -70,13 +71,14 @@ def effect(
     memory_limit: MemoryLimit = None,
     threads: Threads = None,
     spill: Spill = None,
+    encoding: Encoding = None,
 ) -> None:
     """Estimate an effect, with its interval."""
     if report is not None:
         from causaldb.report.output import require_page
 
         require_page(report)
-    with for_question(data, model, memory_limit, threads, spill) as database:
+    with for_question(data, model, memory_limit, threads, spill, encoding) as database:
         result = database.effect(
             question,
             estimator=estimator,
@@ -105,9 +107,10 @@ def refute(
     memory_limit: MemoryLimit = None,
     threads: Threads = None,
     spill: Spill = None,
+    encoding: Encoding = None,
 ) -> None:
     """Try to break an effect with placebos, noise and subsets. Exit 1 if it breaks."""
-    with for_question(data, model, memory_limit, threads, spill) as database:
+    with for_question(data, model, memory_limit, threads, spill, encoding) as database:
         result = database.refute(
             question,
             estimator=estimator,
@@ -132,11 +135,12 @@ def explain(
         Dialect | None, Option(case_sensitive=False, help="Whose SQL. By default, DuckDB's.")
     ] = None,
     embedding: Embedding = "mean",
+    encoding: Encoding = None,
 ) -> None:
     """Show how a question would be answered, and why."""
     if json and (sql or dialect):
         raise BadParameter("--json does not go with --sql or --dialect.")
-    with for_question(data, model) as database:
+    with for_question(data, model, None, None, None, encoding) as database:
         if sql or dialect:
             from causaldb.backends.dialects import translate
 
@@ -158,13 +162,17 @@ def table(
     memory_limit: MemoryLimit = None,
     threads: Threads = None,
     spill: Spill = None,
+    encoding: Encoding = None,
 ) -> None:
     """Write a question's unit table: one row for each response unit."""
     from causaldb.batch.writing import require_writable, write, write_file
 
     if output is not None:
         require_writable(output, data)
-    with for_question(data, model, memory_limit, threads, spill) as database, database.backend.workspace():
+    with (
+        for_question(data, model, memory_limit, threads, spill, encoding) as database,
+        database.backend.workspace(),
+    ):
         query = database.unit_query(question, embedding=embedding)
         with database.backend.stream(query) as (schema, rows):
             if output is None:
@@ -186,9 +194,10 @@ def check(
     memory_limit: MemoryLimit = None,
     threads: Threads = None,
     spill: Spill = None,
+    encoding: Encoding = None,
 ) -> None:
     """Test the independences that the model implies. Exit 1 if any fails."""
-    with connected(data, model, memory_limit, threads, spill) as database:
+    with connected(data, model, memory_limit, threads, spill, encoding) as database:
         result = database.check(alpha=alpha, min_effect=min_effect, hops=hops, units=units, random_state=seed)
     show(result, json)
     if not result.passed:
@@ -201,6 +210,7 @@ def init(
     output: Annotated[
         Path | None, Option("--output", "-o", metavar="FILE", help="Write a new file instead of printing.")
     ] = None,
+    encoding: Encoding = None,
 ) -> None:
     """Write a starting model from the declared keys, or from names and values."""
     from contextlib import closing
@@ -209,7 +219,7 @@ def init(
     from causaldb.starter import starting_model
 
     require_new(output)
-    with closing(open_source(data)) as backend:
+    with closing(open_source(data, encoding=encoding)) as backend:
         text = starting_model(backend)
     if output is None:
         print(text, end="")
@@ -221,12 +231,15 @@ def init(
 @app.command()
 def run(
     job: Annotated[Path, Argument(metavar="JOB", help="A TOML file: source, model, output, questions.")],
+    overwrite: Annotated[
+        bool, Option("--overwrite", "--force", help="Also replace files that causaldb did not write.")
+    ] = False,
 ) -> None:
     """Answer a job's questions, and write one table of results."""
     from causaldb.batch import read_job, run_job
 
     settings = read_job(job)
-    failed = [row for row in run_job(settings).to_pylist() if row["status"] != "ok"]
+    failed = [row for row in run_job(settings, overwrite=overwrite).to_pylist() if row["status"] != "ok"]
     for row in failed:
         note(f"Question {row['name']}, {row['question']}\n  {row['error']}")
     total = len(settings.tasks)
@@ -251,6 +264,7 @@ def sql(
     memory_limit: MemoryLimit = None,
     threads: Threads = None,
     spill: Spill = None,
+    encoding: Encoding = None,
 ) -> None:
     """Run SQL with the causal functions loaded: a prompt, a script or -c."""
     from causaldb.backends.opening import limits_of
@@ -260,5 +274,5 @@ def sql(
         raise BadParameter("Give a script or -c, not both.")
     if command is None and (script is not None or not sys.stdin.isatty()):
         command = read_script(script)
-    with Shell.open(data, model, limits_of(memory_limit, threads, spill), form) as shell:
+    with Shell.open(data, model, limits_of(memory_limit, threads, spill), form, encoding) as shell:
         shell.prompt() if command is None else shell.run(command)

@@ -8,6 +8,7 @@ from typer import BadParameter, Option
 from causaldb.cli.commands import app
 from causaldb.cli.options import (
     Data,
+    Encoding,
     Json,
     MemoryLimit,
     ModelFile,
@@ -62,6 +63,7 @@ def discover(
     memory_limit: MemoryLimit = None,
     threads: Threads = None,
     spill: Spill = None,
+    encoding: Encoding = None,
 ) -> None:
     """Learn a causal graph from a table, or rules from a database."""
     from contextlib import closing
@@ -100,7 +102,10 @@ def discover(
         "random_state": seed,
     }
     found: Discovery | LearnedModel
-    with closing(open_source(data, memory_limit=memory_limit, threads=threads, spill=spill)) as backend:
+    backend = open_source(
+        data, memory_limit=memory_limit, threads=threads, spill=spill, encoding=encoding, confined=True
+    )
+    with closing(backend):
         if relational or (not flat and len(list(backend.tables())) > 1):
             options |= {name: value for name, value in relational.items() if name != "model"}
             database = Database(backend, find_model(model, data))

@@ -15,7 +15,7 @@ Data = Annotated[
     str,
     Argument(
         metavar="DATA",
-        help="A folder or file of CSV or Parquet, a DuckDB or SQLite file, a postgresql:// URL or a Spark address.",
+        help="A folder, file or glob of tables, a DuckDB or SQLite file, a postgresql:// URL or a Spark address.",
     ),
 ]
 Question = Annotated[str, Argument(metavar="QUESTION", help="For example: 'Score[S] <= Prestige[A]?'")]
@@ -31,6 +31,7 @@ Extrapolate = Annotated[bool, Option("--extrapolate", help="Allow exposures that
 MemoryLimit = Annotated[str | None, Option(help="The most memory for queries, such as 4GB.")]
 Threads = Annotated[int | None, Option(min=1, help="Threads for queries. By default, one a core.")]
 Spill = Annotated[Path | None, Option(metavar="FOLDER", help="Where work that outgrows memory goes.")]
+Encoding = Annotated[str | None, Option(help="That of text files, such as cp1252. By default, UTF-8.")]
 
 
 class Result(Protocol):
@@ -43,10 +44,19 @@ def connected(
     memory_limit: str | None = None,
     threads: int | None = None,
     spill: Path | None = None,
+    encoding: str | None = None,
 ) -> "Database":
     from causaldb.database import connect
 
-    return connect(data, model=model, memory_limit=memory_limit, threads=threads, spill=spill)
+    return connect(
+        data,
+        model=model,
+        memory_limit=memory_limit,
+        threads=threads,
+        spill=spill,
+        encoding=encoding,
+        confined=True,
+    )
 
 
 def for_question(data: str, model: Path | None, *limits: Any) -> "Database":

@@ -15,7 +15,7 @@ from sqlglot import exp
 from causaldb.backends.duck import DuckDBBackend
 from causaldb.backends.mirror import Mirror
 from causaldb.backends.opening import open_duckdb
-from causaldb.backends.session import Limits, named, text_of
+from causaldb.backends.session import Limits, named
 from causaldb.batch.writing import write
 from causaldb.cli.options import note
 from causaldb.database import find_model
@@ -50,12 +50,15 @@ def read_script(path: Path | None) -> str:
 class Shell:
     @classmethod
     @contextmanager
-    def open(cls, data: str, model: Path | None, limits: Limits, form: str) -> Iterator[Self]:
-        with closing(open_duckdb(data, limits, None, private=True)) as backend:
+    def open(
+        cls, data: str, model: Path | None, limits: Limits, form: str, encoding: str | None
+    ) -> Iterator[Self]:
+        with closing(open_duckdb(data, limits, None, encoding=encoding, private=True)) as backend:
             yield cls(backend, as_model(find_model(model, data)), form)
 
     def __init__(self, backend: DuckDBBackend, model: Model, form: str) -> None:
         self._backend, self._session, self._form = backend, backend.session, form
+        backend.lend()
         self._tables = list(backend.tables())
         bound = bind(model, backend)
         for source in sources_of(bound):
@@ -64,8 +67,9 @@ class Shell:
         ((database,),) = self._session.rows("SELECT current_database()")
         if database != "memory":
             # New tables go to memory, since the file is read-only.
+            ((path,),) = self._session.rows("SELECT current_setting('search_path')")
             self._session.rows("USE memory")
-            self._session.rows("SET search_path = ?", f"memory.main,{text_of(named(database))}.main")
+            self._session.rows("SET search_path = ?", f"memory.main,{path}")
         # A server's copies lack its declared keys, so the model is written out in full.
         spelled = Model.parse(str(bound)) if isinstance(backend.source, Mirror) else model
         self._functions = register(self._session.connection, spelled)

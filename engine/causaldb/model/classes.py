@@ -279,4 +279,7 @@ def _columns(schema: Schema, tables: Tables) -> Iterator[Attribute]:
             _check_types(timed[-1], timed[0], each.source, each.time)
         roles = each.participants if isinstance(each, Relationship) else ()
         if not any(same_source(each.source, schema.entity(role.entity).source) for role in roles):
-            yield from (Attribute(each.name, name, kind) for name, kind in columns.items())
+            labels = tables.declared(each.source).categories
+            yield from (
+                Attribute(each.name, name, kind, category=name in labels) for name, kind in columns.items()
+            )

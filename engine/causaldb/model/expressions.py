@@ -10,7 +10,9 @@ from sqlglot import exp
 from sqlglot.dialects.duckdb import DuckDB
 from sqlglot.errors import ParseError
 
+from causaldb.errors import ModelError
 from causaldb.model.parser import lag_of
+from causaldb.model.permitted import require_safe
 from causaldb.model.syntax import Sql, Term
 from causaldb.model.tokens import Token, spell, term_end
 
@@ -179,6 +181,10 @@ def _refuse_unsafe(tree: exp.Expr, where: Token) -> None:
     is_value = isinstance(tree, exp.Condition | exp.Interval | exp.AtTimeZone | exp.Dot)
     if not is_value or tree.find(exp.Star, exp.Columns, exp.Placeholder, exp.Parameter, exp.PositionalColumn):
         raise where.error("Expected an expression on attributes, such as Age[P] >= 30. Is a comma missing?")
+    try:
+        require_safe(tree)
+    except ModelError as error:
+        raise where.error(str(error)) from None
 
 
 def passes_nan(node: exp.Expr) -> bool:

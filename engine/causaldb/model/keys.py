@@ -42,9 +42,15 @@ def participant(key: ForeignKey, entities: Sequence[Entity]) -> Participant | No
     for entity in entities:
         referenced = [column.casefold() for column in key.referenced or entity.key]
         wanted = [column.casefold() for column in entity.key]
-        if table_name(entity.source) == key.table.casefold() and sorted(referenced) == sorted(wanted) != []:
+        if _refers_to(key, entity.source) and sorted(referenced) == sorted(wanted) != []:
             return Participant(entity.name, tuple(key.columns[referenced.index(column)] for column in wanted))
     return None
+
+
+def _refers_to(key: ForeignKey, source: exp.Expr | None) -> bool:
+    if isinstance(source, exp.Table) and source.db:
+        return f"{source.db}.{source.name}".casefold() == key.qualified.casefold()
+    return table_name(source) == key.table.casefold()
 
 
 def infer_relationships(

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 from sqlglot import exp
 
-from causaldb.errors import DataError, did_you_mean
-from causaldb.model import expressions, keys
+from causaldb.errors import DataError, ModelError, did_you_mean
+from causaldb.model import expressions, keys, permitted
 from causaldb.model.catalog import Catalog, TableKeys
 from causaldb.model.schema import Kind
 from causaldb.model.syntax import ClassText
@@ -28,7 +28,7 @@ class Tables:
         return name if name in same else next(iter(same), None)
 
     def declared(self, source: Source | None) -> TableKeys:
-        return self.keys.get(source.name, TableKeys()) if source and keys.table_name(source) else TableKeys()
+        return (isinstance(source, exp.Table) and self.catalog.find_table(source)) or TableKeys()
 
     def columns(self, source: Source) -> Mapping[str, Kind]:
         if source not in self.known:
@@ -47,17 +47,33 @@ class Tables:
         source = expressions.source(line.source) or expressions.table(line.name.value)
         if not line.source and not line.participants and len(self.keys) == 1:
             source = expressions.table(*self.keys)
-        if keys.table_name(source):
-            if (name := self.find(source.name)) is None:
-                hint = did_you_mean(source.name, self.keys) or f" It has {', '.join(sorted(self.keys)[:20])}."
-                advice = "" if line.source else " Name the table with FROM."
-                raise where.error(f"The database has no table {where}.{hint}{advice}")
+        if keys.table_name(source) and (name := self.find(source.name)):
             source = expressions.table(name)
+        try:
+            self._require_own(source, "" if line.source else " Name the table with FROM.")
+        except (ModelError, DataError) as error:
+            raise where.error(str(error)) from None
         try:
             self.columns(source)
         except DataError as error:
             raise where.error(f"The rows of {line.name} cannot be read: {error}") from None
         return source
+
+    def _require_own(self, source: Source, advice: str) -> None:
+        """A model reads its source and nothing else. An engine may take an unknown table's name for a path."""
+        if isinstance(source, exp.Table):
+            tables = [source]
+        else:
+            used = permitted.require_safe(source.unnest())
+            tables = [expressions.table(*name) for name in sorted(used.tables)]
+            for path in sorted(filter(None, used.files)):
+                permitted.require_inside(path, self.catalog.folder())
+        for table in tables:
+            if self.catalog.find_table(table) is None:
+                name = ".".join(part.name for part in table.parts)
+                listed = f" It has {', '.join(sorted(self.keys)[:20])}." if self.keys else ""
+                hint = did_you_mean(table.name, self.keys) or listed
+                raise ModelError(f"The database has no table {name}.{hint}{advice}")
 
     def find_column(self, source: Source, name: str) -> str | None:
         return next((each for each in self.columns(source) if each.casefold() == name.casefold()), None)

@@ -223,7 +223,8 @@ class Registration:
                     parts = (place.rpartition(".") for place in context["path"].split(","))
                     places = (exp.table_(schema, db=database or None) for database, _, schema in parts)
                     cursor.execute("SET search_path = ?", [",".join(map(text_of, places))])
-                cursor.execute("SET SESSION TimeZone = ?", [context["zone"]])
+                if cursor.execute("SELECT current_setting('TimeZone')").fetchall() != [(context["zone"],)]:
+                    cursor.execute("SET SESSION TimeZone = ?", [context["zone"]])
                 for name, rows in tables.items():
                     cursor.register(name, rows)
                 for statement in self.views:

@@ -51,10 +51,12 @@ class SparkBackend:
         """For the back end's life and then each open workspace: the views that it has made, oldest first."""
         self._given: list[str] = []
         self._views: dict[str, str] = {}
+        self._folder: str | None = None
         self._closed = False
 
-    def serve(self, frames: Mapping[str, Frame]) -> None:
-        """Makes these the database's tables, in place of the catalog's."""
+    def serve(self, frames: Mapping[str, Frame], folder: str | None) -> None:
+        """Makes these the database's tables, in place of the catalog's. `folder` is where they lie."""
+        self._folder = folder
         for name, frame in frames.items():
             self._views[name.lower()] = self.run(partial(_view, frame, self._work[0]))
             self._given.append(name)
@@ -64,6 +66,21 @@ class SparkBackend:
             row.tableName for row in self.run(lambda: self.spark.sql("SHOW TABLES").collect())
         ]
         return {name: TableKeys() for name in names if not re.fullmatch("causaldb_[0-9a-f]{16}", name)}
+
+    def find_table(self, table: exp.Table) -> TableKeys | None:
+        # Spark would take parquet.`/any/path` for a file, so the catalog is asked for its own list.
+        names = self.tables()
+        if table.db:
+            database = exp.table_(table.db, db=table.catalog or None).sql("spark", identify=True)
+            try:
+                listed = self.run(lambda: self.spark.sql(f"SHOW TABLES IN {database}").collect())
+            except DataError:
+                return None
+            names = {row.tableName: TableKeys() for row in listed}
+        return TableKeys() if table.name.lower() in map(str.lower, names) else None
+
+    def folder(self) -> str | None:
+        return self._folder
 
     def columns(self, query: exp.Query) -> Mapping[str, Kind]:
         fields = self.run(lambda: self._frame(query).schema)

@@ -12,6 +12,7 @@ from typing import Any
 
 from sqlglot import ErrorLevel, UnsupportedError, exp, parse_one
 
+from causaldb.backends.references import step_of
 from causaldb.backends.spark.tiles import spread
 from causaldb.compiler import codes, trees
 from causaldb.errors import DataError
@@ -76,28 +77,13 @@ def _resolve(tree: exp.Query, views: Mapping[str, str]) -> None:
     for table in list(tree.find_all(exp.Table)):
         if table.db or not isinstance(table.this, exp.Identifier):
             continue
-        step = _step_of(table)
+        step = step_of(table)
         name = views.get(table.name.lower()) if step is None else nested and f"step #{steps[id(step)]}"
         if name:
             table.set("alias", table.args.get("alias") or exp.TableAlias(this=table.this))
             table.set("this", exp.to_identifier(name))
     for step in tree.find_all(exp.CTE) if nested else ():
         step.args["alias"].set("this", exp.to_identifier(f"step #{steps[id(step)]}"))
-
-
-def _step_of(table: exp.Table) -> exp.CTE | None:
-    node: exp.Expr = table
-    seen: list[exp.CTE]
-    while (parent := node.parent) is not None:
-        if isinstance(parent, exp.With):
-            seen = parent.expressions[: (node.index or 0) + parent.recursive]
-        else:
-            seen = parent.ctes if isinstance(parent, exp.Query) and not isinstance(node, exp.With) else []
-        for step in seen:
-            if step.alias.lower() == table.name.lower():
-                return step
-        node = parent
-    return None
 
 
 @cache

@@ -65,7 +65,7 @@ def open_spark(source: Any, progress: bool | None) -> Backend:
         elif place:
             backend.run(lambda: spark.catalog.setCurrentDatabase(place))
         require_distinct(frames, "tables")
-        backend.serve(frames)
+        backend.serve(frames, place if place and "/" in place else None)
     except BaseException:
         backend.close()
         raise

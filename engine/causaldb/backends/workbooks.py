@@ -1,0 +1,68 @@
+"""Excel and OpenDocument workbooks. A sheet is read as its CSV would be, but with every digit of its numbers."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+from sqlglot import exp
+
+from causaldb.backends.cells import load_cells
+from causaldb.backends.grid import HEAD_ROWS, filled_rows, find_header
+from causaldb.backends.session import Session
+from causaldb.backends.source import library
+from causaldb.errors import DataError
+
+
+def sheets_of(file: Path) -> list[str]:
+    """The sheets that hold anything."""
+    with _opened(file) as book:
+        sheets = [each.name for each in book.sheets_metadata if str(each.typ).endswith("WorkSheet")]
+        filled = (
+            sheets if len(sheets) == 1 else [name for name in sheets if book.get_sheet_by_name(name).height]
+        )
+    if not filled:
+        raise DataError(f"{file} is empty. Export it again.")
+    return filled
+
+
+def load_sheet(session: Session, table: str, file: Path, name: str | None, copy: exp.Table) -> None:
+    """Without a name, the workbook's one sheet."""
+    name = name or sheets_of(file)[0]
+    with _opened(file) as book:
+        sheet = book.get_sheet_by_name(name)
+        rows = [list(map(_text, row)) for row in sheet.to_python(skip_empty_area=False)]
+        # A cell that is merged downwards speaks for each of its rows.
+        for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+            for row in rows[top + 1 : bottom + 1]:
+                row[left : left + 1] = rows[top][left : left + 1]
+    where = f"the sheet {name} of {file}"
+    head = ((line, [cell.strip() for cell in row]) for line, row in enumerate(rows[:HEAD_ROWS], 1))
+    line, names = find_header([(line, row) for line, row in head if any(row)], where)
+    columns = [pa.array([row[at] for row in rows[line:]], pa.string()) for at in range(len(names))]
+    batches = filled_rows([pa.record_batch(columns, list(names))], where)
+    used = [at for at, column in enumerate(names) if column]
+    load_cells(
+        session, table, [names[at] for at in used], (batch.select(used) for batch in batches), ",", copy
+    )
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, float):
+        return str(value)
+    text = str(int(value)) if value.is_integer() and abs(value) < 2**53 else repr(value)
+    return (
+        f"{text}0" if re.search(r"\.\d{3}$", text) else text
+    )  # As text, 1.234 could be a thousand and more.
+
+
+@contextmanager
+def _opened(file: Path) -> Iterator[Any]:
+    calamine = library("python_calamine", "excel")
+    try:
+        with calamine.CalamineWorkbook.from_path(file) as book:
+            yield book
+    except (calamine.CalamineError, OSError) as error:
+        raise DataError(f"Cannot read {file}: {error}. Save it again as .xlsx, without a password.") from None
