@@ -130,7 +130,7 @@ def test_a_query_as_a_source():
         (REVIEWS + "ATTRIBUTE Score[Submission] = year", "already has a column"),
         (REVIEWS + "ATTRIBUTE X[Person] = nothing(name)", "cannot be computed"),
         (REVIEWS + "ATTRIBUTE X[Person] = product(person)", "cannot be computed|one row"),
-        (REVIEWS + "Score[S] <= Year[S] WHERE abs(Track[S])", "cannot be tested"),
+        (REVIEWS + "Score[S] <= Year[S] WHERE jaccard(Track[S])", "cannot be tested"),
         (REVIEWS + 'Score[S] <= Blind[C] WHERE Submitted(S, C), Name[C] = "X"', "single quotes"),
         (REVIEWS + "CATEGORY Name[Person]\nAVG_Name[S] <= Name[A] WHERE Author(A, S)", "AVG needs numbers"),
         (REVIEWS + "LATENT sub[Submission]", "cannot be latent"),
