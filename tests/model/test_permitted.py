@@ -27,7 +27,10 @@ def folder(tmp_path):
     ("rows", "cause"),
     [
         ("(FROM enable_logging(storage_path := '{}/secret.csv'))", "enable_logging"),
-        ("(SELECT (SELECT 1 FROM enable_profiling(save_location := '{}/secret.csv')) AS x)", "enable_profiling"),
+        (
+            "(SELECT (SELECT 1 FROM enable_profiling(save_location := '{}/secret.csv')) AS x)",
+            "enable_profiling",
+        ),
         ("(FROM data, LATERAL \"READ_TEXT\"('{}/secret.csv'))", "read_text"),
         ("(FROM query('SELECT 1'))", "query"),
         ("(FROM read_csv('{}/secret.csv'))", "read_csv"),
@@ -42,7 +45,10 @@ def folder(tmp_path):
         ("(FROM (DESCRIBE data))", "DESCRIBE"),
         ("(FROM data USING SAMPLE 50%)", "seed"),
         ("(FROM read_parquet('{}/secret.parquet'))", "only its source"),
-        ("(FROM read_parquet(['{0}/source/data.parquet', '{0}/source/../secret.parquet']))", "only its source"),
+        (
+            "(FROM read_parquet(['{0}/source/data.parquet', '{0}/source/../secret.parquet']))",
+            "only its source",
+        ),
         ("(FROM read_parquet('{}/source/_more/l*.parquet'))", "only its source"),
         ("(FROM read_parquet('{}/source/' || '../secret.parquet'))", "plain text"),
     ],
