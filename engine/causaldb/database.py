@@ -14,7 +14,8 @@ from causaldb.backends.duck import DuckDBBackend
 from causaldb.compiler.named_items import refuse_named_items
 from causaldb.compiler.unit_table import flat_query, unit_query
 from causaldb.errors import Error, ModelError, checked
-from causaldb.estimate.answer import effect, effects, laid_out
+from causaldb.estimate.answer import effect, effects
+from causaldb.estimate.study import Study, laid_out
 from causaldb.estimate.diagnostics.refutation import Refutation, refute
 from causaldb.estimate.options import Options
 from causaldb.estimate.result import Effect
@@ -83,10 +84,11 @@ class Database:
         extrapolate: bool = False,
         outcome_model: Any = None,
         treatment_model: Any = None,
+        target: str = "population",
     ) -> Effect:
         """The effect that a question asks for, with its interval. See `Options` for the rest."""
         options = Options(
-            estimator, embedding, random_state, cluster, extrapolate, outcome_model, treatment_model
+            estimator, embedding, random_state, cluster, extrapolate, outcome_model, treatment_model, target
         )
         with self._job([question]):
             self._refuse_named_items(question)
@@ -112,8 +114,7 @@ class Database:
         if plan.detours:
             raise ModelError(f"Only an adjustment can be refuted, and this effect goes by {plan.detours[0]}.")
         with self._job([question]):
-            tables = self._reader.tables(laid_out(self._reader, plan, chosen))
-            return refute(self.backend, tables, chosen)
+            return refute(Study.of(self._reader, laid_out(self._reader, plan, chosen), chosen))
 
     def explain(self, question: str) -> Plan:
         """The plan and its reasons. Reads no rows."""

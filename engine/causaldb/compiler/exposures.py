@@ -13,7 +13,7 @@ from causaldb.compiler.layout import Layout
 from causaldb.compiler.trees import column
 from causaldb.model.question import PeerCondition
 
-SCORED = ("dose", "z", "v", "chance", "other", "label", "stratum", "arm")
+SCORED = ("dose", "z", "v", "tilt", "other", "label", "stratum", "arm")
 """What the treatment model adds to a treated unit. `z` is the dose less its expectation, and `v` its variance."""
 
 
@@ -82,13 +82,13 @@ def exposed(layout: Layout, rows: exp.Query, scored: exp.Table, listed: Sequence
 
 
 def gathered(
-    layout: Layout, scores: exp.Table, scored: exp.Table, listed: Sequence[exp.Table], contrasts: int
+    layout: Layout, scores: trees.Source, scored: exp.Table, listed: Sequence[exp.Table], width: int, kept: Sequence[str]
 ) -> exp.Select:
     """Each treated unit's score s0, s1, ...: its `z` times the slopes that reach it, plus the rest from its home rows.
 
     The rows have `rest_c` and, for each kind k of peer, `slope_k_c`.
     """
-    key, each = layout.key("t"), range(contrasts)
+    key, each = layout.key("t"), range(width)
     own = dict(zip(key, map(column, layout.key("o")), strict=True))
     zero = trees.literal(0.0)
     at_home: dict[str, exp.Expr] = {}
@@ -111,7 +111,7 @@ def gathered(
     sums = trees.select(
         {name: trees.total(column(name)) for name in at_home}, trees.stacked(parts), by=trees.columns(key)
     )
-    outputs = trees.columns([*key, *layout.clusters, "code", "dose", "z", "stratum"], "u")
+    outputs = trees.columns(kept, "u")
     outputs |= {f"s{c}": column("z", "u") * column(f"slope{c}", "a") + column(f"rest{c}", "a") for c in each}
     return trees.select(outputs, scored, "u", joins=[trees.join(sums, "a", matching(key, "u", key, "a"))])
 

@@ -10,7 +10,8 @@ from causaldb.discover.editing import Origin, rules
 from causaldb.discover.mending import changed_pairs
 from causaldb.errors import Error, ModelError, NotIdentifiable
 from causaldb.estimate import answer
-from causaldb.estimate.result import Effect, bounds
+from causaldb.estimate.result import Effect
+from causaldb.inference.intervals import bounds
 from causaldb.graph import Graph, adjustment_set, member, possible_ancestors, possible_descendants
 from causaldb.graph.equivalence import either_way
 from causaldb.graph.pattern import Pattern, Triple

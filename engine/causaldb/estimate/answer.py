@@ -10,24 +10,33 @@ from sqlglot import exp
 
 from causaldb.backends.backend import Backend
 from causaldb.compiler import trees
-from causaldb.compiler.layout import Layout, layout
+from causaldb.compiler.layout import Layout
 from causaldb.compiler.unit_table import shared_labels, unit_query
-from causaldb.errors import DataError, Error, ModelError, checked
-from causaldb.estimate.analysis import Subset, analyse
-from causaldb.estimate.diagnostics.missing import guarded
+from causaldb.errors import DataError, Error, checked
+from causaldb.estimate.analysis import Strategy
+from causaldb.estimate.conclusion import conclude
+from causaldb.estimate.diagnostics.missing import with_complete_cases
 from causaldb.estimate.options import Options
 from causaldb.estimate.result import Effect, group_name
-from causaldb.estimate.strategies.stages import Estimator, Stages
-from causaldb.estimate.strategies.unrecorded import detoured
-from causaldb.estimate.summaries import groups
-from causaldb.estimate.treatment import coding
+from causaldb.estimate.strategies.adjustment import adjustment
+from causaldb.estimate.strategies.unrecorded import first_supported
+from causaldb.estimate.study import Study, laid_out
+from causaldb.estimate.summaries.groups import subsets
 from causaldb.frames.reader import Reader, Tables
+from causaldb.inference.estimates import equality_p_value
 from causaldb.model import Attribute, Model, parse_question
-from causaldb.plan import Plan, clusters, make_plan
-from causaldb.plan.route import extend, hops, moves
+from causaldb.plan import Plan, make_plan
 
 A = TypeVar("A")
 B = TypeVar("B")
+
+STRATEGIES: dict[str, Strategy] = {
+    "adjustment": adjustment,
+    "front door": first_supported,
+    "formula": first_supported,
+    "instrument": first_supported,
+}
+"""By the plan's route."""
 
 
 def answer(backend: Backend, model: Model, question: str, **options: Any) -> Effect:
@@ -66,66 +75,27 @@ def _or_error(work: Callable[[A], B], argument: A) -> B | Error:
         return error
 
 
-def laid_out(reader: Reader, plan: Plan, options: Options) -> Layout:
-    """The columns to read, once the data have passed the model's checks."""
-    schema, offered = plan.model.schema, plan.clusters
-    if options.cluster is not None:
-        names = [options.cluster] if isinstance(options.cluster, str) else options.cluster
-        offered = tuple(clusters.named(schema, plan.treatment.owner, name) for name in names)
-    down = hops(schema, plan.rollup.pattern) if plan.rollup else ()
-    if plan.own is None:
-        is_clear = len(plan.peers) == 1 and plan.rollup is None
-    else:
-        is_clear = moves(extend(schema, down, *plan.own)) == plan.unit_own
-    if plan.question.among_treated and not is_clear:
-        raise ModelError(
-            f"AMONG TREATED cannot tell which {plan.outcome.owner} rows count as treated: several "
-            f"{plan.treatment.owner} rows bear on each, under an aggregate or in several ways. If each has only "
-            "one, mark the relationship ONCE."
-        )
-    reader.check(plan)
-    plan = reader.screened(plan, options.embedding)
-    found = layout(plan, options.embedding, reader.shares(plan), offered)
-    reader.check_labels(plan)
-    values = [*found.treated.values(), *found.rows.values(), *found.units.values()]
-    reader.check_size(plan.model, values, [*found.peers, *filter(None, [found.rollup])])
-    return found
-
-
 def _effect(reader: Reader, found: Layout, options: Options) -> Effect:
-    backend, plan = reader.backend, found.plan
-    tables = reader.tables(found)
-    coded = coding(backend, plan.question, tables.treated)
-    if plan.question.among_treated and coded.is_continuous:
-        raise ModelError(f"AMONG TREATED needs two arms, and {plan.treatment} is an amount.")
-    estimator: Estimator
-    if plan.detours:
-        estimator, whole = detoured(Stages(reader, laid_out, options, found, coded))
-    else:
-        estimator = partial(guarded, partial(analyse, backend, tables, coded, options), found)
-        whole = estimator(Subset())
-    answered, unanswered = {}, {}
-    for group, subset in groups.subsets(backend, tables).items() if plan.question.by else ():
+    backend, plan, study = reader.backend, found.plan, Study.of(reader, found, options)
+    groups = subsets(backend, study.tables) if plan.question.by else {}
+    study, strategy = replace(study, groups=tuple(groups.values())), STRATEGIES[plan.route]
+    whole, answered, unanswered = conclude(with_complete_cases(strategy, study)), {}, {}
+    for at, group in enumerate(groups):
         try:
-            answered[group] = estimator(subset)
+            answered[group] = conclude(with_complete_cases(strategy, study.within(at)))
         except DataError as refusal:
             unanswered[group] = str(refusal)
-    notes = [
-        f"{count:,} {what}." for what, count in reader.integrity.dangling(plan.model, plan.patterns).items()
-    ]
-    shown, by = whole.effect.plan, ", ".join(each.attribute.name for each in plan.question.by)
+    dangling = reader.integrity.dangling(plan.model, plan.patterns)
+    notes = [*_unselected(backend, study.tables), *_unrecorded(backend, study.tables)]
+    shown, by = whole.analysis.plan or plan, ", ".join(each.attribute.name for each in plan.question.by)
     labels = {attribute: reader.shares(plan)(attribute) for attribute in shared_labels(shown)}
-    return replace(
-        whole.effect,
-        notes=(*whole.effect.notes, *_unselected(backend, tables), *_unrecorded(backend, tables), *notes),
-        groups={
-            group: replace(analysis.effect, group=f"{by} = {group_name(group)}")
-            for group, analysis in answered.items()
-        },
+    is_weak = any(each.estimates["overall"].is_weak for each in answered.values())
+    return whole.effect(
+        study,
+        notes=(*notes, *(f"{count:,} {what}." for what, count in dangling.items())),
+        groups={group: each.effect(study, group=f"{by} = {group_name(group)}") for group, each in answered.items()},
         unanswered=unanswered,
-        groups_p_value=None
-        if any(analysis.effect.is_weak for analysis in answered.values())
-        else groups.difference_p_value(backend, whole, list(answered.values())),
+        groups_p_value=None if is_weak else equality_p_value(whole.inferred, [e.inferred for e in answered.values()]),
         write_sql=partial(_unit_sql, backend.sql, shown, options.embedding, labels),
     )
 

@@ -26,7 +26,7 @@ class Exposures:
     variance: Floats
     """Of `z`, if treatments are independent."""
     deviation: Floats
-    """Of `z`, if they were all alike."""
+    """Standard deviation of `z` if the treatments were perfectly correlated."""
     other: Floats
     present: Floats
     count: Floats
@@ -38,19 +38,21 @@ class Exposures:
     shares: tuple[Floats, Floats]
     """For each row: how many peers its response unit has, and the shares to treat under WHEN and VERSUS."""
 
+    def share(self, scenario: "Scenario") -> Floats:
+        when, versus = self.shares
+        return versus + scenario.peers * (when - versus)
+
 
 class Scenario(NamedTuple):
-    own: int
-    peers: int
-    """0 for the condition after WHEN, 1 for the reference."""
+    """An intervention. Each part runs from 0, for the reference, to 1, for what the question asks."""
+
+    own: float
+    peers: float
 
 
-TREATED, ISOLATED, REFERENCE = Scenario(1, 0), Scenario(0, 0), Scenario(0, 1)
-CONTRASTS = {
-    "overall": (TREATED, REFERENCE),
-    "isolated": (TREATED, ISOLATED),
-    "relational": (ISOLATED, REFERENCE),
-}
+TREATED, ISOLATED, REFERENCE = Scenario(1, 1), Scenario(0, 1), Scenario(0, 0)
+OBSERVED = Scenario(-1, -1)
+"""No intervention."""
 
 
 @dataclass(frozen=True)
@@ -61,17 +63,26 @@ class Dosing:
     change: float
 
     def target(self, exposures: Exposures, scenario: Scenario, share: Floats | None = None) -> Floats:
-        share = exposures.shares[scenario.peers] if share is None else share
+        if scenario == OBSERVED:
+            return exposures.dose
+        share = exposures.share(scenario) if share is None else share
         treated = exposures.own * scenario.own + (1 - exposures.own) * share
         start = exposures.dose if self.start is None else self.start
         return exposures.present * (start + self.change * treated)
+
+    def distance(self, exposures: Exposures, scenario: Scenario) -> Floats:
+        """From the expected doses to a scenario's. A shift keeps their spread, and moves only their mean."""
+        is_shift = self.start is None or scenario == OBSERVED
+        return self.target(exposures, scenario) - exposures.dose + (0 if is_shift else exposures.z)
 
     def spread(self, exposures: Exposures, scenario: Scenario) -> tuple[Floats, Floats, Floats] | None:
         """The treated peers are picked at random, so their share of one kind may vary. None if it cannot.
 
         Two points with its mean and variance stand for it: the chance of the upper, and the doses at each.
         """
-        share, everyone = exposures.shares[scenario.peers], exposures.peers
+        if scenario.peers not in (0, 1):
+            return None
+        share, everyone = exposures.share(scenario), exposures.peers
         varied = (share > 0) & (share < 1) & (exposures.own != 1) & (exposures.present > 0)
         if varied.any():
             some = np.maximum(exposures.size * (1 - exposures.own), 1)
@@ -83,8 +94,12 @@ class Dosing:
         return share, self.target(exposures, scenario, above), self.target(exposures, scenario, below)
 
 
+ARMS = Dosing(0, 1)
+"""Of a treatment with two arms."""
+
+
 def read(batch: pa.RecordBatch, has_own: bool, kinds: int, rolled_up: bool, splits: bool) -> Exposures:
-    """`splits`: each response unit has a treatment of its own."""
+    """`splits`: each response unit has a treatment of its own, or takes each of its treated units for that in turn."""
     ones, zeros, found = np.ones(batch.num_rows), np.zeros(batch.num_rows), []
     if has_own:
         dose, z, v, other = (floats(batch, name) for name in ("dose", "z", "v", "other"))
@@ -100,7 +115,11 @@ def read(batch: pa.RecordBatch, has_own: bool, kinds: int, rolled_up: bool, spli
         # Units whose treatment is unknown are taken to be like the row's others.
         mean = (dose * present / np.where(present, known, 1)).round(12)
         size = np.where(present, total * total / np.where(present, squares, 1), 1)
-        own = floats(batch, f"self_{kind}") * each if rolled_up and splits else zeros
+        own = zeros
+        if splits and rolled_up:
+            own = floats(batch, f"self_{kind}") * each
+        elif splits and not has_own:
+            own = present / np.maximum(count, 1)
         found.append(
             (
                 mean,

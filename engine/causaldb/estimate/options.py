@@ -21,6 +21,8 @@ class Options:
     outcome_model: Any = None
     """A scikit-learn estimator, in place of the default learner."""
     treatment_model: Any = None
+    target: str = "population"
+    """Or "sample", for an interval about the units at hand, and not a population that they were drawn from."""
 
     def __post_init__(self) -> None:
         if self.estimator not in ESTIMATORS:
@@ -28,6 +30,8 @@ class Options:
                 f"There is no estimator {self.estimator!r}: choose from {', '.join(ESTIMATORS)}. A scikit-learn "
                 f"learner goes in outcome_model or treatment_model.{did_you_mean(str(self.estimator), ESTIMATORS)}"
             )
+        if self.target not in ("population", "sample"):
+            raise ModelError(f'The target is "population" or "sample", not {self.target!r}.')
         if not isinstance(self.random_state, Integral) or not 0 <= self.random_state < 2**32:
             raise ModelError(
                 f"random_state must be a whole number from 0 to 2**32 - 1, not {self.random_state!r}."

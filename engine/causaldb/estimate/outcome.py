@@ -1,5 +1,6 @@
 """The outcome model: how its rows are read, and which terms it holds or is offered."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -8,11 +9,14 @@ import pyarrow as pa
 
 from causaldb.compiler.layout import Layout
 from causaldb.errors import DataError
-from causaldb.estimate import exposure
-from causaldb.estimate.exposure import CONTRASTS, Dosing, Exposures
+from causaldb.estimate import doses, exposure
+from causaldb.estimate.rows import Exposed
+from causaldb.estimate.study import Study
+from causaldb.model.question import Among
+from causaldb.estimate.exposure import ISOLATED, REFERENCE, TREATED, Dosing, Exposures, Scenario
 from causaldb.estimate.options import Options
 from causaldb.frames.frame import Floats, Frame, floats, integers, stratum_numbers
-from causaldb.learn.basis import Factor, Term, dosed_places, lines
+from causaldb.learn.basis import Factor, Term, curves, dosed_places, lines
 from causaldb.learn.encoding import (
     Input,
     core_terms,
@@ -34,6 +38,7 @@ class Reading:
     """Reads a batch of outcome rows. The inputs are the doses, then the covariates."""
 
     inputs: tuple[Input, ...]
+    column: str
     name: str
     is_text: bool
     has_own: bool
@@ -52,12 +57,12 @@ class Reading:
         return exposure.read(batch, self.has_own, self.kinds, self.rolled_up, self.splits)
 
     def data(self, batch: pa.RecordBatch, exposures: Exposures) -> Data:
-        if self.is_text and np.isinf(floats(batch, "y")).any():
+        if self.is_text and np.isinf(floats(batch, self.column)).any():
             raise DataError(
                 f"The response {self.name} is text that is not a yes or a no. Compute a number from it with ATTRIBUTE.",
                 column=self.name,
             )
-        y = finite(batch, "y", self.name)
+        y = finite(batch, self.column, self.name)
         used = ~np.isnan(y) & (exposures.other[0] == 0 if self.has_own else True)
         strata = stratum_numbers(batch) if self.stratified else None
         inputs = [*exposures.dose, *encode(batch, self.inputs)]
@@ -85,11 +90,16 @@ class Outcome:
     recorded: Fitted | None
     correlation: Floats
     dosing: Dosing
-    contrasts: tuple[str, ...]
-    among_treated: bool
+    scenarios: tuple[Scenario, ...]
+    """TREATED and REFERENCE come first."""
+    among: Among | None
     reweights: bool
     """Whether residuals are weighted by the treatment model, which plain regression does not do."""
     has_others: bool
+    is_slope: bool
+    """Whether one unit more lies so far outside the data that only a slope can speak to it."""
+    windows: Mapping[Scenario, doses.Window]
+    """For doses that are estimated from the units near them."""
 
     @cached_property
     def dosed(self) -> list[int]:
@@ -97,23 +107,18 @@ class Outcome:
         return dosed_places(self.model.terms, self.read.doses)
 
 
-def outcome_model(
-    rows: Frame,
-    layout: Layout,
-    dosing: Dosing,
-    is_continuous: bool,
-    options: Options,
-    units: int,
-    missing: bool,
-) -> Outcome:
-    """Chooses the model on the sample. `units` is the number of treated units."""
+def outcome_model(study: Study, exposed: Exposed, column: str, further: Sequence[Scenario]) -> Outcome:
+    """Chooses the model of one column on the sample. `further` scenarios are wanted besides the question's own."""
+    rows, layout, units, dosing = exposed.rows, exposed.units.layout, exposed.units.known, exposed.dosing
+    options, is_continuous = study.options, study.coding.is_continuous
     plan, sample, seed = layout.plan, rows.sample, options.random_state
     inputs = encoding(sample, layout.covariates, units)
     if options.is_flexible:
         inputs = with_extras(sample, inputs, layout.covariates)
-    splits = plan.unit_own is not None
+    splits = plan.unit_own is not None or plan.takes_turns
     read = Reading(
         inputs,
+        column,
         str(plan.outcome),
         plan.outcome.kind == "text",
         plan.own is not None,
@@ -124,11 +129,14 @@ def outcome_model(
     )
     exposures = read.exposures(sample)
     data = read.data(sample, exposures)
-    distinguishable(floats(sample, "y"), read.name)
+    distinguishable(floats(sample, column), read.name)
     read = replace(read, centre=float(data.target.sum() / max(data.weight.sum(), 1)))
     data = replace(data, target=(data.target - read.centre) * data.weight)
     covariates = core_terms(inputs, read.doses)
+    is_slope = dosing.start is None and _is_far(dosing, exposures.dose[0][exposures.present[0] > 0])
+    masses = doses.masses(data, dosing) if is_continuous and read.has_own and not is_slope else []
     terms, shapes = _dose_terms(exposures, read.has_own, dosing, is_continuous)
+    terms += [(Factor(0, "point", mass),) for mass in masses]
     shapes += [] if is_continuous else _thresholds(exposures, read, data)
     adjusts = options.estimator != "ipw"
     offer = Offer(read.doses, modifiers=adjusts, wild=wild(inputs, read.doses))
@@ -145,7 +153,7 @@ def outcome_model(
         levels=(-1.0, 1.0) if is_continuous else (0.0, 1.0),
     )
     recorded = None
-    if missing:
+    if exposed.attrition.total(f"missing {column}"):
         # A mediator that is missing along with the outcome would explain the gaps perfectly, and teach nothing.
         whole = {
             name: feature for name, feature in layout.carriers.items() if not sample.column(name).null_count
@@ -161,24 +169,34 @@ def outcome_model(
         )
         recorded = refitted(found, rows, read.recorded)
     has_others = bool(exposures.other[read.has_own :].any())
-    if plan.question.among_treated and has_others and not read.has_own:
+    if study.among and has_others and not read.has_own:
         raise DataError(
-            f"AMONG TREATED needs {plan.treatment} to have only two values, since several bear on each "
+            f"AMONG {study.among} needs {plan.treatment} to have only two values, since several bear on each "
             f"{plan.outcome.owner}. Make it a yes or a no with ATTRIBUTE.",
             column=plan.treatment.name,
         )
     shared = splits and not (exposures.own[exposures.present > 0] == 1).all()
+    scenarios = (TREATED, REFERENCE, *[ISOLATED] * shared, *further)
+    windows = {}
+    if study.coding.kind == "amounts" and read.has_own and not read.kinds:
+        windows = doses.windows(data, exposures, dosing, scenarios, masses, units)
     return Outcome(
         read,
         model,
         recorded,
         exposure.correlations(exposures),
         dosing,
-        tuple(CONTRASTS) if shared else ("overall",),
-        plan.question.among_treated,
+        scenarios,
+        study.among,
         options.estimator != "regression",
         has_others,
+        is_slope,
+        windows,
     )
+
+
+def _is_far(dosing: Dosing, seen: Floats) -> bool:
+    return bool(len(seen) and abs(dosing.change) > 2 * seen.std())
 
 
 def _thresholds(exposures: Exposures, read: Reading, data: Data) -> list[Term]:
@@ -212,15 +230,15 @@ def _dose_terms(
         if not is_own and (not len(seen) or seen.std() < 1e-3):
             continue
         degree = min(3, len(np.unique(seen[:5000].round(9))) - 1)
-        if dosing.start is None and dosing.change > 2 * seen.std():
-            degree = 1  # One unit more lies far outside the data, so only a slope can speak to it.
+        if dosing.start is None and _is_far(dosing, seen):
+            degree = 1
         powers = [(Factor(k, shape, middle),) for shape in ("square", "cube")[: max(0, degree - 1)]]
         terms += [(Factor(k),), *powers]
         if has_own and not is_own:
             terms.append((Factor(0), Factor(k)))
             shapes += [(Factor(0), *power) for power in powers]
         if degree == 3 and is_continuous:
-            shapes += [(Factor(k, "hinge", knot),) for knot in (-1.0, -0.5, 0.0, 0.5, 1.0)]
+            shapes += [term for term in curves(k, seen) if term[0].shape not in ("square", "cube")]
         elif degree == 3:
             shapes += [(Factor(k, "step", knot),) for knot in (0.0, 0.5, 0.999999)] + [(Factor(k, "root"),)]
     return terms, shapes

@@ -1,12 +1,12 @@
-"""The response units that an effect is averaged over, and how a mean of the fitted rows becomes a mean of them."""
+"""The response units that a mean is taken over, and how a mean of the fitted rows becomes a mean of them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
+import numpy as np
 from sqlglot import exp
 
-from causaldb.backends.backend import Backend
 from causaldb.compiler import trees
-from causaldb.compiler.layout import Layout
 from causaldb.compiler.rollup import is_average
 from causaldb.compiler.trees import column
 from causaldb.estimate.diagnostics.attrition import (
@@ -15,13 +15,15 @@ from causaldb.estimate.diagnostics.attrition import (
     UNLINKED,
     UNMET,
     USED,
+    Attrition,
     ByArm,
-    Census,
     arm_name,
     by_arm,
 )
-from causaldb.estimate.result import Estimate
+from causaldb.estimate.exposure import REFERENCE
+from causaldb.estimate.study import Study
 from causaldb.frames.frame import Sums
+from causaldb.inference.influence import Influence, Known, Term, Values
 
 
 @dataclass(frozen=True)
@@ -29,60 +31,62 @@ class Population:
     units: int
     left_out: dict[str, ByArm]
     fitted: float
-    zeros: float
+    unlinked: float
     """The weights of the rows that were fitted, and of those that no treated unit reaches."""
-    rows_per_unit: float = 1.0
-    """For a sum."""
+    rows_per_unit: tuple[float, float] = (1.0, 0.0)
+    """For a sum: their mean, and its variance."""
 
-    def estimate(self, mean: float, variance_of_total: float, degrees: float) -> Estimate:
-        share = self.fitted / (self.fitted + self.zeros)
-        # How many rows have an effect of zero is a matter of chance too.
-        error = (variance_of_total + mean**2 * self.zeros * share) ** 0.5 / (self.fitted + self.zeros)
-        return Estimate(
-            float(mean * share * self.rows_per_unit), float(error * self.rows_per_unit), float(degrees)
-        )
+    def means(self, fitted: Influence, counted: Attrition, is_sampled: bool) -> Influence:
+        """From terms (outcome, scenario). An unlinked row has its own outcome under every scenario."""
+        if not self.unlinked and self.rows_per_unit == (1.0, 0.0):
+            return fitted
+        weight = self.fitted + self.unlinked
+        share = self.fitted / weight
+        known: dict[Term, tuple[float, float]] = {
+            "share": (share, share * (1 - share) / weight),
+            "rows": self.rows_per_unit,
+        }
+        for outcome in dict.fromkeys(term[0] for term in fitted.terms):  # type: ignore[index]
+            if self.unlinked and (count := counted.total(f"{outcome}^0", UNLINKED)):
+                mean, square = (counted.total(f"{outcome}^{power}", UNLINKED) / count for power in (1, 2))
+                known["unlinked", outcome] = mean, max(square - mean * mean, 0.0) / count
+        errors = Known(np.diag([variance * is_sampled for _, variance in known.values()]), max(self.units - 1, 2))
+
+        def pooled(v: Values) -> Mapping[Term, object]:
+            others = {term: v.get(("unlinked", term[0]), v[term[0], REFERENCE]) for term in fitted.terms}  # type: ignore[index]
+            return {t: v["rows"] * (v["share"] * v[t] + (1 - v["share"]) * other) for t, other in others.items()}
+
+        return fitted.stack(Influence.of({term: value for term, (value, _) in known.items()}, errors)).map(pooled)
 
 
-def population(
-    backend: Backend,
-    layout: Layout,
-    counted: Census,
-    responses: trees.Source | None,
-    sums: Sums,
-    is_continuous: bool,
-) -> Population:
-    plan, fitted = layout.plan, float(sums["weight"])
-    among_treated = plan.question.among_treated
-    zeros = 0.0 if among_treated else counted.weights.get(UNLINKED, 0.0)
+def population(study: Study, counted: Attrition, responses: trees.Source | None, sums: Sums) -> Population:
+    layout, plan, among, is_continuous = study.layout, study.plan, study.among, study.coding.is_continuous
+    fitted, unlinked = float(sums["weight"]), 0.0 if among else counted.total("weight", UNLINKED)
     rows = f" ({plan.outcome.owner} rows)" if plan.rollup else ""
-    left_out = {
-        reason + rows: counted.rows[status] for status, reason in REASONS.items() if status in counted.rows
-    }
+    left_out = {why + rows: counted.by_arm(status=status) for status, why in REASONS.items() if counted.count(status)}
     if responses is None:
-        units = int(sums["counted"]) if among_treated else counted.count(USED) + counted.count(UNLINKED)
-        return Population(units, left_out, fitted, zeros)
+        units = int(sums["counted"]) if among else counted.count(USED) + counted.count(UNLINKED)
+        return Population(units, left_out, fitted, unlinked)
     met = trees.is_known(column("share") + column("versus"))
-    asked = trees.all_of(
-        [met, *[column("arm").eq(1)] * among_treated, *[column("rows") > 0] * is_average(layout)]
-    )
+    in_arm = [column("arm").eq(int(among == "TREATED"))] * (among in ("TREATED", "UNTREATED"))
+    asked = trees.all_of([met, *in_arm, *[column("rows") > 0] * is_average(layout)])
     reasons: dict[str, exp.Expr] = {REASONS[UNMET]: exp.not_(met)}
     if plan.unit_own is not None and not plan.peers:
         reasons[REASONS[UNKNOWN]] = exp.and_(trees.is_null(column("arm")), column("rows") > 0)
         asked = exp.and_(asked, exp.not_(reasons[REASONS[UNKNOWN]]))
     if is_average(layout):
         reasons[f"no {plan.outcome.owner} rows to average"] = exp.and_(met, column("rows").eq(0))
+    size = trees.double(trees.when(asked, column("rows")))
     counts = {f"n{at}": trees.count(trees.when(test, 1)) for at, test in enumerate(reasons.values())}
-    counts |= {
-        "units": trees.count(trees.when(asked, 1)),
-        "rows": trees.total(trees.when(asked, column("rows"))),
-    }
-    found = backend.fetch(
-        trees.select(counts, responses, by=None if is_continuous else trees.columns(["arm"]))
-    ).to_pylist()
+    counts |= {"units": trees.count(size), "rows": trees.total(size), "squares": trees.total(size * size)}
+    query = trees.select(counts, responses, by=None if is_continuous else trees.columns(["arm"]))
+    found = study.backend.fetch(query).to_pylist()
     for at, reason in enumerate(reasons):
         for row in (row for row in found if row[f"n{at}"]):
-            left_out.setdefault(reason, by_arm(is_continuous))[arm_name(row.get("arm"), is_continuous)] += (
-                row[f"n{at}"]
-            )
-    units, under = (sum(row[name] or 0 for row in found) for name in ("units", "rows"))
-    return Population(units, left_out, fitted, zeros, 1.0 if is_average(layout) else under / units)
+            arm = arm_name(row.get("arm"), is_continuous)
+            left_out.setdefault(reason, by_arm(is_continuous))[arm] += row[f"n{at}"]
+    units, under, squares = (sum(row[name] or 0 for row in found) for name in ("units", "rows", "squares"))
+    if is_average(layout):
+        return Population(units, left_out, fitted, unlinked)
+    mean = under / units
+    return Population(units, left_out, fitted, unlinked, (mean, max(squares / units - mean * mean, 0) / units))

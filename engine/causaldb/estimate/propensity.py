@@ -12,17 +12,20 @@ from causaldb.errors import DataError, ModelError
 from causaldb.estimate.options import Options
 from causaldb.estimate.treatment import OTHER, Coding
 from causaldb.frames.frame import Floats, Frame, Integers, floats, stratum_numbers
-from causaldb.inference.dependence import groupings, unit_labels
+from causaldb.inference.dependence import Dependence, groupings, unit_labels
 from causaldb.learn.basis import Term
 from causaldb.learn.encoding import Input, core_terms, encode, encoding, finite, times, with_extras
 from causaldb.learn.glm import Data, Family, within
 from causaldb.learn.learner import Fitted, fitted, refitted
 from causaldb.learn.stepwise import Offer
+from causaldb.model.question import Among
 from causaldb.model.schema import Attribute
 
 GRID = np.linspace(-16, 16, 6401)
 """Cells of log odds, fine enough to match on."""
 _SPREADS = (1e-7, 1e12)
+_NEIGHBOURS = 4
+"""Matches for each unit, as Abadie and Imbens (2011) advise."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,7 @@ class Scored:
     scale: float
     """A dose is an amount less `centre`, over `scale`. For two arms it is 0 or 1."""
     floor: float
-    """No chance of an arm is taken as less than this."""
+    """No propensity for an arm is taken as less than this."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +64,9 @@ class _Units:
         return replace(data, target=data.weight, weight=1.0 - np.isnan(floats(batch, "coded")))
 
 
-def score(rows: Frame, layout: Layout, coding: Coding, options: Options, kept: Sequence[str]) -> Scored:
+def score(
+    rows: Frame, layout: Layout, coding: Coding, options: Options, among: Among | None, kept: Sequence[str]
+) -> Scored:
     """Fits the model to treated units whose treatment is in `coded`, and passes on the columns in `kept`."""
     sample, seed = rows.sample, options.random_state
     if coding.is_continuous and options.estimator in ("matching", "stratification"):
@@ -83,17 +88,13 @@ def score(rows: Frame, layout: Layout, coding: Coding, options: Options, kept: S
     family: Family = "linear" if coding.is_continuous else "logistic"
     terms: list[Term] = [(), *core_terms(inputs)]
     data, independent = read(sample), float(rows.size)
-    if layout.clusters:
+    # Only the plan's own groupings count here, so that naming others moves the interval and not the estimate.
+    if offered := {name: each for name, each in layout.clusters.items() if each in layout.plan.clusters}:
         # Folds and the choice of terms need to know which units go together, so a plain fit comes first.
         z = fitted(data, family, terms, Offer(times=trends)).residual(data)
-        columns = {name: sample.column(name) for name in layout.clusters} | {"z": z, "dose": coded}
-        table, forced = (
-            rows.backend.store(pa.table(columns)),
-            list(layout.clusters) * (options.cluster is not None),
-        )
-        found = groupings(
-            rows.backend, table, layout.clusters, forced, scores=0, arms=not coding.is_continuous
-        )
+        columns = {name: sample.column(name) for name in offered} | {"z": z, "dose": coded}
+        dependence = Dependence(rows.backend, layout.plan.treatment.owner, offered, arms=not coding.is_continuous)
+        (found,) = groupings(dependence, rows.backend.store(pa.table(columns)), scores=0)
         read = replace(read, labels=unit_labels(found))
         independent /= max([1.0, *(each.moments.squares[0] / each.moments.alone[0] for each in found)])
         data = replace(data, labels=read.labels(sample))
@@ -109,7 +110,7 @@ def score(rows: Frame, layout: Layout, coding: Coding, options: Options, kept: S
     )
     if options.estimator != "regression":
         model = refitted(model, rows, read)
-    scorer = _Scorer(read, model, tuple(kept), layout.plan.question.among_treated)
+    scorer = _Scorer(read, model, tuple(kept), among)
     if coding.is_continuous:
         scorer = _with_spread(scorer, data, terms, offer)
     else:
@@ -117,14 +118,17 @@ def score(rows: Frame, layout: Layout, coding: Coding, options: Options, kept: S
     if coding.kind == "levels":
         compared = fitted(read.compared(sample), "logistic", terms, offer)
         scorer = replace(scorer, compared=refitted(compared, rows, read.compared))
-    if options.estimator in ("matching", "stratification"):
-        least = 0 if options.estimator == "matching" else rows.size / np.clip(np.cbrt(rows.size), 5, 100)
-        scorer = replace(scorer, shares=_set_shares(rows.total(scorer.histogram)["arms"], least))
+    if options.estimator == "matching" and not layout.peers:
+        scorer = replace(scorer, matches=_times_matched(rows.total(scorer.histogram)["arms"]))
+    elif options.estimator in ("matching", "stratification"):
+        # Peers' weights need one propensity for both arms, so their matches are taken in small sets.
+        size = _NEIGHBOURS if options.estimator == "matching" else rows.size / np.clip(np.cbrt(rows.size), 5, 100)
+        scorer = replace(scorer, shares=_set_shares(rows.total(scorer.histogram)["arms"], size))
     return Scored(replace(rows, sample=scorer(sample), prepare=scorer), centre, scale, scorer.floor)
 
 
-def cells(chance: Floats) -> Integers:
-    bounded = np.clip(chance, 1e-12, 1 - 1e-12)
+def cells(propensity: Floats) -> Integers:
+    bounded = np.clip(propensity, 1e-12, 1 - 1e-12)
     place = (np.log(bounded / (1 - bounded)) - GRID[0]) / (GRID[1] - GRID[0])
     return np.asarray(np.clip(np.rint(place), 0, len(GRID) - 1), np.int64)
 
@@ -134,13 +138,15 @@ class _Scorer:
     read: _Units
     model: Fitted
     kept: tuple[str, ...]
-    among_treated: bool
+    among: Among | None
     floor: float = 0.0
     compared: Fitted | None = None
     spread: Fitted | None = None
     variance: float = 1.0
     shares: Floats | None = None
-    """For matching and stratification: the share treated in the set that each cell of GRID falls in."""
+    """For stratification: the share treated in the stratum that each cell of GRID falls in."""
+    matches: Floats | None = None
+    """For matching: how often a unit of each arm, in each cell, is used as a match."""
 
     def __call__(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         data, known = self.read(batch), ~np.isnan(floats(batch, "coded"))
@@ -148,7 +154,7 @@ class _Scorer:
         added: dict[str, object]
         if self.read.is_continuous:
             z = (data.target - mean) * data.weight
-            added = {"z": z, "v": self._variance(data, z) * known, "chance": np.ones(len(data))}
+            added = {"z": z, "v": self._variance(data, z) * known, "tilt": np.ones(len(data))}
         else:
             added = self._arms(batch, data, mean, known)
         added |= {"other": known - data.weight, "label": data.labels}
@@ -157,7 +163,7 @@ class _Scorer:
 
     def histogram(self, batch: pa.RecordBatch) -> Mapping[str, Floats]:
         data = self.read(batch)
-        cell = cells(self.model.mean(data))
+        cell = cells(self._bounded(self.model.mean(data)))
         return {
             "arms": np.array(
                 [np.bincount(cell, data.weight * (data.target == arm), len(GRID)) for arm in (0, 1)]
@@ -167,21 +173,38 @@ class _Scorer:
     def _arms(
         self, batch: pa.RecordBatch, data: Data, mean: Floats, known: NDArray[np.bool_]
     ) -> dict[str, object]:
-        """Among several levels, the chance of TO is that of having one of the two, times that of TO among those."""
+        """Among several levels, the propensity for TO is that for one of the two, times that for TO among those.
+
+        `tilt` is the density of the population that is asked about, relative to everyone's (Li, Morgan and Zaslavsky
+        2018).
+        """
         inside = self.compared.mean(self.read.compared(batch)) if self.compared else np.ones(len(data))
         varies = known & (mean > 0) & (mean < 1) if self.read.stratified else known
-        if self.shares is None:
-            bounded = np.clip(mean, 0 if self.among_treated else self.floor, 1 - self.floor)
-        else:
-            bounded = self.shares[cells(mean)]
+        e = self._bounded(mean) if self.shares is None else self.shares[cells(self._bounded(mean))]
         floored = np.maximum(inside, self.floor)
+        variance = floored * e * (1 - e)
+        tilts = {"TREATED": floored * e, "UNTREATED": floored * (1 - e), "OVERLAP": variance}
+        tilt = tilts[self.among] if self.among else np.ones(len(data))
+        if self.matches is not None:
+            # The variance whose inverse-propensity weight is the unit's own count plus its uses as a match.
+            arm, own = data.target.astype(np.int64), np.where(data.target == 1, e, 1 - e)
+            counts = np.stack([e, 1 - e]) ** 2 if self.among == "OVERLAP" else np.ones((2, len(e)))
+            counts *= [[self.among != "TREATED"], [self.among != "UNTREATED"]]
+            every = np.arange(len(e))
+            weight = counts[arm, every] + counts[1 - arm, every] * self.matches[arm, cells(e)]
+            variance = e * (1 - e) * tilt / own / np.maximum(weight, 1e-9) * (1 if self.among else floored)
         return {
-            "z": (data.target - bounded) * data.weight * varies,
-            "v": floored * bounded * (1 - bounded) * varies,
-            "chance": floored * bounded,
+            "z": (data.target - e) * data.weight * varies,
+            "v": variance * varies,
+            "tilt": tilt,
             "cell_0": np.where(varies, cells(inside * (1 - mean)), -1),
             "cell_1": np.where(varies, cells(inside * mean), -1),
         }
+
+    def _bounded(self, propensity: Floats) -> Floats:
+        """Only an end at which some weight would grow without bound is held back."""
+        low, high = (self.floor * (self.among in (None, arm)) for arm in ("UNTREATED", "TREATED"))
+        return np.clip(propensity, low, 1 - high)
 
     def _variance(self, data: Data, z: Floats) -> Floats:
         if data.strata is None:
@@ -210,10 +233,10 @@ def _standard(coded: Floats, coding: Coding, treatment: Attribute) -> tuple[floa
 
 
 def _floor(data: Data, model: Fitted, independent: float) -> float:
-    """Gruber, Phillips, Lee and van der Laan's (2022) bound on the chance of an arm, lowered for a rare one."""
+    """Gruber, Phillips, Lee and van der Laan's (2022) bound on the propensity for an arm, lowered for a rare one."""
     rate = float(np.average(data.target, weights=data.weight))
     bound = 5 / np.sqrt(independent) / np.log(max(independent, 10))
-    # A chance far below those of all but a few units comes from a curve that has left its data.
+    # A propensity far below those of all but a few units comes from a curve that has left its data.
     bound = max(bound, np.quantile(0.5 - np.abs(model.mean(data) - 0.5), 0.002) / 5)
     return float(min(bound, min(rate, 1 - rate) / 4))
 
@@ -236,7 +259,7 @@ def _with_spread(scorer: _Scorer, data: Data, terms: Sequence[Term], offer: Offe
 
 
 def _set_shares(arms: Floats, least: float) -> Floats:
-    """Cuts the cells into sets that each hold both arms and `least` units: full matching, or strata."""
+    """Cuts the cells into sets that each hold both arms and `least` units."""
     sets, held, count = np.zeros(len(GRID), dtype=np.int64), np.zeros(2), 0
     for cell in np.flatnonzero(arms.sum(axis=0)):
         held += arms[:, cell]
@@ -244,3 +267,25 @@ def _set_shares(arms: Floats, least: float) -> Floats:
             sets[cell + 1 : cell + 2], held, count = 1, np.zeros(2), count + 1
     sets = np.minimum(np.cumsum(sets), max(count - 1, 0))
     return np.asarray((np.bincount(sets, arms[1]) / np.bincount(sets, arms.sum(axis=0)))[sets])
+
+
+def _times_matched(arms: Floats) -> Floats:
+    """Nearest-neighbour matching with replacement (Abadie and Imbens 2006), on a histogram of the propensity.
+
+    Each unit takes the nearest units of the other arm, and those that tie share it equally.
+    """
+    used = np.zeros((2, len(GRID) + 1))
+    for arm, pool in enumerate(arms):
+        seekers = np.flatnonzero(arms[1 - arm])
+        before = np.concatenate([[0], np.cumsum(pool)])
+        short, enough = np.full(len(seekers), -1), np.full(len(seekers), len(GRID))
+        while (enough - short > 1).any():
+            radius = (short + enough + 1) // 2
+            held = before[np.minimum(seekers + radius + 1, len(GRID))] - before[np.maximum(seekers - radius, 0)]
+            short, enough = np.where(held < _NEIGHBOURS, [radius, enough], [short, radius])
+            short = np.minimum(short, len(GRID) - 1)
+        low, high = np.maximum(seekers - enough, 0), np.minimum(seekers + enough + 1, len(GRID))
+        share = arms[1 - arm, seekers] / np.maximum(before[high] - before[low], 1)
+        np.add.at(used[arm], low, share)
+        np.add.at(used[arm], high, -share)
+    return np.asarray(np.maximum(np.cumsum(used, axis=1)[:, :-1], 0))

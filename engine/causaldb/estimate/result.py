@@ -1,109 +1,41 @@
 """The answer to a question."""
 
-import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from functools import cached_property
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from causaldb.errors import Error
+from causaldb.estimate.diagnostics.balance import Balance
 from causaldb.estimate.diagnostics.overlap import Overlap
-from causaldb.inference.intervals import WEAK, FirstStage
+from causaldb.inference.intervals import Estimate, bounds
 from causaldb.plan.plan import Plan
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 PARTS = ("isolated", "relational", "overall")
+MEANS = ("treated", "control", "ratio")
+_COUNTS = {"treated": "treated_count", "control": "control_count"} | {
+    name: name for name in ("treated_events", "control_events")
+}
 TIDY = pa.schema(
     [("term", pa.string()), ("group", pa.string())]
     + [(name, pa.float64()) for name in ("estimate", "std_error", "ci_low", "ci_high", "p_value", "naive")]
     + [("units", pa.int64())]
+    + [(mean + end, pa.float64()) for mean in MEANS for end in ("", "_std_error", "_ci_low", "_ci_high")]
+    + [(name, pa.int64()) for name in _COUNTS.values()]
 )
-
-
-@dataclass(frozen=True)
-class Estimate:
-    estimate: float
-    std_error: float
-    degrees_of_freedom: float
-    rival: "Estimate | None" = None
-    """Another reading of the data that cannot be ruled out. The interval spans both."""
-    first_stage: FirstStage | None = None
-    """Of an instrument. The interval and the p-value are then Anderson and Rubin's."""
-
-    @property
-    def is_weak(self) -> bool:
-        """Whether the estimate rests on an instrument too weak for its standard error to mean much."""
-        return self.first_stage is not None and self.first_stage.f < WEAK
-
-    @property
-    def ci(self) -> tuple[float, float]:
-        return self.confint()
-
-    @property
-    def p_value(self) -> float:
-        from scipy.special import stdtr
-
-        if self.rival and self.rival.estimate * self.estimate <= 0:
-            return 1.0
-        error = self.first_stage.error(self.std_error, self.estimate) if self.first_stage else self.std_error
-        if error > 0:
-            own = 2 * float(stdtr(self.degrees_of_freedom, -abs(self.estimate) / error))
-        else:
-            own = float(self.estimate == 0)
-        return max(own, self.rival.p_value) if self.rival else own
-
-    def confint(self, level: float = 0.95) -> tuple[float, float]:
-        """The ends are infinite where an instrument is too weak to bound the effect."""
-        pieces = self.confidence_set(level)
-        return pieces[0][0], pieces[-1][1]
-
-    def confidence_set(self, level: float = 0.95) -> list[tuple[float, float]]:
-        """The effects that cannot be ruled out: one interval or, with a weak instrument, perhaps two rays."""
-        from scipy.special import stdtrit
-
-        if not 0 < level < 1:
-            raise Error(f"A confidence level lies between 0 and 1, such as 0.9, not {level}.")
-        quantile = float(stdtrit(self.degrees_of_freedom, (1 + level) / 2))
-        pieces = [(self.estimate - quantile * self.std_error, self.estimate + quantile * self.std_error)]
-        if self.first_stage:
-            pieces = self.first_stage.accepted(self.estimate, self.std_error, quantile)
-        if self.rival is None:
-            return pieces
-        ends = [pieces[0][0], pieces[-1][1], *self.rival.confint(level)]
-        return [(min(ends), max(ends))]
-
-    def to_dict(self) -> dict[str, Any]:
-        return {
-            "estimate": self.estimate,
-            "std_error": self.std_error,
-            "ci": bounds(self.ci),
-            "p_value": self.p_value,
-        } | (
-            {"first_stage_f": self.first_stage.f, "confidence_set": list(map(bounds, self.confidence_set()))}
-            if self.first_stage
-            else {}
-        )
-
-
-@dataclass(frozen=True)
-class Balance:
-    """A covariate's difference between the arms, in standard deviations, before and after inverse weighting."""
-
-    before: float
-    after: float
 
 
 @dataclass(frozen=True)
 class Diagnostics:
     treated_units: int
     overlap: Overlap | None
-    """None for a treatment that is an amount."""
-    effective_sample_size: float
+    """None for a continuous treatment."""
+    effective_sample_size: float | None
     """The number of equally weighted rows that would be as precise as these."""
     driving_units: float
     """How many equal treated units, or clusters, would spread the variance as evenly."""
@@ -111,21 +43,33 @@ class Diagnostics:
     balance: Mapping[str, Balance]
     missing_outcomes: Mapping[str, int]
     missing_covariates: Mapping[str, Mapping[str, int]]
-    robustness: float
+    robustness: float | None
     """The share of what is left of both the treatment and the response that an unrecorded confounder would
-    have to explain to erase the effect (Cinelli and Hazlett, 2020)."""
+    have to explain to erase the effect (Cinelli and Hazlett, 2020). None but for an adjustment."""
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Effect(Estimate):
     plan: Plan = field(compare=False)
     estimator: str
+    target: str
     contrast: str
     """Such as "from 2 to 3". Empty for a yes or a no."""
     naive: float
     units: int
+    treated: Estimate | None
+    control: Estimate | None
+    """The mean response on each side of the contrast. A slope has neither."""
+    ratio: Estimate | None
+    """Treated over control. None if the response can be negative, or the control mean cannot be told from zero."""
+    counts: Mapping[str, int] | None
+    """The items that carry the treatment, by observed arm, and the events in each for a yes/no response."""
     isolated: Estimate | None
     relational: Estimate | None
+    further: Mapping[str, Estimate]
+    """Any other estimates that the question asks for, by name."""
+    curve: pa.Table | None = field(compare=False)
+    """A row for each dose, step or time. The band holds at all of them at once."""
     unlinked: int
     """Rows that no treated unit reaches, whose effect is zero."""
     left_out: Mapping[str, Mapping[str, int]]
@@ -153,7 +97,7 @@ class Effect(Estimate):
 
     @property
     def overall(self) -> Estimate:
-        return Estimate(self.estimate, self.std_error, self.degrees_of_freedom, self.rival, self.first_stage)
+        return Estimate(**{each.name: getattr(self, each.name) for each in fields(Estimate)})
 
     @property
     def route(self) -> str:
@@ -176,7 +120,7 @@ class Effect(Estimate):
         return report(self, path)
 
     def plot(self, kind: str = "effect") -> "Figure":
-        """The "effect", or a diagnostic: "overlap", "balance", "peers" or "sensitivity"."""
+        """The "effect", its "curve", or a diagnostic: "overlap", "balance", "peers" or "sensitivity"."""
         from causaldb.report.figures import plot
 
         return plot(self, kind)
@@ -189,23 +133,28 @@ class Effect(Estimate):
     def tidy(self) -> pa.Table:
         """A row for the effect, for its parts where peers matter, and for those of each group."""
         rows = [
-            row
+            {**row, "group": None if effect is self else group_name(group), "units": effect.units}
             for group, effect in [(None, self), *self.groups.items()]
-            for row in effect._rows(group, effect is self)
+            for row in effect._rows()
         ]
         return pa.Table.from_pylist(rows, TIDY)
 
     def to_dict(self) -> dict[str, Any]:
-        parts = {name: getattr(self, name) for name in PARTS}
+        parts = {name: getattr(self, name) for name in (*PARTS, *MEANS)} | dict(self.further)
         return {
             "question": self.question,
             "estimator": self.estimator,
             "route": self.route,
+            "target": self.target,
             **super().to_dict(),
             "degrees_of_freedom": self.degrees_of_freedom,
             "naive": self.naive,
             "units": self.units,
             **{name: part and part.to_dict() for name, part in parts.items()},
+            "counts": self.counts and dict(self.counts),
+            "curve": None
+            if self.curve is None
+            else [dict(zip(row, bounds(row.values()), strict=True)) for row in self.curve.to_pylist()],
             "groups": {group_name(group): effect.to_dict() for group, effect in self.groups.items()},
             "unanswered": {group_name(group): reason for group, reason in self.unanswered.items()},
             "groups_p_value": self.groups_p_value,
@@ -222,28 +171,19 @@ class Effect(Estimate):
 
     __repr__ = __str__
 
-    def _rows(self, group: object, is_whole: bool) -> Iterator[dict[str, object]]:
-        for term in ("overall", "isolated", "relational") if self.is_split else ("overall",):
-            part: Estimate = getattr(self, term)
-            numbers = (
-                part.estimate,
-                part.std_error,
-                *part.ci,
-                part.p_value,
-                self.naive if term == "overall" else None,
-            )
-            yield dict(
-                zip(
-                    TIDY.names,
-                    (term, None if is_whole else group_name(group), *numbers, self.units),
-                    strict=True,
-                )
-            )
+    def _rows(self) -> Iterator[dict[str, object]]:
+        parts = {name: getattr(self, name) for name in ("overall", *PARTS[:2] * self.is_split)}
+        for term, part in (parts | dict(self.further)).items():
+            row = dict(zip(TIDY.names[2:7], (part.estimate, part.std_error, *part.ci, part.p_value), strict=True))
+            yield {"term": term, **row, **(self._sides() if term == "overall" else {})}
 
-
-def bounds(interval: tuple[float, float]) -> list[float | None]:
-    """JSON has no infinity, so an end that does not exist is null."""
-    return [end if math.isfinite(end) else None for end in interval]
+    def _sides(self) -> dict[str, object]:
+        row: dict[str, object] = {_COUNTS[name]: count for name, count in (self.counts or {}).items()}
+        for name in MEANS:
+            if mean := getattr(self, name):
+                numbers = (mean.estimate, mean.std_error, *mean.ci)
+                row |= dict(zip(TIDY.names[TIDY.names.index(name) :], numbers, strict=False))
+        return row | {"naive": self.naive}
 
 
 def group_name(group: object) -> str:

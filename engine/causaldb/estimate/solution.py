@@ -1,6 +1,6 @@
-"""An outcome model -> each contrast's estimate and each row's scores.
+"""An outcome model -> the mean under each scenario, and each row's scores.
 
-An estimate is the model's contrast plus a weighted sum of its residuals. It is linear in the outcomes, with
+A mean is the model's prediction plus a weighted sum of its residuals. It is linear in the outcomes, with
 weights that balance every term of the model, so the rows' weighted residuals give its variance.
 """
 
@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from causaldb.estimate import exposure
-from causaldb.estimate.exposure import CONTRASTS, ISOLATED, REFERENCE, TREATED, Scenario
+from causaldb.estimate.exposure import ISOLATED, OBSERVED, REFERENCE, TREATED, Scenario
 from causaldb.estimate.outcome import Outcome
 from causaldb.frames.frame import Floats, Sums, floats, folds
 from causaldb.learn.basis import matrix
@@ -23,11 +23,13 @@ _LEAST_RECORDED = 0.02
 
 @dataclass(frozen=True)
 class Solution:
-    estimates: Floats
-    estimable: list[bool]
+    means: Floats
+    """For each scenario, less the outcome's centre."""
+    unbalanced: Floats
+    """What its weights leave of the terms in the doses. It is more than rounding only if no data bear on them."""
     coefficients: Floats
     balancing: Floats
-    """For each contrast, the coefficients of the part of the weights that balances the model's terms."""
+    """For each scenario, the coefficients of the part of the weights that balances the model's terms."""
     held_out: Floats
     """The coefficients without each fold."""
     sums: Sums
@@ -39,75 +41,110 @@ class Block:
     def __init__(self, outcome: Outcome, batch: pa.RecordBatch) -> None:
         read, self.outcome = outcome.read, outcome
         self.exposures = exposures = read.exposures(batch)
-        self.data = data = outcome.model.completed(read.data(batch, exposures))
-        design = matrix(data.inputs, outcome.model.terms, len(data))
+        plain = read.data(batch, exposures)
+        self.data = data = outcome.model.completed(plain)
+        design, self.dosed = matrix(data.inputs, outcome.model.terms, len(data)), outcome.dosed
         if outcome.has_others:
+            self.dosed = [*self.dosed, *range(design.shape[1], design.shape[1] + read.kinds)]
             design = np.hstack([design, exposures.other[read.has_own :].T])
+        self._observed = design[:, self.dosed]
         self.design = within(design, data.weight, data.strata)
         self.y = within(data.target, data.weight, data.strata)
         self.weight = floats(batch, "weight") if read.rolled_up else np.ones(len(data))
         reach = self.weight * data.weight
         if outcome.recorded:
             reach = reach / np.maximum(outcome.recorded.mean(read.recorded(batch)), _LEAST_RECORDED)
-        if outcome.among_treated:
-            # A row with a set of treated units counts by the share of them that were treated.
-            reach = reach * (floats(batch, "chance") if read.has_own else exposures.dose[0] - exposures.z[0])
-            self.weight = self.weight * exposures.dose[0]
-        pairs, dosing = [CONTRASTS[name] for name in outcome.contrasts], outcome.dosing
-        targets = {scenario: dosing.target(exposures, scenario) for scenario in set().union(*pairs)}
-        terms = {scenario: self._expected(scenario, doses) for scenario, doses in targets.items()}
-        self.changes = [terms[high] - terms[low] for high, low in pairs]
-        moved = [targets[high] - targets[low] for high, low in pairs]
-        self.slopes = exposure.slopes(exposures, outcome.correlation, np.array(moved)) * reach
-        self.inverse = np.einsum("cki,ki->ci", self.slopes, exposures.z)
+        if outcome.among:
+            belongs, tilt = self._population(batch)
+            self.weight, reach = self.weight * belongs, reach * tilt
+        # The weight for doses d is 1 + (d - E D)' Cov(D)^-1 (D - E D), over the propensity for a level that is compared.
+        distances = np.array([outcome.dosing.distance(exposures, each) for each in outcome.scenarios])
+        self.slopes = exposure.slopes(exposures, outcome.correlation, distances) * reach
+        self.inverse = np.einsum("cki,ki->ci", self.slopes, exposures.z) + reach * self._level()
+        for at, scenario in enumerate(outcome.scenarios):
+            if scenario == OBSERVED:
+                self.inverse[at] = reach
+            elif scenario in outcome.windows:
+                self.inverse[at] = reach * outcome.windows[scenario].weights(plain, exposures)
+
+    def _population(self, batch: pa.RecordBatch) -> tuple[Floats, Floats]:
+        """How far each row belongs to those asked about, and the expectation of that given the covariates."""
+        dose, z, among = self.exposures.dose[0], self.exposures.z[0], self.outcome.among
+        # The square of the residual is e(1 - e) with the influence of the fitted propensity e.
+        belongs = z * z if among == "OVERLAP" else dose if among == "TREATED" else 1 - dose - self.exposures.other[0]
+        if self.outcome.read.has_own:
+            return belongs, floats(batch, "tilt")
+        # A row with a set of treated units counts by the share of them that were treated.
+        return belongs, belongs + (-z if among == "TREATED" else z)
+
+    def _level(self) -> Floats | float:
+        if not (self.outcome.read.has_own and self.outcome.dosing == exposure.ARMS):
+            return 1.0
+        propensity = self.exposures.dose[0] - self.exposures.z[0]
+        return propensity * (1 - propensity) / np.maximum(self.exposures.variance[0], 1e-14)
 
     def at(self, doses: Floats) -> Floats:
         """The terms that change with the doses, at these doses."""
         terms = [self.outcome.model.terms[at] for at in self.outcome.dosed]
-        return matrix([*doses, *self.data.inputs[len(doses) :]], terms, len(self.data))
+        values = matrix([*doses, *self.data.inputs[len(doses) :]], terms, len(self.data))
+        return np.pad(values, ((0, 0), (0, self.outcome.read.kinds))) if self.outcome.has_others else values
 
-    def _expected(self, scenario: Scenario, doses: Floats) -> Floats:
-        """The mean of those terms under a scenario whose mean doses are given."""
+    def _change(self, scenario: Scenario) -> Floats:
+        """How far a scenario moves those terms, on average."""
+        if scenario == OBSERVED:
+            return np.zeros_like(self._observed)
         points = self.outcome.dosing.spread(self.exposures, scenario)
         if points is None:
-            return self.at(doses)
+            return self.at(self.outcome.dosing.target(self.exposures, scenario)) - self._observed
         chance, above, below = points
         low = self.at(below)
-        return low + chance[:, None] * (self.at(above) - low)
+        return low + chance[:, None] * (self.at(above) - low) - self._observed
 
     def sums(self) -> dict[str, Floats]:
-        inverse = self.inverse * self.outcome.reweights
-        wanted = -inverse @ self.design
-        wanted[:, self.outcome.dosed] += [self.weight @ change for change in self.changes]
+        inverse, sizes = self.inverse * self.outcome.reweights, np.abs(self.inverse)
+        wanted = (self.weight - inverse) @ self.design
+        wanted[:, self.dosed] += [self.weight @ self._change(each) for each in self.outcome.scenarios]
         return {
             "information": gram(self.design, self.data.weight),
             "moments": (self.y * self.data.weight) @ self.design,
             "wanted": wanted,
-            "weighted": inverse @ self.y,
+            "weighted": inverse @ self.y + self.weight @ (self.data.target - self.y),
             "weight": np.sum(self.weight),
+            "rows": np.sum(self.data.weight),
             "counted": np.sum(np.ceil(self.weight.clip(0, 1))),
+            "sizes": sizes.sum(axis=1),
+            "typical": sizes @ self.inverse.T,
         }
 
-    def scores(self, solution: Solution, seed: int, totals: Sequence[Floats]) -> dict[str, Floats]:
-        """Each row's share of the error, split into a slope on each kind of peer's `z`, and the rest."""
-        outcome, data, exposures, dosed = self.outcome, self.data, self.exposures, self.outcome.dosed
+    def scores(
+        self, solution: Solution, seed: int, totals: Sequence[Floats], samples_units: bool, first: int = 0
+    ) -> dict[str, Floats]:
+        """Each row's share of each mean's error, split into a slope on each kind of peer's `z`, and the rest.
+
+        `samples_units` adds the error of having these units and not others. Columns are numbered from `first`.
+        """
+        outcome, data, exposures, dosed = self.outcome, self.data, self.exposures, self.dosed
         predicted = self.design @ solution.held_out.T
         residual = (self.y - predicted[np.arange(len(data)), folds(data.labels, _FOLDS, seed)]) * data.weight
-        columns = {"residual": residual}
-        for c, balancing in enumerate(solution.balancing):
-            weight = (
-                within(self.inverse[c] * outcome.reweights, data.weight, data.strata)
-                + self.design @ balancing
-            )
-            effect = self.changes[c] @ solution.coefficients[dosed]
-            rest = weight * residual + self.weight * (effect - solution.estimates[c])
+        fitted = self.design @ solution.coefficients + data.target - self.y
+        weights = self.inverse * outcome.reweights
+        if data.strata is not None:
+            # Each stratum's own level is estimated by the mean of its rows.
+            spread = np.bincount(data.strata, self.weight) / np.maximum(np.bincount(data.strata, data.weight), 1e-300)
+            weights = within(weights.T, data.weight, data.strata).T + spread[data.strata]
+        weights += solution.balancing @ self.design.T
+        columns = {f"residual_{first}": residual} | ({} if first else {"gamma": (weights[0] - weights[1]) * data.weight})
+        for c, scenario in enumerate(outcome.scenarios):
+            rest = weights[c] * residual
+            if samples_units:
+                rest += self.weight * (fitted + self._change(scenario) @ solution.coefficients[dosed] - solution.means[c])
             for kind, total in enumerate(totals):
                 k = kind + outcome.read.has_own
-                slope = residual * (self.slopes[c, k] * outcome.reweights + self._slope(k, balancing[dosed]))
-                columns[f"slope_{kind}_{c}"] = slope * exposures.present[k] / np.maximum(total, 1e-300)
+                balancing = self._slope(k, solution.balancing[c, dosed])
+                slope = residual * (self.slopes[c, k] * outcome.reweights + balancing)
+                columns[f"slope_{kind}_{first + c}"] = slope * exposures.present[k] / np.maximum(total, 1e-300)
                 rest -= slope * exposures.z[k]
-            columns[f"rest_{c}"] = rest
-            columns.setdefault("gamma", weight * data.weight)
+            columns[f"rest_{first + c}"] = rest
         return columns
 
     def peer_curve(self, coefficients: Floats) -> tuple[tuple[float, float, float], ...]:
@@ -121,7 +158,7 @@ class Block:
 
         def mean(scenario: Scenario, share: Floats | None = None) -> float:
             terms = self.at(dosing.target(exposures, scenario, share))
-            return float(weight @ terms @ coefficients[self.outcome.dosed] / weight.sum())
+            return float(weight @ terms @ coefficients[self.dosed] / weight.sum())
 
         low, high = np.quantile(exposures.dose[peers], [0.005, 0.995])
         reference = mean(REFERENCE)
@@ -136,43 +173,48 @@ class Block:
         for sign in (-1, 1):
             doses = exposures.dose.copy()
             doses[k] += sign * np.sqrt(3 * exposures.variance[k]) - exposures.z[k]
-            if (self.outcome.dosing.start, self.outcome.dosing.change) == (0, 1):
+            if self.outcome.dosing == exposure.ARMS:
                 doses[k] = np.clip(doses[k], 0, 1)
             ends.append((doses[k], self.at(doses) @ coefficients))
         (low, below), (high, above) = ends
         return np.asarray((above - below) / np.maximum(high - low, 1e-9))
 
 
-def solve(outcome: Outcome, sums: Sums, sample: Block, seed: int) -> Solution:
-    ridge = penalty(sums["information"], "linear")
-    solved = np.linalg.solve(
-        sums["information"] + np.diag(ridge), np.vstack([sums["moments"], sums["wanted"]]).T
-    ).T
-    coefficients, balancing = solved[0], np.asarray(solved[1:], np.float64)
-    estimates = (sums["wanted"] @ coefficients + sums["weighted"]) / sums["weight"]
-    # What the weights leave unbalanced. It is more than rounding only if no data bear on the contrast.
-    estimable = np.abs(balancing * ridge)[:, outcome.dosed].max(axis=1, initial=0) < 1e-3 * sums["weight"]
+def solve(outcome: Outcome, sums: Sums, sample: Block | None, seed: int, whole: Solution | None = None) -> Solution:
+    """For a group, the covariates' coefficients are drawn towards the `whole`'s by a row for each term.
+
+    A large group so gets a model of its own, and a small one borrows what it cannot estimate.
+    """
+    information = sums["information"]
+    ridge = penalty(information, "linear")
+    pull, prior = np.zeros(len(ridge)), np.zeros(len(ridge))
+    if whole is not None:
+        doses, prior = outcome.read.doses, whole.coefficients
+        shared = [at for at, term in enumerate(outcome.model.terms) if any(f.input >= doses for f in term)]
+        pull[shared] = len(shared) * np.diag(whole.sums["information"])[shared] / whole.sums["rows"]
+    sides = np.vstack([sums["moments"] + (pull + ridge) * prior, sums["wanted"]])
+    solved = np.asarray(np.linalg.solve(information + np.diag(ridge + pull), sides.T).T, np.float64)
+    coefficients, balancing = solved[0], solved[1:]
+    shifts = np.zeros((_FOLDS, 1)) if sample is None else _fold_shifts(sample, seed, pull, prior)
     return Solution(
-        estimates,
-        estimable.tolist(),
+        (sums["wanted"] @ coefficients + sums["weighted"]) / sums["weight"],
+        (balancing * ridge)[:, outcome.dosed] / sums["weight"],
         coefficients,
         balancing,
-        coefficients + _fold_shifts(sample, seed),
+        coefficients + shifts,
         sums,
     )
 
 
-def _fold_shifts(sample: Block, seed: int) -> Floats:
+def _fold_shifts(sample: Block, seed: int, pull: Floats, prior: Floats) -> Floats:
     """How the coefficients move when each fold is left out. A fit's own residuals would be too small."""
     fold, weight = folds(sample.data.labels, _FOLDS, seed), sample.data.weight
     both = np.column_stack([sample.design, sample.y])
-    parts = [gram(both[(fold == at) & (weight > 0)], np.ones(1)) for at in range(_FOLDS)]
-    whole = np.sum(parts, axis=0)
+    parts = np.array([gram(both[(fold == at) & (weight > 0)], np.ones(1)) for at in range(_FOLDS)])
+    whole = parts.sum(axis=0)
     ridge = np.diag(penalty(whole[:-1, :-1], "linear"))
-    everything = np.linalg.solve(whole[:-1, :-1] + ridge, whole[:-1, -1])
+    information = whole[:-1, :-1] + np.diag(pull)
+    everything = np.linalg.solve(information + ridge, whole[:-1, -1] + pull * prior)
     # A term that lives in one fold alone keeps its coefficient: nothing else can say what it should be.
-    pulls = [part[:-1, :-1] @ everything - part[:-1, -1] for part in parts]
-    kept = [whole[:-1, :-1] - part[:-1, :-1] + 1e5 * ridge for part in parts]
-    return np.array(
-        [np.linalg.solve(information, pull) for information, pull in zip(kept, pulls, strict=True)]
-    )
+    pulls = parts[:, :-1, :-1] @ everything - parts[:, :-1, -1]
+    return np.asarray(np.linalg.solve(information - parts[:, :-1, :-1] + 1e5 * ridge, pulls[..., None])[..., 0])

@@ -74,7 +74,9 @@ def coding(backend: Backend, question: Question, treated: trees.Source) -> Codin
     contrast = f"from {_shown(start)} to {_shown(end)}"
     if not is_text and not is_yes_no and (isinstance(start, str) or isinstance(end, str)):
         raise ModelError(f"{treatment} is a number, so FROM and TO take numbers.")
-    if not is_text and len(values) > FEW_VALUES and not treatment.category:
+    if question.doses and (is_text or is_yes_no or treatment.category):
+        raise ModelError(f"STEP needs a treatment that is an amount, and {treatment} takes {shown}.")
+    if question.doses or (not is_text and len(values) > FEW_VALUES and not treatment.category):
         return Coding("amounts", raw, contrast, len(values), float(start), float(end) - float(start))
     if not is_text and len(values) > FEW_VALUES:
         values = backend.fetch(distinct.limit(1_000_000, copy=False)).column(0).to_pylist()

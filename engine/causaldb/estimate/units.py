@@ -1,12 +1,14 @@
 """The treated units of one analysis: those that reach its rows, with their treatment coded and their strata."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 
 from sqlglot import exp
 
 from causaldb.backends.backend import Backend
 from causaldb.compiler import codes, trees
+from causaldb.compiler.embedding import Feature
+from causaldb.compiler.values import Value
 from causaldb.compiler.exposures import matching, reached_units
 from causaldb.compiler.layout import Layout
 from causaldb.compiler.trees import column
@@ -34,8 +36,8 @@ class Units:
     """What the strata are made of."""
     stratum: exp.Expr
     """A unit's stratum, from its columns."""
-    incomplete: dict[str, int]
-    """Confounders with gaps, by column, and how many units lack each."""
+    incomplete: dict[Feature, int]
+    """Confounders with missing values, and how many units lack each."""
     unmatched: tuple[str, ...]
     """Confounders that are sets, and have no value for any unit."""
 
@@ -46,12 +48,12 @@ def treated_units(
     rows: exp.Select,
     where: Sequence[exp.Expr],
     coding: Coding,
-    needed: Sequence[str],
+    needed: Container[Value],
     seed: int,
 ) -> Units:
-    """A unit that lacks any of the `needed` columns counts as one whose treatment is unknown."""
+    """A unit that lacks any of the `needed` confounders counts as one whose treatment is unknown."""
     layout, plan = tables.layout, tables.layout.plan
-    query = _reached(backend, tables, rows, where, coding, needed)
+    query = _reached(backend, tables, rows, where, coding, [n for n, f in layout.causes.items() if f.value in needed])
     coded, causes = column("coded"), layout.causes
     labels = [name for name, feature in causes.items() if feature.form == "label"]
     single = [name for name, feature in causes.items() if feature.form in ("number", "label")]
@@ -62,7 +64,7 @@ def treated_units(
     counts |= {f"labels {name}": _distinct(column(name)) for name in labels}
     counts |= {f"filled {name}": trees.count(column(name)) for name in sets.values()}
     (found,) = backend.fetch(trees.select(counts, query)).to_pylist()
-    _refuse_few(layout, found, coding)
+    refuse_few(layout, found, coding)
     for name in (causes[name].name for name in single if found[f"gaps {name}"] == found["known"]):
         raise DataError(
             f"{name} must be adjusted for, and is empty in every row here. Fill it in, or declare it LATENT to look "
@@ -85,7 +87,7 @@ def treated_units(
         backend.fetch(trees.select({"n": _distinct(column("stratum"))}, query))[0][0].as_py() if parts else 0
     )
     within = (*(causes[name].name for name in absorbed), *([plan.within.name] if plan.within else []))
-    gaps = {name: found[f"gaps {name}"] for name in single if found[f"gaps {name}"]}
+    gaps = {causes[name]: found[f"gaps {name}"] for name in single if found[f"gaps {name}"]}
     return Units(
         sampled(backend, query, found["n"], seed, strata),
         layout.without(list(absorbed)),
@@ -159,7 +161,7 @@ def _distinct(value: exp.Expr) -> exp.Expr:
     return trees.count(exp.Distinct(expressions=[value]))
 
 
-def _refuse_few(layout: Layout, found: dict[str, int], coding: Coding) -> None:
+def refuse_few(layout: Layout, found: dict[str, int], coding: Coding) -> None:
     treatment = layout.plan.treatment
     if not found["n"]:
         problem = (

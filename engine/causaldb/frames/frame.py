@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +15,8 @@ from causaldb.compiler import codes, trees
 T = TypeVar("T")
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
-Sums = Mapping[str, Floats]
+Sums = Mapping[Any, Any]
+"""Arrays that add up over batches, or further mappings of them. A batch may lack some."""
 
 SAMPLE_ROWS = 60_000
 _MOST_SAMPLE_ROWS = 250_000
@@ -94,4 +95,8 @@ def folds(labels: Integers, count: int, seed: int) -> Integers:
 
 
 def _added(first: Sums, second: Sums) -> Sums:
-    return {name: first[name] + second[name] for name in first}
+    return {**first, **second} | {
+        name: _added(value, second[name]) if isinstance(value, Mapping) else value + second[name]
+        for name, value in first.items()
+        if name in second
+    }

@@ -33,7 +33,7 @@ _MOST_KEPT_CELLS = 50_000_000
 _CODES_COUNTED = 20_000
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Tables:
     layout: Layout
     treated: trees.Source

@@ -1,10 +1,10 @@
 """The groupings in which treatments move together, given their causes: parents, shared values and blocks of time.
 
-Tables here have `dose`, its residual `z`, the groupings, and scores s0, s1, ...
+Tables here have a `code`, `dose`, its residual `z`, the groupings, and scores s0, s1, ...
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
@@ -26,6 +26,33 @@ SUSPECT, _SURE = 2.0, 3.0
 
 
 @dataclass(frozen=True)
+class Dependence:
+    """How the units in a table of scores may go together."""
+
+    backend: Backend
+    units: str
+    """What they are, such as the name of their class."""
+    offered: Mapping[str, Cluster] = field(default_factory=dict)
+    """The groupings to test, by column."""
+    key: tuple[str, ...] = ()
+    """The columns that identify a unit. Only networks and stacked tables need them."""
+    networks: Mapping[str, exp.Query] = field(default_factory=dict)
+    """Links from one unit (h0, ...) to another (t0, ...)."""
+    forced: Sequence[str] = ()
+    """The groupings that are taken without a test."""
+    tied: Sequence[str] = ()
+    """Likewise, wherever they have enough groups."""
+    arms: bool = True
+    """Whether the dose is 0 or 1, so that too few clusters in an arm can be refused."""
+    size: int = 0
+
+    @property
+    def columns(self) -> list[str]:
+        """What a table of scores must have besides them."""
+        return list(dict.fromkeys([*self.key, *self.offered, "code", "dose", "z"]))
+
+
+@dataclass(frozen=True, eq=False)
 class Grouping:
     name: str
     column: str
@@ -40,28 +67,25 @@ class Grouping:
         return np.where(np.isnan(values), -1 - floats(batch, "code"), labels).astype(np.int64)
 
 
-def groupings(
-    backend: Backend,
-    table: trees.Source,
-    offered: Mapping[str, Cluster],
-    forced: Sequence[str],
-    scores: int,
-    arms: bool,
-    tied: Sequence[str] = (),
-    units: int = 0,
-) -> list[Grouping]:
-    """The groupings in which treatments or scores move together.
-
-    Those in `forced` are always taken, and those in `tied` wherever they have enough groups.
-    """
-    names, found = ["z", *trees.numbered("s", scores)], []
+def groupings(dependence: Dependence, table: trees.Source, scores: int) -> list[list[Grouping]]:
+    """The groupings in which treatments or the first score move together. Then, for each further score, those with
+    any in which it does."""
+    names, offered, arms = ["z", *trees.numbered("s", scores)], dependence.offered, dependence.arms
+    found: list[dict[str, Grouping]] = [{} for _ in range(max(scores, 1))]
     for name, cluster in offered.items():
-        if cluster.ordered and name not in forced:
-            found += _stretches(backend, table, name, cluster, names, arms, units)
+        is_forced = name in dependence.forced
+        if cluster.ordered and not is_forced:
+            levels = _blocks(dependence, table, name, names)
+            if stretch := _treatment_stretch(levels, cluster, arms, refuses=scores > 0):
+                found[0][name] = stretch
+            for at in range(1, scores) if cluster.declared else ():
+                own = _stretch(levels, at + 1)
+                if own and (not stretch or own.moments.groups < stretch.moments.groups):
+                    found[at][name] = own
             continue
-        moments = group_moments(backend, table, {"g": column(name)}, names)
+        moments = group_moments(dependence.backend, table, {"g": column(name)}, names)
         treatment, score = moments.evidence[0], moments.evidence[1] if scores else 0.0
-        if arms and scores and cluster.declared and (treatment > _SURE or name in forced):
+        if arms and scores and cluster.declared and (treatment > _SURE or is_forced):
             _refuse_few(cluster.name, moments)
         if moments.groups >= _ENOUGH_GROUPS:
             chosen = treatment > SUSPECT or score > _SURE
@@ -69,18 +93,23 @@ def groupings(
             chosen = (
                 cluster.declared and treatment > _SURE and (moments.groups >= FEWEST_UNITS or score > _SURE)
             )
-        chosen |= name in tied and moments.groups >= FEWEST_UNITS
-        if (chosen or name in forced) and moments.groups > 1:
-            found.append(Grouping(cluster.name, name, moments))
+        chosen |= name in dependence.tied and moments.groups >= FEWEST_UNITS
+        grouping = Grouping(cluster.name, name, moments)
+        if (chosen or is_forced) and moments.groups > 1:
+            found[0][name] = grouping
+        if moments.groups >= (FEWEST_UNITS if cluster.declared else _ENOUGH_GROUPS):
+            for at in (at for at in range(1, scores) if moments.evidence[at + 1] > _SURE):
+                found[at][name] = grouping
     # A mere hint, such as runs of an id, is dropped where a declared grouping explains as much.
-    explained = max((g.moments.extra[0] for g in found if offered[g.column].declared), default=0.0)
-    return [
-        grouping
-        for grouping in found
-        if offered[grouping.column].declared
+    explained = max((g.moments.extra[0] for name, g in found[0].items() if offered[name].declared), default=0.0)
+    first = {
+        name: grouping
+        for name, grouping in found[0].items()
+        if offered[name].declared
         or not 0 < grouping.moments.extra[0] < 1.5 * explained
-        or not offered[grouping.column].ordered
-    ]
+        or not offered[name].ordered
+    }
+    return [list((first | further).values()) for further in [{}, *found[1:]]]
 
 
 def unit_labels(chosen: Sequence[Grouping]) -> Callable[[pa.RecordBatch], Integers]:
@@ -101,54 +130,67 @@ def _refuse_few(name: str, moments: Moments) -> None:
         )
 
 
-def _stretches(
-    backend: Backend,
-    table: trees.Source,
-    name: str,
-    cluster: Cluster,
-    names: Sequence[str],
-    arms: bool,
-    units: int,
-) -> list[Grouping]:
-    """Blocks of time that are doubled in length until neighbouring ones are unrelated, and twice more."""
+@dataclass(frozen=True)
+class _Level:
+    """Blocks of time of one length."""
+
+    grouping: Grouping
+    serial: Floats
+    """For `z` and each score: the z-score of the correlation between neighbouring blocks."""
+    switches: int
+    """How often a block with treated units is next to one without."""
+
+
+def _blocks(dependence: Dependence, table: trees.Source, name: str, names: Sequence[str]) -> list[_Level]:
+    """From the shortest blocks, each twice as long as those before."""
+    cluster = dependence.offered[name]
     value: exp.Expr = column(name)
-    if cluster.is_numbering and (width := units // (16 * _MOST_BLOCKS)) > 1:
+    if cluster.is_numbering and (width := dependence.size // (16 * _MOST_BLOCKS)) > 1:
         value = exp.Ceil(this=value / width) * width  # Spares a sort of every key.
     moments = group_sums(table, {"g": value}, names)
     order = exp.Order(expressions=[exp.Ordered(this=trees.double(column("g")))])
     tile = exp.Window(this=exp.Ntile(this=exp.convert(_MOST_BLOCKS)), order=order)
     tiled = trees.select(trees.columns(moments.named_selects) | {"tile": tile}, moments)
-    sums = {part: trees.total(column(part)) for part in moments.named_selects[1:]} | {
-        "g": exp.Max(this=column("g"))
-    }
-    fetched = (
-        backend.fetch(trees.select(sums, tiled, by=trees.columns(["tile"]))).sort_by("g").combine_chunks()
-    )
+    sums = {part: trees.total(column(part)) for part in moments.named_selects[1:]}
+    query = trees.select(sums | {"g": exp.Max(this=column("g"))}, tiled, by=trees.columns(["tile"]))
+    fetched = dependence.backend.fetch(query).sort_by("g").combine_chunks()
     if fetched.num_rows < FEWEST_UNITS:
         return []
     (batch,) = fetched.to_batches()
     finest, bounds, count = group_powers(batch, names), floats(batch, "g"), batch.num_rows
-    levels: list[tuple[Grouping, float]] = []
+    levels: list[_Level] = []
     while not levels or count >= _ENOUGH_GROUPS:
         starts = np.arange(count) * batch.num_rows // count
         blocks = np.add.reduceat(finest, starts, axis=2)
-        level = Grouping(cluster.name, name, Moments.of(blocks, len(names)), bounds[starts[1:] - 1])
-        beside = blocks[0, 0, 1:] * blocks[0, 0, :-1]
-        if levels and arms and min(level.moments.arms[:2]) < FEWEST_UNITS:
+        grouping = Grouping(cluster.name, name, Moments.of(blocks, len(names)), bounds[starts[1:] - 1])
+        beside = blocks[0, :, 1:] * blocks[0, :, :-1]
+        if levels and dependence.arms and min(grouping.moments.arms[:2]) < FEWEST_UNITS:
             break
-        levels.append((level, beside.sum() / np.sqrt(beside @ beside + 1e-300)))
+        serial = beside.sum(axis=1) / np.sqrt((beside * beside).sum(axis=1) + 1e-300)
+        levels.append(_Level(grouping, serial, int(np.count_nonzero(np.diff(blocks[3, 1] > 0)))))
         count = count // 2 if count // 2 >= _ENOUGH_GROUPS or count <= _ENOUGH_GROUPS else _ENOUGH_GROUPS
-    base = levels[0][0].moments
-    related = [at for at, (_, evidence) in enumerate(levels) if evidence > _SURE]
-    if not related and base.evidence[0] < _SURE:
-        return []
-    if arms and min(base.arms[:2]) < FEWEST_UNITS:
-        if cluster.declared and len(names) > 1:
-            _refuse_few(f"value of {cluster.attributes[0].name}", base)
-        return []
+    return levels
+
+
+def _stretch(levels: Sequence[_Level], series: int) -> Grouping | None:
+    """Blocks that are doubled in length until neighbouring ones are unrelated in a series, and twice more."""
+    related = [at for at, level in enumerate(levels) if level.serial[series] > _SURE]
+    if not levels or (not related and levels[0].grouping.moments.evidence[series] < _SURE):
+        return None
     last = related[-1] if related else -1
-    while last + 1 < len(levels) and levels[last + 1][1] > SUSPECT / 2:
+    while last + 1 < len(levels) and levels[last + 1].serial[series] > SUSPECT / 2:
         last += 1
-    if arms and not cluster.declared and np.count_nonzero(np.diff(finest[3, 1] > 0)) <= 2:
-        return []  # The rows were numbered arm by arm, which says nothing of how treatment was given.
-    return [levels[min(last + 2 if last >= 0 else 0, len(levels) - 1)][0]]
+    return levels[min(last + 2 if last >= 0 else 0, len(levels) - 1)].grouping
+
+
+def _treatment_stretch(levels: Sequence[_Level], cluster: Cluster, arms: bool, refuses: bool) -> Grouping | None:
+    stretch = _stretch(levels, 0)
+    if stretch is None or not arms:
+        return stretch
+    shortest = levels[0].grouping.moments
+    if min(shortest.arms[:2]) < FEWEST_UNITS:
+        if cluster.declared and refuses:
+            _refuse_few(f"value of {cluster.attributes[0].name}", shortest)
+        return None
+    # Rows that were numbered arm by arm say nothing of how treatment was given.
+    return stretch if cluster.declared or levels[0].switches > 2 else None

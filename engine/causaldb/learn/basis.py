@@ -24,6 +24,7 @@ SHAPES: dict[str, Callable[[Floats, float], Floats]] = {
     "cube": lambda x, knot: _power(x, knot, 3),
     "hinge": lambda x, knot: np.maximum(x - knot, 0.0),
     "step": lambda x, knot: (x > knot + _SLACK).astype(np.float64),
+    "point": lambda x, knot: (np.abs(x - knot) < 10 * _SLACK).astype(np.float64),
     "ramp": lambda x, knot: np.clip(x - knot, 0.0, 1.0),
     "root": lambda x, knot: np.sqrt(np.maximum(x - knot - _SLACK, 0.0)),
     "log": lambda x, knot: np.log(np.maximum(x - knot, 1e-3)),

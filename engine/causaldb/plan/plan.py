@@ -115,6 +115,12 @@ class Plan:
         return self.own == () and not self.peers and not self.rollup
 
     @property
+    def takes_turns(self) -> bool:
+        """Whether WHEN speaks of each of a response's treated units in turn, with the others as its peers."""
+        asked = self.question.peers or self.question.versus
+        return bool(asked) and self.own is None and self.rollup is None and len(self.peers) == 1
+
+    @property
     def exposures(self) -> tuple[Route, ...]:
         return self.peers if self.own is None else (self.own, *self.peers)
 

@@ -4,7 +4,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from causaldb.estimate.result import Balance, Effect, Estimate, group_name
+from causaldb.estimate.result import Effect, group_name
+from causaldb.estimate.diagnostics.balance import Balance
+from causaldb.inference.intervals import Estimate
 from causaldb.report.text import rounded, spanned
 
 BALANCED = 0.1

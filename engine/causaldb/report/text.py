@@ -4,7 +4,8 @@ import math
 from collections.abc import Mapping
 
 from causaldb.estimate.diagnostics.refutation import Refutation
-from causaldb.estimate.result import Effect, Estimate, group_name
+from causaldb.estimate.result import Effect, group_name
+from causaldb.inference.intervals import Estimate
 
 
 def summary(effect: Effect) -> str:

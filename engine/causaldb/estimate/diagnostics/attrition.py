@@ -1,7 +1,9 @@
 """Which rows take part in an estimate, and a count, by arm, of each kind that does not."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from sqlglot import exp
 
@@ -27,14 +29,44 @@ _MOST_UNKNOWN = 0.1
 
 
 @dataclass(frozen=True)
-class Census:
-    rows: Mapping[int, ByArm]
-    weights: Mapping[int, float]
-    missing_outcomes: ByArm
-    missing_covariates: dict[str, ByArm]
+class Attrition:
+    """Sums over the rows of each status, arm and group."""
+
+    cells: Sequence[Mapping[str, Any]]
+    is_continuous: bool
+    covariates: Mapping[str, str]
+    """The names of those that can be missing, by column."""
+
+    def of(self, group: int) -> "Attrition":
+        return Attrition([cell for cell in self.cells if cell["group"] == group], self.is_continuous, self.covariates)
+
+    def total(self, name: str, status: int = USED) -> float:
+        return float(sum(cell[name] or 0 for cell in self.cells if cell["status"] == status))
 
     def count(self, status: int) -> int:
-        return sum(self.rows.get(status, {}).values())
+        return round(self.total("n", status))
+
+    def by_arm(self, name: str = "n", status: int = USED) -> ByArm:
+        counts = by_arm(self.is_continuous)
+        for cell in (cell for cell in self.cells if cell["status"] == status):
+            counts[arm_name(cell.get("arm"), self.is_continuous)] += round(cell[name] or 0)
+        return counts
+
+    @property
+    def missing_covariates(self) -> dict[str, ByArm]:
+        missing = {name: f"missing {each}" for each, name in self.covariates.items()}
+        return {name: self.by_arm(key) for name, key in missing.items() if self.total(key)}
+
+    @property
+    def is_yes_no(self) -> bool:
+        """Whether the outcome is."""
+        return not any(self.total("between", status) for status in (USED, UNLINKED))
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        """What a mean of the outcome can be."""
+        is_signed = any(self.total("negative", status) for status in (USED, UNLINKED))
+        return -math.inf if is_signed else 0.0, 1.0 if self.is_yes_no else math.inf
 
 
 def by_arm(is_continuous: bool) -> ByArm:
@@ -67,9 +99,10 @@ def with_status(layout: Layout, exposed: exp.Select) -> exp.Select:
         cases += [(column(f"known_{k}") < column(f"total_{k}") * (1 - _MOST_UNKNOWN), UNKNOWN) for k in kinds]
         cases.append((summed("v").eq(0), NO_CONTRAST))
     if plan.rollup is None and (plan.peers or plan.question.peers):
-        outputs["peers"] = summed("n")
-        outputs["share"] = treated_share(plan.question.peers, summed("n"), 1)
-        outputs["versus"] = treated_share(plan.question.versus, summed("n"), 0)
+        peers = trees.when(summed("n") > 0, summed("n") - 1, 0) if plan.takes_turns else summed("n")
+        outputs["peers"] = peers
+        outputs["share"] = treated_share(plan.question.peers, peers, 1)
+        outputs["versus"] = treated_share(plan.question.versus, peers, 0)
         cases.insert(
             len(cases) if plan.own is not None else 1,
             (trees.is_null(outputs["share"] + outputs["versus"]), UNMET),
@@ -78,30 +111,22 @@ def with_status(layout: Layout, exposed: exp.Select) -> exp.Select:
     return trees.select(outputs | {"status": exp.Case(ifs=ifs, default=exp.convert(USED))}, exposed)
 
 
-def census(backend: Backend, layout: Layout, rows: trees.Source, is_continuous: bool) -> Census:
+def attrition(
+    backend: Backend, layout: Layout, rows: trees.Source, outcomes: Sequence[str], is_continuous: bool
+) -> Attrition:
     if layout.plan.own is not None:
         dose: exp.Expr = column("arm")
     else:
         dose = trees.when(column("known_0") > 0, trees.when(column("dose_0") * 2 > column("known_0"), 1, 0))
     single = {name: f.name for name, f in layout.covariates.items() if f.form in ("number", "label")}
-    sums = {
-        "n": trees.count(),
-        "weight": trees.total(column("weight") if layout.rollup else trees.literal(1.0)),
-    }
-    sums |= {name: trees.count() - trees.count(column(name)) for name in ["y", *single]}
-    by = trees.columns(["status"]) | ({} if is_continuous else {"arm": dose})
-    result = Census({}, {}, by_arm(is_continuous), {})
-    counts: dict[int, ByArm] = {}
-    weights: dict[int, float] = {}
-    for row in backend.fetch(trees.select(sums, rows, by=by)).to_pylist():
-        status, arm = row["status"], arm_name(row.get("arm"), is_continuous)
-        counts.setdefault(status, by_arm(is_continuous))[arm] += row["n"]
-        weights[status] = weights.get(status, 0.0) + row["weight"]
-        if status == USED:
-            result.missing_outcomes[arm] += row["y"]
-            for name in (name for name in single if row[name]):
-                result.missing_covariates.setdefault(single[name], by_arm(is_continuous))[arm] += row[name]
-    missing = {
-        name: result.missing_covariates[name] for name in single.values() if name in result.missing_covariates
-    }
-    return Census(dict(sorted(counts.items())), weights, result.missing_outcomes, missing)
+    y, weight = column(outcomes[0]), column("weight") if layout.rollup else trees.literal(1.0)
+    tests = {"events": y.eq(1), "between": exp.and_(y.neq(0), y.neq(1)), "negative": y < 0}
+    sums = {"n": trees.count(), "weight": trees.total(weight)}
+    sums |= {name: trees.count(trees.when(test, 1)) for name, test in tests.items()}
+    sums |= {f"missing {name}": trees.count() - trees.count(column(name)) for name in [*outcomes, *single]}
+    for name in outcomes if layout.plan.own != () else ():
+        value = trees.when(column("status").eq(UNLINKED), column(name))
+        powers = [trees.when(trees.is_known(value), 1), value, value * value]
+        sums |= {f"{name}^{power}": trees.total(weight * each) for power, each in enumerate(powers)}
+    by = trees.columns(["status", *["group"] * ("group" in layout.rows)]) | ({} if is_continuous else {"arm": dose})
+    return Attrition(backend.fetch(trees.select(sums, rows, by=by)).to_pylist(), is_continuous, single)

@@ -1,6 +1,7 @@
 """How the arms differ before any adjustment: in the response, and in each covariate."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from sqlglot import exp
@@ -8,11 +9,18 @@ from sqlglot import exp
 from causaldb.backends.backend import Backend
 from causaldb.compiler import trees
 from causaldb.estimate.exposure import Dosing
-from causaldb.estimate.result import Balance
 from causaldb.estimate.solution import Block
 from causaldb.estimate.treatment import Coding
 from causaldb.frames.frame import Floats, Sums
 from causaldb.learn.encoding import Input
+
+
+@dataclass(frozen=True)
+class Balance:
+    """A covariate's difference between the arms, in standard deviations, before and after inverse weighting."""
+
+    before: float
+    after: float
 
 
 def comparisons(block: Block) -> dict[str, Floats]:
@@ -23,7 +31,8 @@ def comparisons(block: Block) -> dict[str, Floats]:
         if read.has_own
         else exposures.dose.sum(axis=0) / np.maximum(exposures.present.sum(axis=0), 1)
     )
-    inverse = block.slopes[0, 0] * exposures.z[0] if read.has_own else block.inverse[0]
+    slopes = block.slopes[0] - block.slopes[1]
+    inverse = slopes[0] * exposures.z[0] if read.has_own else (slopes * exposures.z).sum(axis=0)
     weights = np.array([data.weight, data.weight * dose, inverse])
     covariates = data.inputs[read.doses : read.doses + len(read.inputs)]
     return {

@@ -1,54 +1,36 @@
-"""Intervals that allow for gaps in the confounders."""
+"""Intervals that allow for missing values in the confounders."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
-from causaldb.compiler.layout import Layout
 from causaldb.errors import DataError
-from causaldb.estimate.analysis import Analysis, Subset
-from causaldb.estimate.result import Estimate
-
-_BEYOND_CHANCE = 1.5
-"""Standard errors by which the estimate from complete rows may differ before the interval spans both."""
+from causaldb.estimate.analysis import Analysis, Rival, Strategy
+from causaldb.estimate.study import Study
+from causaldb.inference.intervals import Estimate
 
 
-def guarded(analyse: Callable[[Subset], Analysis], layout: Layout, subset: Subset) -> Analysis:
-    """An analysis whose interval also allows for gaps in its confounders.
+def with_complete_cases(strategy: Strategy, study: Study) -> Analysis:
+    """A strategy's analysis, with that of the rows whose confounders are complete as its rival.
 
-    Filling a gap can leave confounding, and dropping the row can select. Where the two disagree, neither is trusted.
+    Filling a value in can leave confounding, and dropping the row can select. Where the two disagree, neither is
+    trusted.
     """
-    filled = analyse(subset)
-    units = filled.effect.diagnostics.treated_units
-    # So few gaps could not move the estimate by a noticeable part of its error.
+    filled = strategy(study)
+    units = filled.account.treated_units
+    # So few could not move the estimate by a noticeable part of its error.
     if sum(filled.incomplete.values()) <= units**0.5 / 4:
         return filled
-    result, names = filled.effect, ", ".join(layout.causes[name].name for name in filled.incomplete)
+    names = ", ".join(dict.fromkeys(feature.name for feature in filled.incomplete))
+    needed = frozenset(feature.value for feature in filled.incomplete)
     try:
-        complete = analyse(replace(subset, needed=list(filled.incomplete))).effect
+        complete = strategy(replace(study, subset=replace(study.subset, needed=needed)))
     except DataError:
         note = f"Gaps in {names} were filled and flagged. Too few rows are complete to check that."
-        return replace(filled, effect=replace(result, notes=(*result.notes, note)))
-    share = max(filled.incomplete.values()) / units
+        return replace(filled, notes=(*filled.notes, note))
 
-    def spanning(own: Estimate | None, rival: Estimate | None) -> Estimate | None:
-        if own is None or rival is None:
-            return own
-        chance = max(rival.std_error**2 - own.std_error**2, share * own.std_error**2) ** 0.5
-        return (
-            replace(own, rival=rival) if abs(own.estimate - rival.estimate) > _BEYOND_CHANCE * chance else own
+    def describe(own: Estimate, other: Estimate, is_spanned: bool) -> str:
+        return f"Filling the gaps in {names} gives {own.estimate:.4g} and using complete rows {other.estimate:.4g}" + (
+            ", so the interval spans both." if is_spanned else ", which agree."
         )
 
-    overall = spanning(result.overall, complete.overall)
-    assert overall is not None
-    note = (
-        f"Filling the gaps in {names} gives {result.estimate:.4g} and using complete rows {complete.estimate:.4g}"
-        + (", so the interval spans both." if overall.rival else ", which agree.")
-    )
-    widened = replace(
-        result,
-        rival=overall.rival,
-        isolated=spanning(result.isolated, complete.isolated),
-        relational=spanning(result.relational, complete.relational),
-        notes=(*result.notes, note),
-    )
-    return replace(filled, effect=widened)
+    rival = Rival(complete, describe, min(max(filled.incomplete.values()) / units, 1.0))
+    return replace(filled, rivals=(*filled.rivals, rival))

@@ -1,5 +1,7 @@
 """Whether the data hold units like those that a question imagines."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,24 +11,29 @@ from causaldb.errors import DataError
 from causaldb.estimate.exposure import ISOLATED, REFERENCE, TREATED, Dosing, Exposures, Scenario
 from causaldb.estimate.propensity import GRID
 from causaldb.frames.frame import Floats, Sums, floats, integers
+from causaldb.inference.dependence import FEWEST_UNITS
+from causaldb.model.question import Among
 from causaldb.plan.plan import Plan
 
-_MOST_UNMATCHED = 0.1
+MOST_UNMATCHED = 0.1
+_NEEDED: dict[Among | None, list[int]] = {None: [0, 1], "TREATED": [0], "UNTREATED": [1], "OVERLAP": []}
+"""The arms that each population needs a propensity for."""
+_COUNTED: dict[Among | None, int] = {None: 0, "UNTREATED": 1, "TREATED": 2, "OVERLAP": 0}
+"""The row of a tally that counts it."""
 _BINS = 20
-_CHANCES = 1 / (1 + np.exp(-GRID))
-SCENARIOS = (TREATED, ISOLATED, REFERENCE)
+_PROPENSITIES = 1 / (1 + np.exp(-GRID))
 
 
 @dataclass(frozen=True)
 class Overlap:
-    """The treated units' fitted chances of treatment."""
+    """The treated units' fitted propensities."""
 
     lowest: float
     highest: float
     unmatched: float
     """The share of units with next to no chance of one arm, for whom the outcome model alone speaks."""
     bounded: int
-    """How many chances were raised to `floor`."""
+    """How many propensities were raised to `floor`."""
     floor: float
     edges: tuple[float, ...]
     control: tuple[int, ...]
@@ -35,8 +42,8 @@ class Overlap:
 
 
 def tally(batch: pa.RecordBatch) -> Sums:
-    """For the chance of each arm, in cells of GRID: how many units there are, how many control and how many treated."""
-    arm, cells = floats(batch, "arm"), [integers(batch, f"cell_{chance}") + 1 for chance in (0, 1)]
+    """For the propensity for each arm, in cells of GRID: how many units there are, how many control and how many treated."""
+    arm, cells = floats(batch, "arm"), [integers(batch, f"cell_{each}") + 1 for each in (0, 1)]
     counts = np.array(
         [[np.bincount(cell, w, len(GRID) + 1)[1:] for w in (None, arm == 0, arm == 1)] for cell in cells],
         float,
@@ -44,32 +51,27 @@ def tally(batch: pa.RecordBatch) -> Sums:
     return {"cells": counts}
 
 
-def treatment_overlap(sums: Sums, plan: Plan, floor: float, extrapolate: bool) -> Overlap:
-    cells, among_treated = sums["cells"], plan.question.among_treated
-    asked = 2 if among_treated else 0
-    lacking = [_unmatched(cells[arm], arm, asked) for arm in (0, 1)]
-    unmatched = lacking[0] + lacking[1] * (not among_treated)
-    arm = int(lacking[1] > lacking[0] and not among_treated)
-    if lacking[arm] > _MOST_UNMATCHED and not extrapolate:
-        answerable = (
-            not among_treated and plan.own is not None and _unmatched(cells[0], 0, 2) <= _MOST_UNMATCHED
-        )
-        advice = (
-            f"The effect on the treated can be answered: {plan.question} AMONG TREATED"
-            if answerable
-            else "Narrow the question with WHERE to units of which both arms are seen."
+def treatment_overlap(sums: Sums, plan: Plan, among: Among | None, floor: float, extrapolate: bool) -> Overlap:
+    cells = sums["cells"]
+    lacking = _lacking(cells, among)
+    if not extrapolate and not _can_answer(cells, among):
+        arm, treatment = int(np.argmax(lacking)), plan.treatment
+        problem = (
+            f"{lacking[arm]:.0%} of the {f'{among.lower()} ' if among else ''}{treatment.owner} rows have next to no "
+            f"chance of being {('untreated', 'treated')[arm]}"
+            if among != "OVERLAP"
+            else f"hardly any treated {treatment.owner} row is like an untreated one"
         )
         raise DataError(
-            f"There is no overlap: {lacking[arm]:.0%} of the {'treated ' * among_treated}{plan.treatment.owner} "
-            f"rows have next to no chance of being {('untreated', 'treated')[arm]}, given what must be adjusted for. "
-            + advice,
-            column=plan.treatment.name,
-            count=round(lacking[arm] * cells[arm, asked].sum()),
+            f"There is no overlap: {problem}, given what must be adjusted for. {_advice(cells, plan)}",
+            column=treatment.name,
+            count=round(lacking[arm] * cells[arm, _COUNTED[among]].sum()),
         )
-    bounded = cells[: 1 if among_treated else 2, 0, floor > _CHANCES].sum()
-    edges, seen = np.linspace(0, 1, _BINS + 1), _CHANCES[cells[1, 0] > 0]
+    unmatched = float(sum(lacking))
+    bounded = cells[_NEEDED[among], 0][:, floor > _PROPENSITIES].sum()
+    edges, seen = np.linspace(0, 1, _BINS + 1), _PROPENSITIES[cells[1, 0] > 0]
     control, treated = (
-        tuple(map(int, np.histogram(_CHANCES, edges, weights=arm)[0])) for arm in cells[1, 1:]
+        tuple(map(int, np.histogram(_PROPENSITIES, edges, weights=arm)[0])) for arm in cells[1, 1:]
     )
     return Overlap(
         float(seen[0]),
@@ -83,14 +85,37 @@ def treatment_overlap(sums: Sums, plan: Plan, floor: float, extrapolate: bool) -
     )
 
 
-def _unmatched(cells: Floats, arm: int, asked: int) -> float:
-    """The share of the asked units whose chance of an arm is so low that hardly any unit like them is in it."""
+def unmatched_share(cells: Floats, arm: int, asked: int = 0) -> float:
+    """The share of the asked units whose propensity for an arm is so low that hardly any unit like them is in it."""
     in_arm = cells[1 + arm]
-    rare = min(0.02, in_arm.sum() / cells[0].sum() / 25) > _CHANCES
+    rare = min(0.02, in_arm.sum() / cells[0].sum() / 25) > _PROPENSITIES
     return float(cells[asked] @ (rare & (np.cumsum(in_arm) <= 2)) / cells[asked].sum())
 
 
-def nearness(exposures: Exposures, dosing: Dosing, is_continuous: bool, least: float) -> Floats:
+def _lacking(cells: Floats, among: Among | None) -> list[float]:
+    return [unmatched_share(cells[arm], arm, _COUNTED[among]) * (arm in _NEEDED[among]) for arm in (0, 1)]
+
+
+def _can_answer(cells: Floats, among: Among | None) -> bool:
+    if among != "OVERLAP":
+        return max(_lacking(cells, among)) <= MOST_UNMATCHED
+    control, treated = cells[1, 1:]
+    below, above = np.cumsum(treated) > 0, np.cumsum(control[::-1])[::-1] > 0
+    return bool(min(control @ below, treated @ above) >= FEWEST_UNITS)
+
+
+def _advice(cells: Floats, plan: Plan) -> str:
+    asked = re.sub(r"\s+AMONG\s+\w+\s*", " ", str(plan.question), flags=re.IGNORECASE).rstrip()
+    offers: dict[Among, str] = {"TREATED": "the treated", "UNTREATED": "the untreated"}
+    offers |= {} if plan.rollup else {"OVERLAP": "those who could have had either"}
+    for among, whom in offers.items() if plan.own is not None else ():
+        if _can_answer(cells, among):
+            return f"The effect on {whom} can be answered: {asked} AMONG {among}"
+    causes = ", ".join(dict.fromkeys(cause.attribute.name for cause in plan.causes if cause.attribute))
+    return f"Narrow the question with WHERE to values of {causes} at which both arms are seen."
+
+
+def nearness(exposures: Exposures, dosing: Dosing, scenarios: Sequence[Scenario], is_continuous: bool, least: float) -> Floats:
     """How many rows have `least` peers, then for each scenario how many of those are near it: in their peers'
     treatment, and in their own too."""
     sets = exposures.own < 1 if not is_continuous else np.ones_like(exposures.own, dtype=bool)
@@ -106,14 +131,14 @@ def nearness(exposures: Exposures, dosing: Dosing, is_continuous: bool, least: f
             np.clip(width / 3, 0.02, 0.15), np.where(exposures.size >= 5 - 1e-9, step, 0.499 * step)
         )
     counts = [[judged.sum()] * 2]
-    for scenario in SCENARIOS:
+    for scenario in scenarios:
         near = np.abs(exposures.dose - dosing.target(exposures, scenario)) <= tolerance + 1e-9
         counts.append([(judged & (near | ~sets).all(axis=0)).sum(), (judged & near.all(axis=0)).sum()])
     return np.array(counts, dtype=np.float64)
 
 
-def is_supported(counts: Floats, scenario: Scenario) -> bool:
-    judged, (peers, both) = counts[0, 0], counts[1 + SCENARIOS.index(scenario)]
+def is_supported(counts: Floats, scenario: int) -> bool:
+    judged, (peers, both) = counts[0, 0], counts[1 + scenario]
     return bool(not judged or (peers >= min(0.01 * judged, 2000) and both >= min(5, 0.1 * judged)))
 
 
@@ -121,8 +146,8 @@ def no_exposure_overlap(
     plan: Plan, counts: Floats, exposures: Exposures, amounts: tuple[float, float] | None
 ) -> DataError:
     """`amounts` are the centre and scale of a treatment that is an amount."""
-    scenario = next(scenario for scenario in (TREATED, REFERENCE) if not is_supported(counts, scenario))
-    near, question = int(counts[1 + SCENARIOS.index(scenario), 1]), plan.question
+    at = int(is_supported(counts, 0))
+    scenario, near, question = (TREATED, REFERENCE)[at], int(counts[1 + at, 1]), plan.question
     seen = exposures.dose[(exposures.present > 0) & ((exposures.own < 1) | bool(amounts))]
     low, high = np.quantile(seen, [0.1, 0.9])
     if amounts and question.levels:

@@ -13,14 +13,20 @@ from causaldb.compiler.exposures import matching
 from causaldb.compiler.trees import column
 from causaldb.compiler.values import ONE
 from causaldb.errors import DataError
-from causaldb.estimate.analysis import Analysis, Subset, analyse
+from collections.abc import Sequence
+from causaldb.estimate.conclusion import Conclusion, conclude
+from causaldb.estimate.diagnostics.missing import with_complete_cases
+from causaldb.estimate.rows import exposed_rows
+from causaldb.estimate.strategies.adjustment import adjustment
+from causaldb.estimate.study import Study
+from causaldb.inference.estimates import equality_p_value
+from causaldb.inference.intervals import Estimate
 from causaldb.estimate.options import Options
-from causaldb.estimate.result import Effect, Estimate
-from causaldb.estimate.summaries.groups import difference_p_value
+from causaldb.estimate.result import Effect
 from causaldb.estimate.treatment import coding
 from causaldb.frames.frame import folds, integers
 from causaldb.frames.reader import Tables
-from causaldb.inference.dependence import unit_labels
+from causaldb.inference.dependence import Grouping, unit_labels
 from causaldb.plan.plan import Covariate
 
 _SHIFTS = (0.29, 0.47, 0.71)
@@ -51,7 +57,7 @@ class Refutation:
         return all(attempt.passed is not False for attempt in self.attempts.values())
 
     @property
-    def robustness(self) -> float:
+    def robustness(self) -> float | None:
         """See `Diagnostics.robustness`."""
         return self.effect.diagnostics.robustness
 
@@ -60,7 +66,7 @@ class Refutation:
             name: {"passed": a.passed, "finding": a.finding, "estimates": [e.to_dict() for e in a.estimates]}
             for name, a in self.attempts.items()
         }
-        whole = {"question": self.effect.question, **self.effect.overall.to_dict()}
+        whole = {"question": self.effect.question, **self.estimates["overall"].to_dict()}
         return {**whole, "passed": self.passed, **attempts, "robustness": self.robustness}
 
     def summary(self) -> str:
@@ -74,43 +80,42 @@ class Refutation:
     __repr__ = __str__
 
 
-def refute(backend: Backend, tables: Tables, options: Options) -> Refutation:
-    coded = coding(backend, tables.layout.plan.question, tables.treated)
-    whole = analyse(backend, tables, coded, options, Subset())
+def refute(study: Study) -> Refutation:
+    backend, tables = study.backend, study.tables
+    whole = conclude(with_complete_cases(adjustment, study))
+    effect = whole.effect(study)
 
-    def tried(variants: list[tuple[Tables, Subset]]) -> list[Analysis] | str:
+    def tried(variants: list[Study]) -> list[Conclusion] | str:
         try:
-            return [analyse(backend, varied, coded, options, subset) for varied, subset in variants]
+            return [conclude(with_complete_cases(adjustment, each)) for each in variants]
         except DataError as refusal:
             return str(refusal)
 
-    marked = _marked(backend, tables, whole, options.random_state)
+    marked = _marked(study, whole.inferred.groupings.get(study.plan.treatment.owner, ()))
     units = backend.fetch(trees.select({"n": trees.count()}, tables.treated))[0][0].as_py()
-    placebos = tried(
-        [(_shifted(backend, tables, round(units * shift), units), Subset()) for shift in _SHIFTS]
-    )
-    noisy = tried([(_with_noise(marked), Subset())])
-    parts = tried([(marked, Subset([column("part").eq(part)])) for part in range(_PARTS)])
+    placebos = tried([replace(study, tables=_shifted(backend, tables, round(units * s), units)) for s in _SHIFTS])
+    noisy = tried([replace(study, tables=_with_noise(marked))])
+    parts = tried([replace(study, tables=marked).where(column("part").eq(part)) for part in range(_PARTS)])
 
-    def placebo(found: list[Analysis]) -> tuple[bool, str]:
-        alarms = sum(each.effect.p_value < 0.05 for each in found)
+    def placebo(found: list[Conclusion]) -> tuple[bool, str]:
+        alarms = sum(each.estimates["overall"].p_value < 0.05 for each in found)
         return alarms < 2, f"{alarms} of {len(found)} treatments moved to other units show an effect."
 
-    def random_cause(found: list[Analysis]) -> tuple[bool, str]:
-        moved = abs(found[0].effect.estimate - whole.effect.estimate) / (whole.effect.std_error + 1e-12)
+    def random_cause(found: list[Conclusion]) -> tuple[bool, str]:
+        moved = abs(found[0].estimates["overall"].estimate - effect.estimate) / (effect.std_error + 1e-12)
         return moved < 0.5, f"Adjusting for noise moves the estimate by {moved:.2f} standard errors."
 
-    def subsets(found: list[Analysis]) -> tuple[bool, str]:
-        p_value = difference_p_value(backend, whole, found) or 0.0
+    def subsets(found: list[Conclusion]) -> tuple[bool, str]:
+        p_value = equality_p_value(whole.inferred, [each.inferred for each in found]) or 0.0
         return p_value > 0.01, f"Thirds of the data, in whole clusters, differ with p = {p_value:.2f}."
 
     attempts = [
         Attempt((), None, found)
         if isinstance(found, str)
-        else Attempt(tuple(f.effect.overall for f in found), *judge(found))
+        else Attempt(tuple(f.estimates["overall"] for f in found), *judge(found))
         for found, judge in ((placebos, placebo), (noisy, random_cause), (parts, subsets))
     ]
-    return Refutation(whole.effect, *attempts)
+    return Refutation(effect, *attempts)
 
 
 def _shifted(backend: Backend, tables: Tables, by: int, units: int) -> Tables:
@@ -129,12 +134,12 @@ def _shifted(backend: Backend, tables: Tables, by: int, units: int) -> Tables:
     return replace(tables, treated=moved, rows=moved if tables.rows is tables.treated else tables.rows)
 
 
-def _marked(backend: Backend, tables: Tables, whole: Analysis, seed: int) -> Tables:
+def _marked(study: Study, groupings: Sequence[Grouping]) -> Tables:
     """With a column of `noise`, and the `part` that each row's treated unit or its cluster falls in."""
-    layout = tables.layout
+    backend, tables, layout, seed = study.backend, study.tables, study.layout, study.options.random_state
 
     def marked(table: trees.Source, clustered: bool) -> exp.Table:
-        labels = unit_labels(whole.variance.groupings if clustered else [])
+        labels = unit_labels(groupings if clustered else [])
 
         def mark(batch: pa.RecordBatch) -> pa.RecordBatch:
             noise = folds(integers(batch, "code"), 2**20, seed + 1) / 2**20
@@ -142,8 +147,8 @@ def _marked(backend: Backend, tables: Tables, whole: Analysis, seed: int) -> Tab
             return pa.record_batch(dict(zip(batch.schema.names, batch.columns, strict=True)) | added)
 
         shown = trees.columns(backend.columns(trees.select(None, table)))
-        if clustered and whole.stratum is not None:
-            shown["stratum"] = whole.stratum
+        if clustered and any(grouping.column == "stratum" for grouping in groupings):
+            shown["stratum"] = exposed_rows(study).units.stratum
         return backend.transform(trees.select(shown, table), mark)
 
     treated = marked(tables.treated, True)

@@ -1,12 +1,13 @@
-"""The second stage of a front door where each response has one mediator of its own: the response's curve in it.
+"""The second stage of a front door where each response has mediators of its own: the response's surface in them.
 
-The curve is averaged over the treatment, as the front-door formula asks, so the treatment's effect on a row's place
-on the curve is its effect on the response. That holds however the treatment changes the mediator's distribution.
+It is averaged over the treatment, as the front-door formula asks, so the treatment's effect on a row's place on it
+is its effect on the response. That holds however the treatment changes the mediators' distribution.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import combinations
 
 import numpy as np
 import pyarrow as pa
@@ -16,8 +17,10 @@ from causaldb.compiler.embedding import Feature
 from causaldb.compiler.trees import column
 from causaldb.errors import DataError
 from causaldb.estimate import scoring
-from causaldb.estimate.analysis import Subset
-from causaldb.estimate.strategies.stages import Stages
+from causaldb.estimate.exposure import REFERENCE, TREATED
+from causaldb.model.schema import Attribute
+from causaldb.estimate.study import Study
+from causaldb.inference.influence import Influence, Scores
 from causaldb.estimate.treatment import FEW_VALUES, Coding
 from causaldb.estimate.units import Units, treated_units
 from causaldb.frames.frame import Floats, floats, integers, stratum_numbers
@@ -29,14 +32,14 @@ from causaldb.learn.glm import Data, fit, gram, penalty, within
 from causaldb.learn.learner import Fitted, fitted, refitted
 from causaldb.learn.stepwise import Offer
 
-MEDIATOR, TREATMENT = "mediator", "treatment"
-"""Columns that the rows must have. The treatment is coded."""
+TREATMENT = "treatment"
+"""A column that the rows must have, coded."""
 _KNOWN = Coding("shift", trees.literal(0.0), "", FEW_VALUES + 1)
 
 
 @dataclass(frozen=True)
 class _Reading:
-    """The inputs are the mediator's, up to `doses`; then those that both stages adjust for, up to `shared`."""
+    """The inputs are the mediators', up to `doses`; then those that both stages adjust for, up to `shared`."""
 
     inputs: tuple[Input, ...]
     doses: int
@@ -53,10 +56,11 @@ class _Reading:
 
 @dataclass(frozen=True)
 class Curve:
-    """Each of the model's terms in the mediator is a shape times a modifier."""
+    """Each of the model's terms in the mediators is a shape times a modifier."""
 
     read: _Reading
     model: Fitted
+    mediators: tuple[str, ...]
     means: Floats
     """For each modifier, its regression on the shared inputs."""
 
@@ -88,45 +92,52 @@ class Curve:
         return found
 
     def __call__(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        """The rows, with their place on the curve as their outcome."""
-        inputs = encode(batch, self.read.inputs[: self.read.shared])
-        place = (self.shapes(inputs) * self.averaged(inputs)) @ self.model.coefficients[self.dosed]
-        unknown = batch.column(MEDIATOR).is_null().to_numpy(zero_copy_only=False)
-        return batch.set_column(batch.schema.get_field_index("y"), "y", pa.array(place, mask=unknown))
+        """The rows, with their `place` on the averaged surface, and the `part` of their outcome that is theirs."""
+        data = replace(self.read, stratified=False)(batch)
+        unknown = np.any([batch.column(name).is_null().to_numpy(zero_copy_only=False) for name in self.mediators], 0)
+        shapes, coefficients = self.shapes(data.inputs), self.model.coefficients[self.dosed]
+        for name, modifiers in ("place", self.averaged(data.inputs)), ("part", self.modifiers(data)):
+            values = pa.array((shapes * modifiers) @ coefficients, mask=unknown)
+            batch = batch.set_column(batch.schema.get_field_index(name), name, values)
+        return batch
 
 
-def curve(
-    stages: Stages, tables: Tables, mediator: Feature, shared: Mapping[str, Feature], subset: Subset
-) -> tuple[Curve, Variance, Units]:
-    """The curve, the variance that its error adds to the effect, and the rows that it was fitted to.
+def mediator_curve(
+    study: Study, treatment: Attribute, mediators: Mapping[str, Feature], shared: Container[Feature]
+) -> tuple[Curve, Influence, Units]:
+    """The surface; its error, in how far each scenario moves the mean; and the rows that it was fitted to.
 
-    `shared` are the columns that the first stage has too, and adjusts for.
+    The study's rows have each covariate again, under its name with a "w" before it. The first stage adjusts for
+    the `shared` ones.
     """
-    backend, options = stages.backend, stages.options
-    known = [trees.is_known(column(name)) for name in (MEDIATOR, TREATMENT, *subset.needed)]
-    where = [*subset.rows, column("complete"), column("has_past"), *known]
-    units = treated_units(
-        backend, tables, tables.select(tables.rows), where, _KNOWN, (), options.random_state
-    )
+    layout, tables = study.layout, study.tables
+    needed = [name for name, feature in layout.causes.items() if feature.value in study.subset.needed]
+    known = [trees.is_known(column(name)) for name in (*mediators, TREATMENT, *needed)]
+    where = [*study.subset.rows, column("complete"), column("has_past"), *known]
+    seed = study.options.random_state
+    units = treated_units(study.backend, tables, tables.select(tables.rows), where, _KNOWN, (), seed)
     rows = units.rows
-    read = _reading(units, mediator, shared)
+    read = _reading(units, mediators, shared)
     data = read(rows.sample)
-    found = Curve(read, refitted(_model(stages, units, read, data), rows, read), np.zeros(0))
+    found = Curve(read, refitted(_model(study, treatment, units, read, data), rows, read), tuple(mediators), np.zeros(0))
     means = np.linalg.lstsq(found.plain(data.inputs), found.modifiers(data))[0]
     found = replace(found, means=np.asarray(means, np.float64))
-    scores = rows.transform(_scorer(stages, units, found, data))
-    return found, scoring.variance(backend, scores, units, 1, _KNOWN, options), units
+    dependence = scoring.dependence(replace(study, coding=_KNOWN), units)
+    scores = Scores(rows.transform(_scorer(study, treatment, units, found, data)), 2, dependence)
+    return found, Influence.of({TREATED: 0.0, REFERENCE: 0.0}, scores), units
 
 
-def _reading(units: Units, mediator: Feature, shared: Mapping[str, Feature]) -> _Reading:
-    sample, covariates = units.rows.sample, units.layout.covariates
-    doses = encoding(sample, {MEDIATOR: mediator}, units.known)
-    if not 0 < len(doses) < FEW_VALUES:
-        problem = f"has more than {FEW_VALUES} labels. Group them with ATTRIBUTE" if doses else "never varies"
-        raise DataError(f"The mediator {mediator.name} {problem}.", column=mediator.name)
-    both = {name: feature for name, feature in shared.items() if feature in covariates.values()}
-    others = {name: feature for name, feature in covariates.items() if feature not in both.values()}
-    inputs = encoding(sample, both | others, units.known)
+def _reading(units: Units, mediators: Mapping[str, Feature], shared: Container[Feature]) -> _Reading:
+    sample, doses = units.rows.sample, list[Input]()
+    for name, mediator in mediators.items():
+        own = encoding(sample, {name: mediator}, units.known)
+        if not 0 < len(own) < FEW_VALUES:
+            problem = f"has more than {FEW_VALUES} labels. Group them with ATTRIBUTE" if own else "never varies"
+            raise DataError(f"The mediator {mediator.name} {problem}.", column=mediator.name)
+        doses += own
+    covariates = {f"w{name}": feature for name, feature in units.layout.covariates.items()}
+    both = {name: feature for name, feature in covariates.items() if feature in shared}
+    inputs = encoding(sample, both | covariates, units.known)
     y = floats(sample, "y")
     return _Reading(
         (*doses, *inputs),
@@ -137,32 +148,34 @@ def _reading(units: Units, mediator: Feature, shared: Mapping[str, Feature]) -> 
     )
 
 
-def _model(stages: Stages, units: Units, read: _Reading, data: Data) -> Fitted:
-    options, doses, treatment = stages.options, read.doses, stages.layout.plan.treatment
+def _model(study: Study, treatment: Attribute, units: Units, read: _Reading, data: Data) -> Fitted:
+    options, doses = study.options, read.doses
     arms = [
         Factor(at)
         for at, each in enumerate(read.inputs)
-        if (feature := units.layout.covariates.get(each.column)) and feature.covariate.attribute == treatment
+        if (feature := units.layout.covariates.get(each.column[1:])) and feature.covariate.attribute == treatment
     ]
     terms: list[Term] = [(), *core_terms(read.inputs)]
     terms += [(Factor(at), arm) for at in range(doses) for arm in arms[:1]]
+    pairs = combinations(range(doses), 2)
+    terms += [(Factor(a), Factor(b)) for a, b in pairs if read.inputs[a].column != read.inputs[b].column]
     shapes: list[Term] = []
-    if read.inputs[0].is_continuous and len(values := np.unique(data.inputs[0])) > 2:
+    for at, dose in enumerate(data.inputs[:doses]):
+        if not read.inputs[at].is_continuous or len(values := np.unique(dose)) <= 2:
+            continue
         steps = values[:-1] if len(values) <= FEW_VALUES else values[[0, -2]]
-        shapes = [*curves(0, data.inputs[0]), *((Factor(0, "step", float(knot)),) for knot in steps)]
-        shapes += [(*shape, arm) for shape in shapes for arm in arms[:1]]
+        own: list[Term] = [*curves(at, dose), *((Factor(at, "step", float(knot)),) for knot in steps)]
+        own += [(*shape, arm) for shape in own for arm in arms[:1]]
         # Terms that were only picked by a test would leave a bias as large as the error. A curve for each arm
         # costs much precision where the arms overlap little, so a straight response does without.
-        if len(fitted(data, "linear", terms, Offer(doses, shapes)).terms) > len(terms):
-            terms += [(hinge, arm) for hinge in _hinges(data.inputs[0], (0.25, 0.75)) for arm in arms[:1]]
-        terms += [
-            (shape,) for shape in (Factor(0, "square"), *_hinges(data.inputs[0], (0.1, 0.25, 0.5, 0.75, 0.9)))
-        ]
-    if options.is_flexible:
-        # A bend that matters much to the mediator and little to the response would be missed below.
-        causes = replace(
-            data, inputs=[np.zeros(len(data))] * doses + data.inputs[doses:], target=data.inputs[0]
-        )
+        if len(fitted(data, "linear", terms, Offer(doses, own)).terms) > len(terms):
+            terms += [(hinge, arm) for hinge in _hinges(at, dose, (0.25, 0.75)) for arm in arms[:1]]
+        terms += [(shape,) for shape in (Factor(at, "square"), *_hinges(at, dose, (0.1, 0.25, 0.5, 0.75, 0.9)))]
+        shapes += own
+    firsts = {each.column: at for at, each in reversed(list(enumerate(read.inputs[:doses])))}
+    for at in firsts.values() if options.is_flexible else ():
+        # A curve that matters much to a mediator and little to the response would be missed below.
+        causes = replace(data, inputs=[np.zeros(len(data))] * doses + data.inputs[doses:], target=data.inputs[at])
         plain = [term for term in terms if not is_dosed(term, doses)]
         terms += fitted(causes, "linear", plain, Offer(doses, bends=True)).terms[len(plain) :]
     offer = Offer(doses, shapes if options.is_flexible else (), modifiers=True, bends=options.is_flexible)
@@ -179,9 +192,9 @@ def _model(stages: Stages, units: Units, read: _Reading, data: Data) -> Fitted:
     return replace(both, coefficients=fit(data, both.design(data), "linear"))
 
 
-def _hinges(values: Floats, quantiles: Sequence[float]) -> list[Factor]:
+def _hinges(at: int, values: Floats, quantiles: Sequence[float]) -> list[Factor]:
     knots = np.unique(np.quantile(values, quantiles, method="lower"))
-    return [Factor(0, "hinge", float(knot)) for knot in knots if values.min() < knot < values.max()]
+    return [Factor(at, "hinge", float(knot)) for knot in knots if values.min() < knot < values.max()]
 
 
 @dataclass(frozen=True)
@@ -200,40 +213,40 @@ class _Scores:
         design = within(curve.model.design(data), data.weight, data.strata)
         residual = within(data.target, data.weight, data.strata) - design @ curve.model.coefficients
         leverage = np.minimum(((design @ self.inverse) * design).sum(axis=1), 0.9)
-        z = design @ self.weights * data.weight
-        score = z * residual / (1 - leverage)
-        score += (curve.modifiers(data) - curve.averaged(data.inputs)) @ self.spread
-        columns = {name: batch.column(name) for name in self.carried}
-        return pa.record_batch(columns | {"dose": data.inputs[0], "z": z * len(self.inverse), "s0": score})
+        weights = self.weights @ design.T * data.weight
+        scores = weights * residual / (1 - leverage)
+        scores += self.spread @ (curve.modifiers(data) - curve.averaged(data.inputs)).T
+        columns = {name: batch.column(name) for name in self.carried if name not in ("dose", "z")}
+        z = (weights[0] - weights[1]) * len(self.inverse)
+        return pa.record_batch(columns | {"dose": data.inputs[0], "z": z, "s0": scores[0], "s1": scores[1]})
 
 
-def _scorer(stages: Stages, units: Units, found: Curve, data: Data) -> _Scores:
+def _scorer(study: Study, treatment: Attribute, units: Units, found: Curve, data: Data) -> _Scores:
     rows, shapes = units.rows, found.shapes(data.inputs)
-    moving = _contrast(stages.coding, floats(rows.sample, TREATMENT), found.plain(data.inputs))
-    wanted = np.zeros(len(found.model.terms))
-    wanted[found.dosed] = moving @ (shapes * found.averaged(data.inputs))
+    moving = _scenario_weights(study.coding, floats(rows.sample, TREATMENT), found.plain(data.inputs))
+    wanted = np.zeros((2, len(found.model.terms)))
+    wanted[:, found.dosed] = moving @ (shapes * found.averaged(data.inputs)) - (shapes * found.modifiers(data)).mean(0)
     design = within(found.model.design(data), data.weight, data.strata)
     information = gram(design, data.weight) * rows.size / len(data)
     ridge = penalty(information, "linear")
     inverse = np.asarray(np.linalg.inv(information + np.diag(ridge)), np.float64)
-    if np.abs(inverse @ wanted * ridge).max() > 1e-3 * np.abs(wanted).max():
+    effect = wanted[0] - wanted[1]
+    if np.abs(inverse @ effect * ridge).max() > 1e-3 * np.abs(effect).max():
         plan = units.layout.plan
         raise DataError(
-            f"There is no overlap: once {stages.layout.plan.treatment} and what must be adjusted for are held "
+            f"There is no overlap: once {treatment} and what must be adjusted for are held "
             f"fixed, {plan.treatment} does not take the values that the treatment moves it between.",
             column=plan.treatment.name,
         )
-    spread = moving @ shapes * found.model.coefficients[found.dosed] / rows.size
-    return _Scores(found, inverse, inverse @ wanted, spread, (*units.layout.clusters, "code", "stratum"))
+    spread = (moving @ shapes - shapes.mean(axis=0)) * found.model.coefficients[found.dosed] / rows.size
+    return _Scores(found, inverse, wanted @ inverse, spread, scoring.carried(units.layout))
 
 
-def _contrast(coding: Coding, dose: Floats, covariates: Floats) -> Floats:
-    """Rows' weights for the treatment's effect on any column, by a quadratic. Only the variance rests on them."""
+def _scenario_weights(coding: Coding, dose: Floats, covariates: Floats) -> Floats:
+    """Rows' weights for any column's treated and control mean, by a quadratic. Only the variance rests on them."""
     centre, scale = dose.mean(), dose.std() or 1.0
-    change = coding.change / scale
-    start = -change / 2 if coding.kind == "shift" else (coding.start - centre) / scale
     dose = (dose - centre) / scale
+    control = dose if coding.kind == "shift" else np.array([(coding.start - centre) / scale])
     design = np.column_stack([dose, dose * dose, covariates])
-    wanted = np.zeros(design.shape[1])
-    wanted[:2] = change, change * (2 * start + change)
-    return np.asarray(design @ np.linalg.pinv(design.T @ design, rcond=1e-10, hermitian=True) @ wanted)
+    wanted = [[at.mean(), (at * at).mean(), *covariates.mean(axis=0)] for at in (control + coding.change / scale, control)]
+    return np.asarray(wanted @ np.linalg.pinv(design.T @ design, rcond=1e-10, hermitian=True) @ design.T)

@@ -1,58 +1,33 @@
-"""What detours are built from: analyses whose outcome is a row's exposure to some other attribute."""
+"""What instruments and front doors are built from: means of a row's exposure to some other attribute."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 from sqlglot import exp
 
-from causaldb.backends.backend import Backend
 from causaldb.compiler import trees
-from causaldb.compiler.layout import Layout, is_numbered
-from causaldb.compiler.values import Calc, Value, calc, follow, reached
-from causaldb.estimate.analysis import Analysis, Subset, analyse
+from causaldb.compiler.layout import Layout
+from causaldb.compiler.values import Value, calc, follow, reached
+from causaldb.estimate.analysis import Account, Analysis
+from causaldb.estimate.means import means
 from causaldb.estimate.options import Options
-from causaldb.estimate.result import Effect
+from causaldb.estimate.study import Study
 from causaldb.estimate.treatment import Coding
-from causaldb.frames.reader import Reader, Tables
-from causaldb.inference.covariance import Variance, clustered
-from causaldb.plan.plan import Cluster, Plan
+from causaldb.plan.plan import Plan
 from causaldb.plan.route import follows_keys, without_self
 
-Estimator = Callable[[Subset], Analysis]
+
+def unadjusted(study: Study, columns: Mapping[str, Value] | None = None) -> Study:
+    """The question's own units and exposures under a linear model, which is exact for the exposure itself."""
+    plan = replace(study.plan, causes=(), covariates=(), clusters=(), networks=())
+    options = Options("regression", cluster=(), extrapolate=study.options.extrapolate)
+    return replace(study, options=options, subset=replace(study.subset, needed=frozenset())).stage(plan, columns)
 
 
-@dataclass(frozen=True)
-class Stages:
-    """A question that takes a detour, and the means to read other plans for it."""
-
-    reader: Reader
-    laid_out: Callable[[Reader, Plan, Options], Layout]
-    options: Options
-    layout: Layout
-    coding: Coding
-
-    @property
-    def backend(self) -> Backend:
-        return self.reader.backend
-
-    def lay_out(self, plan: Plan) -> Layout:
-        return self.laid_out(self.reader, plan, self.options)
-
-    def unadjusted(self) -> Layout:
-        """The question's own units and exposures, which give the naive difference and the counts of rows."""
-        plan = replace(self.layout.plan, causes=(), covariates=(), clusters=(), networks=())
-        return self.laid_out(self.reader, plan, Options())
-
-    def read(self, layout: Layout, extra: Mapping[str, Value]) -> Tables:
-        """A layout's tables, with more columns for its rows."""
-        return self.reader.tables(replace(layout, rows={**layout.rows, **extra}))
-
-    def plainly(self, tables: Tables, coding: Coding, subset: Subset) -> Effect:
-        """By a linear model alone, which is exact where the outcome is the exposure itself."""
-        options = Options("regression", cluster=(), extrapolate=self.options.extrapolate)
-        ungrouped = replace(tables, layout=replace(tables.layout, clusters={}))
-        return analyse(self.backend, ungrouped, coding, options, subset).effect
+def naive(study: Study, columns: Mapping[str, Value] | None = None) -> Analysis:
+    """Gives the naive difference and the account of the rows."""
+    return means(unadjusted(study, columns), ["y", *(columns or ())])
 
 
 def dose(layout: Layout, coding: Coding) -> Value:
@@ -88,38 +63,15 @@ def added(values: Sequence[Value]) -> Value:
     return calc(lambda first, *others: trees.double(sum(others, first)), *values)
 
 
-def with_outcome(tables: Tables, outcome: exp.Expr) -> Tables:
-    """The same rows with another outcome, made of their columns."""
-    layout = tables.layout
-    is_one_table = tables.treated is tables.rows
-    names = [*layout.rows, *(layout.treated if is_one_table else ())]
-    rows = exp.Subquery(this=trees.select(trees.columns(names) | {"y": outcome}, tables.rows))
-    return replace(tables, rows=rows, treated=rows if is_one_table else tables.treated)
+def combined(own: Account, stages: Sequence[tuple[str, Account]]) -> Account:
+    """The question's account, with what each stage loses for want of its own treatment, which is named.
 
-
-def with_distinct_codes(layout: Layout) -> Layout:
-    """Rows without a key are coded by their values. The reader numbers those whose codes are all equal."""
-    plan = layout.plan
-    if not (layout.shared and is_numbered(plan.model.schema, plan.treatment.owner)):
-        return layout
-    return replace(layout, treated={**layout.treated, "code": Calc(trees.bigint(exp.convert(0)))})
-
-
-def spread(
-    stages: Stages, layout: Layout, scores: trees.Source, count: int, arms: bool, tied: Mapping[str, Cluster]
-) -> Variance:
-    """The variance of each of `count` scores of a layout's treated units. `tied` groupings are always taken."""
-    offered = {**tied, **layout.clusters}
-    return clustered(
-        stages.backend, scores, layout, stages.options.cluster is not None, count, arms, offered, list(tied)
-    )
-
-
-def left_out(own: Effect, stage: Effect) -> dict[str, Mapping[str, int]]:
-    """The rows that the question loses, and those that a stage loses for want of its own treatment."""
-    name = stage.plan.treatment.name
-    lost = {
-        reason.replace("the treatment", name).replace("treatment", name): {"all": sum(counts.values())}
-        for reason, counts in stage.left_out.items()
-    }
-    return {**lost, **own.left_out}
+    A stage's arms are not the question's, so its counts are not by arm.
+    """
+    left_out, missing = dict(own.left_out), {}
+    for name, stage in stages:
+        for reason, counts in stage.left_out.items():
+            renamed = reason.replace("the treatment", name).replace("treatment", name)
+            left_out.setdefault(renamed, {"all": sum(counts.values())})
+        missing |= {each: {"all": sum(counts.values())} for each, counts in stage.missing_covariates.items()}
+    return replace(own, units=min(stage.units for _, stage in stages), left_out=left_out, missing_covariates=missing)

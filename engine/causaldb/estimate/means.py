@@ -1,0 +1,326 @@
+"""The mean of each outcome under each intervention, doubly robust, with its influence function.
+
+All the outcomes and all the groups of BY share one treatment model, one pass for the normal equations, and one for
+the scores.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from sqlglot import exp
+
+from causaldb.compiler import trees
+from causaldb.compiler.trees import column
+from causaldb.errors import DataError
+from causaldb.estimate import scoring
+from causaldb.estimate.analysis import Account, Analysis
+from causaldb.estimate.diagnostics import overlap, support
+from causaldb.estimate.diagnostics.attrition import UNLINKED, USED, Attrition
+from causaldb.estimate.diagnostics.balance import balance, comparisons, naive_by_unit, naive_difference
+from causaldb.estimate.exposure import ISOLATED, REFERENCE, TREATED, Scenario
+from causaldb.estimate.outcome import Outcome, outcome_model
+from causaldb.estimate.population import population
+from causaldb.estimate.rows import CELLS, Exposed, exposed_rows, refuse_without_rows
+from causaldb.estimate.solution import Block, Solution, solve
+from causaldb.estimate.study import Study, with_columns
+from causaldb.estimate.units import refuse_few
+from causaldb.frames.frame import Floats, Integers, Sums, floats
+from causaldb.inference.influence import Influence, Known, Scores, Values
+
+Part = int | None
+"""A group, or None for the whole."""
+
+_MOST_POOLED_GROUPS = 50
+"""Each has normal equations of its own in every batch. More are fitted one at a time."""
+_PRECISION = 1e-7
+"""The least error, in deviations of the response. Where that is fitted exactly, the ridge would pass for an effect."""
+
+
+def means(study: Study, outcomes: Sequence[str] = ("y",), further: Sequence[Scenario] = ()) -> Analysis:
+    """Terms (outcome, scenario), for columns of the study's rows. The account and diagnostics are the first's.
+
+    The scenarios are TREATED and REFERENCE and, where the data support them, ISOLATED and the `further` ones.
+    """
+    # Groups that weight the rows differently, or need windows of their own among the doses, cannot share a fit.
+    pools = 0 < len(study.groups) <= _MOST_POOLED_GROUPS and not study.layout.rollup and study.coding.kind != "amounts"
+    fitted = study.whole if pools else replace(study, groups=(), group=None)
+    key = (study.tables, study.coding, study.among, fitted.subset, repr(study.options), *outcomes, *further)
+    fit = study.once(("means", pools, key), lambda: _fit(fitted, outcomes, further))
+    return _analysis(fit, study.group if pools else None)
+
+
+def contrasts(values: Values, outcome: str = "y") -> dict[str, Any]:
+    """A strategy's terms, from those that `means` gives for one outcome."""
+    treated, control = values[outcome, TREATED], values[outcome, REFERENCE]
+    terms = {"overall": treated - control, "treated": treated, "control": control}
+    if (outcome, ISOLATED) in values:
+        terms |= {"isolated": treated - values[outcome, ISOLATED], "relational": values[outcome, ISOLATED] - control}
+    return terms
+
+
+@dataclass(frozen=True)
+class _Fit:
+    study: Study
+    exposed: Exposed
+    blocks: Mapping[Part, Sequence[Block]]
+    """The sample's, for each outcome."""
+    solutions: Mapping[Part, Sequence[Solution]]
+    scores: exp.Table
+    """The rows', for the whole, and for their group under names that begin with "own "."""
+    names: Sequence[str]
+
+
+def _fit(study: Study, columns: Sequence[str], further: Sequence[Scenario]) -> _Fit:
+    options, is_continuous = study.options, study.coding.is_continuous
+    if study.groups:
+        ifs = [exp.If(this=trees.all_of(each.rows), true=exp.convert(at)) for at, each in enumerate(study.groups)]
+        study = replace(study, tables=with_columns(study.tables, {"group": exp.Case(ifs=ifs)}))
+    exposed = exposed_rows(study, columns)
+    rows, layout = exposed.rows, exposed.units.layout
+    outcomes = tuple(outcome_model(study, exposed, name, further) for name in columns)
+    parts = _Parts(outcomes, bool(study.groups))
+    sample = list(parts(rows.sample))
+    blocks = {part: each for part, _, _, each in sample}
+    summary = _Summary(parts, is_continuous, support.fewest_peers(blocks[None][0]), layout.shared)
+    sums = summary.of(sample) if rows.in_memory else rows.total(summary)
+
+    def solved(part: Part, whole: Sequence[Solution] = ()) -> list[Solution]:
+        return [
+            solve(each, sums[part][at], blocks[part][at] if part in blocks else None, options.random_state, *whole[at:][:1])
+            for at, each in enumerate(outcomes)
+        ]
+
+    solutions: dict[Part, list[Solution]] = {None: solved(None)}
+    solutions |= {part: solved(part, solutions[None]) for part in sums if part is not None and sums[part][0]["weight"]}
+    carried = (*scoring.carried(layout), *["group"] * bool(study.groups))
+    scorer = _Scorer(parts, solutions, options.random_state, options.target == "population", carried)
+    scores = rows.transform((lambda batch: scorer.of(batch, sample)) if rows.in_memory else scorer)
+    return _Fit(study, exposed, blocks, solutions, scores, scorer.names)
+
+
+Split = tuple[Part, Integers | slice, pa.RecordBatch, list[Block]]
+
+
+@dataclass(frozen=True)
+class _Parts:
+    """A batch, and then the rows of each group in it: their places, and their block under each outcome."""
+
+    outcomes: tuple[Outcome, ...]
+    is_grouped: bool
+
+    def __call__(self, batch: pa.RecordBatch) -> Iterator[Split]:
+        yield None, slice(None), batch, [Block(outcome, batch) for outcome in self.outcomes]
+        groups = floats(batch, "group") if self.is_grouped else np.zeros(0)
+        for group in np.unique(groups[~np.isnan(groups)]):
+            places = np.flatnonzero(groups == group)
+            rows = batch.take(places)
+            yield int(group), places, rows, [Block(outcome, rows) for outcome in self.outcomes]
+
+
+@dataclass(frozen=True)
+class _Summary:
+    """All that one pass over the rows is to add up, by part and by outcome."""
+
+    parts: _Parts
+    is_continuous: bool
+    fewest_peers: float
+    tallies: bool
+
+    def __call__(self, batch: pa.RecordBatch) -> Sums:
+        return self.of(self.parts(batch))
+
+    def of(self, splits: Iterator[Split] | Sequence[Split]) -> Sums:
+        sums = {}
+        for part, _, batch, blocks in splits:
+            sums[part] = {at: block.sums() for at, block in enumerate(blocks)}
+            first, outcome = sums[part][0], blocks[0].outcome
+            first |= comparisons(blocks[0])
+            if outcome.dosing.start is not None and (self.is_continuous or outcome.read.kinds) and not outcome.windows:
+                least = 0 if self.is_continuous else self.fewest_peers
+                first["near"] = overlap.nearness(
+                    blocks[0].exposures, outcome.dosing, outcome.scenarios, self.is_continuous, least
+                )
+            if self.tallies and not self.is_continuous:
+                first |= overlap.tally(batch)
+        return sums
+
+
+@dataclass(frozen=True)
+class _Scorer:
+    parts: _Parts
+    solutions: Mapping[Part, Sequence[Solution]]
+    seed: int
+    samples_units: bool
+    carried: tuple[str, ...]
+
+    @property
+    def names(self) -> list[str]:
+        first = self.parts.outcomes[0]
+        scores, kinds = range(len(self.parts.outcomes) * len(first.scenarios)), range(first.read.kinds)
+        names = ["gamma", *(f"residual_{c}" for c in scores[:: len(first.scenarios)])]
+        return [*names, *(f"rest_{c}" for c in scores), *(f"slope_{k}_{c}" for k in kinds for c in scores)]
+
+    def __call__(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        return self.of(batch, self.parts(batch))
+
+    def of(self, batch: pa.RecordBatch, splits: Iterator[Split] | Sequence[Split]) -> pa.RecordBatch:
+        columns = {f"own {name}": np.zeros(len(batch)) for name in self.names if self.parts.is_grouped}
+        for part, places, rows, blocks in (split for split in splits if split[0] in self.solutions):
+            totals = [floats(rows, f"total_{kind}") for kind in range(blocks[0].outcome.read.kinds)]
+            for at, (block, solution) in enumerate(zip(blocks, self.solutions[part], strict=True)):
+                scores = block.scores(solution, self.seed, totals, self.samples_units, at * len(solution.means))
+                if part is None:
+                    columns |= scores
+                for name, values in scores.items() if part is not None else ():
+                    columns[f"own {name}"][places] = values
+        return pa.record_batch({name: batch.column(name) for name in self.carried} | columns)
+
+
+def _analysis(fit: _Fit, part: Part) -> Analysis:
+    study, exposed, blocks = fit.study, fit.exposed, fit.blocks[None]
+    coding, outcome, counted = study.coding, blocks[0].outcome, exposed.attrition
+    rows: trees.Source = fit.scores
+    if part is not None:
+        counted = counted.of(part)
+        refuse_without_rows(study, counted, exposed.units, outcome.read.column)
+        if part not in fit.solutions:
+            raise DataError(f"None of its rows is AMONG {study.among}.", count=0)
+        shown = trees.columns(scoring.carried(exposed.units.layout)) | {n: column(f"own {n}") for n in fit.names}
+        rows = exp.Subquery(this=trees.select(shown, rows, where=[column("group").eq(part)]))
+    solutions, sample = fit.solutions[part], fit.blocks.get(part, blocks)[0]
+    sums = solutions[0].sums
+    terms = [(block.outcome.read.column, scenario) for block in blocks for scenario in outcome.scenarios]
+    table = scoring.unit_scores(study, exposed, rows, len(terms))
+    known, spread = _treated_units(fit, part, counted, table)
+    scenarios = support.supported(study, exposed, solutions[0], sample)
+
+    sizes, effective, squares = _residual_sums(study, rows, len(blocks), len(outcome.scenarios))
+    jumps = np.kron(np.diag(sizes), sums["typical"] / np.maximum(sums["sizes"], 1e-300)[:, None])
+    scores = Scores(table, len(terms), scoring.dependence(study, exposed.units), jumps)
+    values = np.concatenate([s.means + b.outcome.read.centre for s, b in zip(solutions, blocks, strict=True)])
+    influence = Influence.of(dict(zip(terms, values, strict=True)), scores, 1 / sums["weight"])
+    least = [
+        (_PRECISION * block.y.std() * exposed.dosing.change) ** 2 * (scenario != REFERENCE)
+        for block in blocks
+        for scenario in outcome.scenarios
+    ]
+    floor = {Known(np.diag(least), max(known - 1, 2)): np.eye(len(terms))}
+    influence = replace(influence, jacobians={**influence.jacobians, **floor})
+    whole = population(study, counted, exposed.responses, sums)
+    influence = influence.only([term for term in terms if term[1] in scenarios])
+
+    if exposed.responses is not None and study.plan.unit_own is not None:
+        naive = naive_by_unit(study.backend, exposed.responses, coding)
+    else:
+        naive = naive_difference(sums, exposed.dosing, coding.is_continuous)
+    # Cinelli and Hazlett's (2020) robustness value, from the partial Cohen's f of the treatment.
+    f2 = ((solutions[0].means[0] - solutions[0].means[1]) * sums["weight"]) ** 2 / (squares + 1e-300)
+    is_sum = study.plan.rollup is not None and study.plan.rollup.aggregate == "SUM"
+    counts = spread and {"treated": sum(spread.treated), "control": sum(spread.control)}
+    if counts and counted.is_yes_no and not study.plan.rollup:
+        counts |= {f"{arm}_events": counted.by_arm("events")[arm] for arm in ("treated", "control")}
+    return Analysis(
+        influence=whole.means(influence, counted, study.options.target == "population"),
+        account=Account(
+            whole.units,
+            known,
+            counts,
+            whole.left_out,
+            counted.count(UNLINKED),
+            counted.by_arm(f"missing {outcome.read.column}"),
+            counted.missing_covariates,
+            (counted.limits[0], np.inf) if is_sum else counted.limits,
+        ),
+        naive=naive,
+        notes=_notes(study, exposed, spread, outcome, scenarios),
+        overlap=spread,
+        balance=balance(sums, outcome.read.inputs),
+        effective_sample_size=effective,
+        robustness=float(2 / (1 + np.sqrt(1 + 4 / f2))) if f2 and effective else 0.0,
+        peer_curve=() if coding.is_continuous else sample.peer_curve(solutions[0].coefficients),
+        is_isolated=study.plan.unit_own is not None and ISOLATED not in outcome.scenarios,
+        is_slope=outcome.is_slope,
+        incomplete=_incomplete(exposed, counted, part),
+    )
+
+
+def _treated_units(fit: _Fit, part: Part, counted: Attrition, table: trees.Source) -> tuple[int, overlap.Overlap | None]:
+    """How many there are, and their overlap. Refuses if either falls short."""
+    study, exposed, tally = fit.study, fit.exposed, fit.solutions[part][0].sums
+    known, is_continuous = exposed.units.known, study.coding.is_continuous
+    if part is not None and study.layout.shared:
+        known = counted.count(USED)
+    elif part is not None:
+        arms = {f"arm{arm}": trees.count(trees.when(column("dose").eq(arm), 1)) for arm in (0, 1)}
+        (found,) = study.backend.fetch(trees.select(arms | {"known": trees.count(column("dose"))}, table)).to_pylist()
+        refuse_few(study.layout, found | dict.fromkeys(["n", "recorded"], known := found["known"]), study.coding)
+    if is_continuous:
+        return known, None
+    if not study.layout.shared:
+        assert exposed.table is not None
+        query = trees.select(trees.columns(CELLS), exposed.table if part is None else table)
+        tally = replace(exposed.scored.rows, query=query, size=-1, stratified=False, prepare=None).total(overlap.tally)
+    return known, overlap.treatment_overlap(tally, study.plan, study.among, exposed.scored.floor, study.options.extrapolate)
+
+
+def _residual_sums(study: Study, rows: trees.Source, outcomes: int, scenarios: int) -> tuple[Floats, float, float]:
+    """The size of each outcome's rare events, which is 1 - 2p for a risk p and 0 for symmetric errors. Then the
+    first's effective sample size, and the product of its squared weights and residuals."""
+    gamma, residuals = column("gamma"), [column(f"residual_{at * scenarios}") for at in range(outcomes)]
+    sums = [exp.Abs(this=gamma), gamma * gamma, residuals[0] * residuals[0]]
+    sums += [value for r in residuals for value in (r * exp.Abs(this=r.copy()), exp.Abs(this=r.copy()))]
+    query = trees.select({f"s{at}": trees.total(value) for at, value in enumerate(sums)}, rows)
+    absolute, squares, errors, *signed = study.backend.fetch(query).to_pylist()[0].values()
+    sizes = 2 * np.array(signed[::2]) / np.maximum(signed[1::2], 1e-300)
+    return sizes, absolute**2 / squares if squares else 0.0, squares * errors
+
+
+def _incomplete(exposed: Exposed, counted: Attrition, part: Part) -> Mapping[Any, int]:
+    """A group's treated units are taken to lack a confounder as often as its rows do."""
+    if part is None:
+        return exposed.units.incomplete
+    missing = counted.missing_covariates
+    share = counted.count(USED) / exposed.attrition.count(USED)
+    return {
+        feature: sum(missing[feature.name].values()) if exposed.units.layout.shared else round(count * share)
+        for feature, count in exposed.units.incomplete.items()
+        if feature.name in missing or not exposed.units.layout.shared
+    }
+
+
+def _notes(
+    study: Study, exposed: Exposed, spread: overlap.Overlap | None, outcome: Outcome, scenarios: Sequence[Scenario]
+) -> tuple[str, ...]:
+    units, plan = exposed.units, study.plan
+    notes = [
+        f"No unit has any {name}, so nothing was adjusted for there. Check the rule's conditions and keys."
+        for name in units.unmatched
+    ]
+    if units.within:
+        notes.append(f"Units are compared within each {' and '.join(units.within)} ({units.strata:,} strata).")
+    if spread and spread.unmatched > 0.01:
+        notes.append(
+            f"{spread.unmatched:.0%} of units are all but sure to be treated, or not to be. Their effect is predicted "
+            "from the other units'."
+        )
+    if spread and spread.bounded and outcome.reweights:
+        notes.append(
+            f"{spread.bounded:,} units had under a {spread.floor:.2g} chance of being treated, or of not being. It "
+            "was raised to that, so that none carries too much weight."
+        )
+    if ISOLATED in outcome.scenarios and ISOLATED not in scenarios:
+        notes.append("The effect is not split: too few untreated units have the treated peers that it asks about.")
+    if plan.takes_turns:
+        notes.append(
+            f"Each of a {plan.outcome.owner}'s {plan.treatment.owner} rows is the unit in turn, and the others are "
+            "its peers."
+        )
+    if study.among and plan.own is None:
+        notes.append(
+            f"Each {plan.outcome.owner} counts by the share of its {plan.treatment.owner} rows that were "
+            f"{study.among.lower()}."
+        )
+    return tuple(notes)

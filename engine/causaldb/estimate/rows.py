@@ -1,0 +1,120 @@
+"""The rows that take part in an estimate, with their treated units' propensities carried forward to them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import pyarrow.compute as pc
+from sqlglot import exp
+
+from causaldb.compiler import rollup, trees
+from causaldb.compiler.exposures import SCORED, exposed
+from causaldb.compiler.layout import Layout
+from causaldb.compiler.trees import column
+from causaldb.errors import DataError
+from causaldb.estimate import propensity
+from causaldb.estimate.diagnostics.attrition import NO_CONTRAST, REASONS, USED, Attrition, attrition, with_status
+from causaldb.estimate.exposure import Dosing
+from causaldb.estimate.study import Study
+from causaldb.estimate.units import Units, treated_units
+from causaldb.frames.frame import Frame, sampled
+from causaldb.inference.dependence import FEWEST_UNITS
+
+CELLS = ("arm", "cell_0", "cell_1")
+"""What a tally of the overlap reads."""
+
+
+@dataclass(frozen=True)
+class Exposed:
+    rows: Frame
+    """With the layout's columns, and `exposures.SCORED` for a row's own treated unit."""
+    units: Units
+    scored: propensity.Scored
+    table: exp.Table | None
+    """The scored units, unless they are the rows themselves and were never stored."""
+    responses: exp.Table | None
+    """For an average or a sum: the response units."""
+    attrition: Attrition
+    dosing: Dosing
+
+
+def exposed_rows(study: Study, outcomes: Sequence[str] = ("y",)) -> Exposed:
+    """Fits the treatment model. Refuses if too few rows are left."""
+    backend, tables, coding, subset = study.backend, study.tables, study.coding, study.subset
+    seed = study.options.random_state
+    rows, responses = _selected_rows(study)
+    units = treated_units(backend, tables, rows, subset.rows, coding, subset.needed, seed)
+    layout, names = units.layout, units.rows.query.named_selects
+    kept = [name for name in names if _is_kept(layout, name)]
+    scored = propensity.score(units.rows, layout, coding, study.options, study.among, kept)
+
+    # Where each row is its own treated unit and none can be left out for its stratum, nothing need be stored.
+    table = None if layout.shared and not units.strata else scored.rows.transform(lambda batch: batch)
+    if table is None:
+        known = trees.columns(names) | {"dose": column("coded"), "v": exp.convert(1)}
+        query = trees.select(known, units.rows.query)
+    elif layout.shared:
+        query = trees.select(trees.columns([*kept, *SCORED, *CELLS * (not coding.is_continuous)]), table)
+    else:
+        query = exposed(layout, rows, table, tables.listed)
+    query = with_status(layout, query)
+    every = exp.Subquery(this=query) if layout.shared else backend.store(query)
+    shown = trees.columns(names if table is None else query.named_selects)
+    used = trees.select(shown, every, where=[column("status").eq(USED)])
+    counted = attrition(backend, layout, every, outcomes, coding.is_continuous)
+    refuse_without_rows(study, counted, units, outcomes[0])
+    if table is None:
+        first = scored.rows.sample
+        first = first.filter(pc.and_(first.column("complete"), first.column("dose").is_valid()))
+        frame = replace(scored.rows, query=used, size=counted.count(USED), sample=first)
+    else:
+        frame = sampled(backend, used, counted.count(USED), seed, units.strata * (study.plan.own is not None))
+    start = None if coding.kind == "shift" else (coding.start - scored.centre) / scored.scale
+    return Exposed(frame, units, scored, table, responses, counted, Dosing(start, coding.change / scored.scale))
+
+
+def refuse_without_rows(study: Study, counted: Attrition, units: Units, outcome: str) -> None:
+    plan, is_continuous = study.plan, study.coding.is_continuous
+    used, flat = counted.by_arm(), counted.by_arm(status=NO_CONTRAST)
+    asked = {"TREATED": ["treated"], "UNTREATED": ["control"], "OVERLAP": []}.get(study.among or "", list(used))
+    kept, lost = (sum(counts[arm] for arm in asked) for counts in (used, flat))
+    if lost > 4 * kept or (sum(flat.values()) and not sum(used.values())):
+        lost, kept = lost or sum(flat.values()), kept
+        is_narrower = not is_continuous and plan.own is not None and not plan.question.among and kept
+        raise DataError(
+            f"There is no overlap: for {lost:,} of {lost + kept:,} rows, {plan.treatment} never varies within their "
+            f"{' and '.join(units.within)}, which must be adjusted for. Adjust for something coarser"
+            + (f", or ask about the others: {plan.question} AMONG OVERLAP" if is_narrower else "."),
+            column=plan.treatment.name,
+            count=lost,
+        )
+    missing = counted.by_arm(f"missing {outcome}")
+    recorded = [used[arm] - missing[arm] for arm in (["all"] if is_continuous else ["treated", "control"])]
+    if sum(recorded) < 2 * FEWEST_UNITS or (plan.own is not None and min(recorded) < FEWEST_UNITS):
+        reasons = [f"{counted.count(status):,} ({why})" for status, why in REASONS.items() if counted.count(status)]
+        raise DataError(
+            f"Too few rows have {plan.outcome} recorded: {' treated and '.join(f'{n:,}' for n in recorded)}"
+            f"{'' if is_continuous else ' untreated'}. An interval needs at least {FEWEST_UNITS} in each arm."
+            + (f" Left out: {', '.join(reasons)}." if reasons else ""),
+            column=plan.outcome.name,
+            count=sum(recorded),
+        )
+
+
+def _selected_rows(study: Study) -> tuple[exp.Select, exp.Table | None]:
+    """The rows and, for an average or a sum, the response units that weight them."""
+    backend, tables = study.backend, study.tables
+    rows = tables.select(tables.rows, study.subset.rows)
+    if tables.units is None or tables.members is None:
+        return rows, None
+    units = tables.select(tables.units, study.subset.units)
+    responses = backend.store(
+        rollup.response_units(tables.layout, rows, units, tables.members, tables.listed, study.coding.coded)
+    )
+    weighted = rollup.weighted(tables.layout, rows, responses, tables.members, tables.listed)
+    return trees.select(trees.columns(weighted.named_selects), backend.store(weighted)), responses
+
+
+def _is_kept(layout: Layout, name: str) -> bool:
+    """Whether a treated unit's column is still needed once its treatment is modelled."""
+    for_rows = layout.shared and name in layout.rows and not name.startswith("by")
+    return for_rows or name in (*layout.key("t"), *layout.clusters, "code", "load", "stratum", "arm")
