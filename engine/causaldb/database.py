@@ -15,10 +15,10 @@ from causaldb.compiler.named_items import refuse_named_items
 from causaldb.compiler.unit_table import flat_query, unit_query
 from causaldb.errors import Error, ModelError, checked
 from causaldb.estimate.answer import effect, effects
-from causaldb.estimate.study import Study, laid_out
 from causaldb.estimate.diagnostics.refutation import Refutation, refute
 from causaldb.estimate.options import Options
 from causaldb.estimate.result import Effect
+from causaldb.estimate.study import Study, laid_out
 from causaldb.frames.reader import Reader
 from causaldb.graph import Graph
 from causaldb.model import (

@@ -82,7 +82,12 @@ def exposed(layout: Layout, rows: exp.Query, scored: exp.Table, listed: Sequence
 
 
 def gathered(
-    layout: Layout, scores: trees.Source, scored: exp.Table, listed: Sequence[exp.Table], width: int, kept: Sequence[str]
+    layout: Layout,
+    scores: trees.Source,
+    scored: exp.Table,
+    listed: Sequence[exp.Table],
+    width: int,
+    kept: Sequence[str],
 ) -> exp.Select:
     """Each treated unit's score s0, s1, ...: its `z` times the slopes that reach it, plus the rest from its home rows.
 

@@ -11,11 +11,11 @@ from causaldb.discover.mending import changed_pairs
 from causaldb.errors import Error, ModelError, NotIdentifiable
 from causaldb.estimate import answer
 from causaldb.estimate.result import Effect
-from causaldb.inference.intervals import bounds
 from causaldb.graph import Graph, adjustment_set, member, possible_ancestors, possible_descendants
 from causaldb.graph.equivalence import either_way
 from causaldb.graph.pattern import Pattern, Triple
 from causaldb.independence.table import as_source, open_backend, spelled
+from causaldb.inference.intervals import bounds
 from causaldb.model import Model, bind, parse_question
 
 MAX_ANSWERS = 64

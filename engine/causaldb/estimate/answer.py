@@ -93,9 +93,13 @@ def _effect(reader: Reader, found: Layout, options: Options) -> Effect:
     return whole.effect(
         study,
         notes=(*notes, *(f"{count:,} {what}." for what, count in dangling.items())),
-        groups={group: each.effect(study, group=f"{by} = {group_name(group)}") for group, each in answered.items()},
+        groups={
+            group: each.effect(study, group=f"{by} = {group_name(group)}") for group, each in answered.items()
+        },
         unanswered=unanswered,
-        groups_p_value=None if is_weak else equality_p_value(whole.inferred, [e.inferred for e in answered.values()]),
+        groups_p_value=None
+        if is_weak
+        else equality_p_value(whole.inferred, [e.inferred for e in answered.values()]),
         write_sql=partial(_unit_sql, backend.sql, shown, options.embedding, labels),
     )
 

@@ -67,14 +67,21 @@ def masses(data: Data, dosing: Dosing) -> list[float]:
     if len(values) <= FEW_VALUES and dosing.start is not None:
         return list(values.tolist())
     beside = np.maximum(np.append(counts[1:], 0), np.insert(counts[:-1], 0, 0))
-    heaps = np.flatnonzero(counts >= np.maximum(_HEAP * beside, max(2 * FEWEST_UNITS, _HEAP_SHARE * counts.sum())))
+    heaps = np.flatnonzero(
+        counts >= np.maximum(_HEAP * beside, max(2 * FEWEST_UNITS, _HEAP_SHARE * counts.sum()))
+    )
     # A cubic in the dose needs four other values.
     most = min(FEW_VALUES, max(len(values) - 4, 0))
     return list(values[heaps[np.argsort(-counts[heaps], kind="stable")[:most]]].tolist())
 
 
 def windows(
-    data: Data, exposures: Exposures, dosing: Dosing, scenarios: Sequence[Scenario], heaps: Sequence[float], units: int
+    data: Data,
+    exposures: Exposures,
+    dosing: Dosing,
+    scenarios: Sequence[Scenario],
+    heaps: Sequence[float],
+    units: int,
 ) -> dict[Scenario, Window]:
     assert dosing.start is not None
     return {

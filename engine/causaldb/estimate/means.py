@@ -45,7 +45,11 @@ def means(study: Study, outcomes: Sequence[str] = ("y",), further: Sequence[Scen
     The scenarios are TREATED and REFERENCE and, where the data support them, ISOLATED and the `further` ones.
     """
     # Groups that weight the rows differently, or need windows of their own among the doses, cannot share a fit.
-    pools = 0 < len(study.groups) <= _MOST_POOLED_GROUPS and not study.layout.rollup and study.coding.kind != "amounts"
+    pools = (
+        0 < len(study.groups) <= _MOST_POOLED_GROUPS
+        and not study.layout.rollup
+        and study.coding.kind != "amounts"
+    )
     fitted = study.whole if pools else replace(study, groups=(), group=None)
     key = (study.tables, study.coding, study.among, fitted.subset, repr(study.options), *outcomes, *further)
     fit = study.once(("means", pools, key), lambda: _fit(fitted, outcomes, further))
@@ -57,7 +61,10 @@ def contrasts(values: Values, outcome: str = "y") -> dict[str, Any]:
     treated, control = values[outcome, TREATED], values[outcome, REFERENCE]
     terms = {"overall": treated - control, "treated": treated, "control": control}
     if (outcome, ISOLATED) in values:
-        terms |= {"isolated": treated - values[outcome, ISOLATED], "relational": values[outcome, ISOLATED] - control}
+        terms |= {
+            "isolated": treated - values[outcome, ISOLATED],
+            "relational": values[outcome, ISOLATED] - control,
+        }
     return terms
 
 
@@ -76,7 +83,9 @@ class _Fit:
 def _fit(study: Study, columns: Sequence[str], further: Sequence[Scenario]) -> _Fit:
     options, is_continuous = study.options, study.coding.is_continuous
     if study.groups:
-        ifs = [exp.If(this=trees.all_of(each.rows), true=exp.convert(at)) for at, each in enumerate(study.groups)]
+        ifs = [
+            exp.If(this=trees.all_of(each.rows), true=exp.convert(at)) for at, each in enumerate(study.groups)
+        ]
         study = replace(study, tables=with_columns(study.tables, {"group": exp.Case(ifs=ifs)}))
     exposed = exposed_rows(study, columns)
     rows, layout = exposed.rows, exposed.units.layout
@@ -89,12 +98,20 @@ def _fit(study: Study, columns: Sequence[str], further: Sequence[Scenario]) -> _
 
     def solved(part: Part, whole: Sequence[Solution] = ()) -> list[Solution]:
         return [
-            solve(each, sums[part][at], blocks[part][at] if part in blocks else None, options.random_state, *whole[at:][:1])
+            solve(
+                each,
+                sums[part][at],
+                blocks[part][at] if part in blocks else None,
+                options.random_state,
+                *whole[at:][:1],
+            )
             for at, each in enumerate(outcomes)
         ]
 
     solutions: dict[Part, list[Solution]] = {None: solved(None)}
-    solutions |= {part: solved(part, solutions[None]) for part in sums if part is not None and sums[part][0]["weight"]}
+    solutions |= {
+        part: solved(part, solutions[None]) for part in sums if part is not None and sums[part][0]["weight"]
+    }
     carried = (*scoring.carried(layout), *["group"] * bool(study.groups))
     scorer = _Scorer(parts, solutions, options.random_state, options.target == "population", carried)
     scores = rows.transform((lambda batch: scorer.of(batch, sample)) if rows.in_memory else scorer)
@@ -138,7 +155,11 @@ class _Summary:
             sums[part] = {at: block.sums() for at, block in enumerate(blocks)}
             first, outcome = sums[part][0], blocks[0].outcome
             first |= comparisons(blocks[0])
-            if outcome.dosing.start is not None and (self.is_continuous or outcome.read.kinds) and not outcome.windows:
+            if (
+                outcome.dosing.start is not None
+                and (self.is_continuous or outcome.read.kinds)
+                and not outcome.windows
+            ):
                 least = 0 if self.is_continuous else self.fewest_peers
                 first["near"] = overlap.nearness(
                     blocks[0].exposures, outcome.dosing, outcome.scenarios, self.is_continuous, least
@@ -171,7 +192,9 @@ class _Scorer:
         for part, places, rows, blocks in (split for split in splits if split[0] in self.solutions):
             totals = [floats(rows, f"total_{kind}") for kind in range(blocks[0].outcome.read.kinds)]
             for at, (block, solution) in enumerate(zip(blocks, self.solutions[part], strict=True)):
-                scores = block.scores(solution, self.seed, totals, self.samples_units, at * len(solution.means))
+                scores = block.scores(
+                    solution, self.seed, totals, self.samples_units, at * len(solution.means)
+                )
                 if part is None:
                     columns |= scores
                 for name, values in scores.items() if part is not None else ():
@@ -188,7 +211,9 @@ def _analysis(fit: _Fit, part: Part) -> Analysis:
         refuse_without_rows(study, counted, exposed.units, outcome.read.column)
         if part not in fit.solutions:
             raise DataError(f"None of its rows is AMONG {study.among}.", count=0)
-        shown = trees.columns(scoring.carried(exposed.units.layout)) | {n: column(f"own {n}") for n in fit.names}
+        shown = trees.columns(scoring.carried(exposed.units.layout)) | {
+            n: column(f"own {n}") for n in fit.names
+        }
         rows = exp.Subquery(this=trees.select(shown, rows, where=[column("group").eq(part)]))
     solutions, sample = fit.solutions[part], fit.blocks.get(part, blocks)[0]
     sums = solutions[0].sums
@@ -247,7 +272,9 @@ def _analysis(fit: _Fit, part: Part) -> Analysis:
     )
 
 
-def _treated_units(fit: _Fit, part: Part, counted: Attrition, table: trees.Source) -> tuple[int, overlap.Overlap | None]:
+def _treated_units(
+    fit: _Fit, part: Part, counted: Attrition, table: trees.Source
+) -> tuple[int, overlap.Overlap | None]:
     """How many there are, and their overlap. Refuses if either falls short."""
     study, exposed, tally = fit.study, fit.exposed, fit.solutions[part][0].sums
     known, is_continuous = exposed.units.known, study.coding.is_continuous
@@ -255,18 +282,28 @@ def _treated_units(fit: _Fit, part: Part, counted: Attrition, table: trees.Sourc
         known = counted.count(USED)
     elif part is not None:
         arms = {f"arm{arm}": trees.count(trees.when(column("dose").eq(arm), 1)) for arm in (0, 1)}
-        (found,) = study.backend.fetch(trees.select(arms | {"known": trees.count(column("dose"))}, table)).to_pylist()
-        refuse_few(study.layout, found | dict.fromkeys(["n", "recorded"], known := found["known"]), study.coding)
+        (found,) = study.backend.fetch(
+            trees.select(arms | {"known": trees.count(column("dose"))}, table)
+        ).to_pylist()
+        refuse_few(
+            study.layout, found | dict.fromkeys(["n", "recorded"], known := found["known"]), study.coding
+        )
     if is_continuous:
         return known, None
     if not study.layout.shared:
         assert exposed.table is not None
         query = trees.select(trees.columns(CELLS), exposed.table if part is None else table)
-        tally = replace(exposed.scored.rows, query=query, size=-1, stratified=False, prepare=None).total(overlap.tally)
-    return known, overlap.treatment_overlap(tally, study.plan, study.among, exposed.scored.floor, study.options.extrapolate)
+        tally = replace(exposed.scored.rows, query=query, size=-1, stratified=False, prepare=None).total(
+            overlap.tally
+        )
+    return known, overlap.treatment_overlap(
+        tally, study.plan, study.among, exposed.scored.floor, study.options.extrapolate
+    )
 
 
-def _residual_sums(study: Study, rows: trees.Source, outcomes: int, scenarios: int) -> tuple[Floats, float, float]:
+def _residual_sums(
+    study: Study, rows: trees.Source, outcomes: int, scenarios: int
+) -> tuple[Floats, float, float]:
     """The size of each outcome's rare events, which is 1 - 2p for a risk p and 0 for symmetric errors. Then the
     first's effective sample size, and the product of its squared weights and residuals."""
     gamma, residuals = column("gamma"), [column(f"residual_{at * scenarios}") for at in range(outcomes)]
@@ -292,7 +329,11 @@ def _incomplete(exposed: Exposed, counted: Attrition, part: Part) -> Mapping[Any
 
 
 def _notes(
-    study: Study, exposed: Exposed, spread: overlap.Overlap | None, outcome: Outcome, scenarios: Sequence[Scenario]
+    study: Study,
+    exposed: Exposed,
+    spread: overlap.Overlap | None,
+    outcome: Outcome,
+    scenarios: Sequence[Scenario],
 ) -> tuple[str, ...]:
     units, plan = exposed.units, study.plan
     notes = [
@@ -300,7 +341,9 @@ def _notes(
         for name in units.unmatched
     ]
     if units.within:
-        notes.append(f"Units are compared within each {' and '.join(units.within)} ({units.strata:,} strata).")
+        notes.append(
+            f"Units are compared within each {' and '.join(units.within)} ({units.strata:,} strata)."
+        )
     if spread and spread.unmatched > 0.01:
         notes.append(
             f"{spread.unmatched:.0%} of units are all but sure to be treated, or not to be. Their effect is predicted "
@@ -312,7 +355,9 @@ def _notes(
             "was raised to that, so that none carries too much weight."
         )
     if ISOLATED in outcome.scenarios and ISOLATED not in scenarios:
-        notes.append("The effect is not split: too few untreated units have the treated peers that it asks about.")
+        notes.append(
+            "The effect is not split: too few untreated units have the treated peers that it asks about."
+        )
     if plan.takes_turns:
         notes.append(
             f"Each of a {plan.outcome.owner}'s {plan.treatment.owner} rows is the unit in turn, and the others are "

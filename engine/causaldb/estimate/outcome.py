@@ -7,15 +7,12 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from causaldb.compiler.layout import Layout
 from causaldb.errors import DataError
 from causaldb.estimate import doses, exposure
+from causaldb.estimate.exposure import ISOLATED, REFERENCE, TREATED, Dosing, Exposures, Scenario
 from causaldb.estimate.rows import Exposed
 from causaldb.estimate.study import Study
-from causaldb.model.question import Among
-from causaldb.estimate.exposure import ISOLATED, REFERENCE, TREATED, Dosing, Exposures, Scenario
-from causaldb.estimate.options import Options
-from causaldb.frames.frame import Floats, Frame, floats, integers, stratum_numbers
+from causaldb.frames.frame import Floats, floats, integers, stratum_numbers
 from causaldb.learn.basis import Factor, Term, curves, dosed_places, lines
 from causaldb.learn.encoding import (
     Input,
@@ -31,6 +28,7 @@ from causaldb.learn.encoding import (
 from causaldb.learn.glm import Data
 from causaldb.learn.learner import Fitted, fitted, refitted
 from causaldb.learn.stepwise import Offer
+from causaldb.model.question import Among
 
 
 @dataclass(frozen=True)
@@ -150,6 +148,7 @@ def outcome_model(study: Study, exposed: Exposed, column: str, further: Sequence
         seed=seed,
         boosted=options.estimator == "auto",
         learner=options.outcome_model,
+        centre=read.centre,
         levels=(-1.0, 1.0) if is_continuous else (0.0, 1.0),
     )
     recorded = None

@@ -50,20 +50,28 @@ class Population:
             if self.unlinked and (count := counted.total(f"{outcome}^0", UNLINKED)):
                 mean, square = (counted.total(f"{outcome}^{power}", UNLINKED) / count for power in (1, 2))
                 known["unlinked", outcome] = mean, max(square - mean * mean, 0.0) / count
-        errors = Known(np.diag([variance * is_sampled for _, variance in known.values()]), max(self.units - 1, 2))
+        errors = Known(
+            np.diag([variance * is_sampled for _, variance in known.values()]), max(self.units - 1, 2)
+        )
 
         def pooled(v: Values) -> Mapping[Term, object]:
             others = {term: v.get(("unlinked", term[0]), v[term[0], REFERENCE]) for term in fitted.terms}  # type: ignore[index]
-            return {t: v["rows"] * (v["share"] * v[t] + (1 - v["share"]) * other) for t, other in others.items()}
+            return {
+                t: v["rows"] * (v["share"] * v[t] + (1 - v["share"]) * other) for t, other in others.items()
+            }
 
-        return fitted.stack(Influence.of({term: value for term, (value, _) in known.items()}, errors)).map(pooled)
+        return fitted.stack(Influence.of({term: value for term, (value, _) in known.items()}, errors)).map(
+            pooled
+        )
 
 
 def population(study: Study, counted: Attrition, responses: trees.Source | None, sums: Sums) -> Population:
     layout, plan, among, is_continuous = study.layout, study.plan, study.among, study.coding.is_continuous
     fitted, unlinked = float(sums["weight"]), 0.0 if among else counted.total("weight", UNLINKED)
     rows = f" ({plan.outcome.owner} rows)" if plan.rollup else ""
-    left_out = {why + rows: counted.by_arm(status=status) for status, why in REASONS.items() if counted.count(status)}
+    left_out = {
+        why + rows: counted.by_arm(status=status) for status, why in REASONS.items() if counted.count(status)
+    }
     if responses is None:
         units = int(sums["counted"]) if among else counted.count(USED) + counted.count(UNLINKED)
         return Population(units, left_out, fitted, unlinked)
@@ -89,4 +97,6 @@ def population(study: Study, counted: Attrition, responses: trees.Source | None,
     if is_average(layout):
         return Population(units, left_out, fitted, unlinked)
     mean = under / units
-    return Population(units, left_out, fitted, unlinked, (mean, max(squares / units - mean * mean, 0) / units))
+    return Population(
+        units, left_out, fitted, unlinked, (mean, max(squares / units - mean * mean, 0) / units)
+    )

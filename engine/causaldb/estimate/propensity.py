@@ -93,7 +93,9 @@ def score(
         # Folds and the choice of terms need to know which units go together, so a plain fit comes first.
         z = fitted(data, family, terms, Offer(times=trends)).residual(data)
         columns = {name: sample.column(name) for name in offered} | {"z": z, "dose": coded}
-        dependence = Dependence(rows.backend, layout.plan.treatment.owner, offered, arms=not coding.is_continuous)
+        dependence = Dependence(
+            rows.backend, layout.plan.treatment.owner, offered, arms=not coding.is_continuous
+        )
         (found,) = groupings(dependence, rows.backend.store(pa.table(columns)), scores=0)
         read = replace(read, labels=unit_labels(found))
         independent /= max([1.0, *(each.moments.squares[0] / each.moments.alone[0] for each in found)])
@@ -122,7 +124,11 @@ def score(
         scorer = replace(scorer, matches=_times_matched(rows.total(scorer.histogram)["arms"]))
     elif options.estimator in ("matching", "stratification"):
         # Peers' weights need one propensity for both arms, so their matches are taken in small sets.
-        size = _NEIGHBOURS if options.estimator == "matching" else rows.size / np.clip(np.cbrt(rows.size), 5, 100)
+        size = (
+            _NEIGHBOURS
+            if options.estimator == "matching"
+            else rows.size / np.clip(np.cbrt(rows.size), 5, 100)
+        )
         scorer = replace(scorer, shares=_set_shares(rows.total(scorer.histogram)["arms"], size))
     return Scored(replace(rows, sample=scorer(sample), prepare=scorer), centre, scale, scorer.floor)
 
@@ -281,7 +287,9 @@ def _times_matched(arms: Floats) -> Floats:
         short, enough = np.full(len(seekers), -1), np.full(len(seekers), len(GRID))
         while (enough - short > 1).any():
             radius = (short + enough + 1) // 2
-            held = before[np.minimum(seekers + radius + 1, len(GRID))] - before[np.maximum(seekers - radius, 0)]
+            held = (
+                before[np.minimum(seekers + radius + 1, len(GRID))] - before[np.maximum(seekers - radius, 0)]
+            )
             short, enough = np.where(held < _NEIGHBOURS, [radius, enough], [short, radius])
             short = np.minimum(short, len(GRID) - 1)
         low, high = np.maximum(seekers - enough, 0), np.minimum(seekers + enough + 1, len(GRID))

@@ -174,7 +174,9 @@ class Effect(Estimate):
     def _rows(self) -> Iterator[dict[str, object]]:
         parts = {name: getattr(self, name) for name in ("overall", *PARTS[:2] * self.is_split)}
         for term, part in (parts | dict(self.further)).items():
-            row = dict(zip(TIDY.names[2:7], (part.estimate, part.std_error, *part.ci, part.p_value), strict=True))
+            row = dict(
+                zip(TIDY.names[2:7], (part.estimate, part.std_error, *part.ci, part.p_value), strict=True)
+            )
             yield {"term": term, **row, **(self._sides() if term == "overall" else {})}
 
     def _sides(self) -> dict[str, object]:

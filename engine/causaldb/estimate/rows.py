@@ -12,7 +12,14 @@ from causaldb.compiler.layout import Layout
 from causaldb.compiler.trees import column
 from causaldb.errors import DataError
 from causaldb.estimate import propensity
-from causaldb.estimate.diagnostics.attrition import NO_CONTRAST, REASONS, USED, Attrition, attrition, with_status
+from causaldb.estimate.diagnostics.attrition import (
+    NO_CONTRAST,
+    REASONS,
+    USED,
+    Attrition,
+    attrition,
+    with_status,
+)
 from causaldb.estimate.exposure import Dosing
 from causaldb.estimate.study import Study
 from causaldb.estimate.units import Units, treated_units
@@ -69,13 +76,17 @@ def exposed_rows(study: Study, outcomes: Sequence[str] = ("y",)) -> Exposed:
     else:
         frame = sampled(backend, used, counted.count(USED), seed, units.strata * (study.plan.own is not None))
     start = None if coding.kind == "shift" else (coding.start - scored.centre) / scored.scale
-    return Exposed(frame, units, scored, table, responses, counted, Dosing(start, coding.change / scored.scale))
+    return Exposed(
+        frame, units, scored, table, responses, counted, Dosing(start, coding.change / scored.scale)
+    )
 
 
 def refuse_without_rows(study: Study, counted: Attrition, units: Units, outcome: str) -> None:
     plan, is_continuous = study.plan, study.coding.is_continuous
     used, flat = counted.by_arm(), counted.by_arm(status=NO_CONTRAST)
-    asked = {"TREATED": ["treated"], "UNTREATED": ["control"], "OVERLAP": []}.get(study.among or "", list(used))
+    asked = {"TREATED": ["treated"], "UNTREATED": ["control"], "OVERLAP": []}.get(
+        study.among or "", list(used)
+    )
     kept, lost = (sum(counts[arm] for arm in asked) for counts in (used, flat))
     if lost > 4 * kept or (sum(flat.values()) and not sum(used.values())):
         lost, kept = lost or sum(flat.values()), kept
@@ -90,7 +101,9 @@ def refuse_without_rows(study: Study, counted: Attrition, units: Units, outcome:
     missing = counted.by_arm(f"missing {outcome}")
     recorded = [used[arm] - missing[arm] for arm in (["all"] if is_continuous else ["treated", "control"])]
     if sum(recorded) < 2 * FEWEST_UNITS or (plan.own is not None and min(recorded) < FEWEST_UNITS):
-        reasons = [f"{counted.count(status):,} ({why})" for status, why in REASONS.items() if counted.count(status)]
+        reasons = [
+            f"{counted.count(status):,} ({why})" for status, why in REASONS.items() if counted.count(status)
+        ]
         raise DataError(
             f"Too few rows have {plan.outcome} recorded: {' treated and '.join(f'{n:,}' for n in recorded)}"
             f"{'' if is_continuous else ' untreated'}. An interval needs at least {FEWEST_UNITS} in each arm."

@@ -37,7 +37,9 @@ def unit_scores(study: Study, exposed: Exposed, rows: trees.Source, width: int) 
     return study.backend.store(gathered(layout, rows, exposed.table, study.tables.listed, width, kept))
 
 
-def dependence(study: Study, units: Units | None = None, tied: Sequence[str] = (), layout: Layout | None = None) -> Dependence:
+def dependence(
+    study: Study, units: Units | None = None, tied: Sequence[str] = (), layout: Layout | None = None
+) -> Dependence:
     """Of a study's treated units, or of another `layout`'s. Those of `units` also have a `stratum`. `tied` groupings need no test."""
     layout = layout or study.layout
     plan = layout.plan
@@ -74,7 +76,11 @@ def _networks(layout: Layout) -> Mapping[str, exp.Query]:
 
 
 def _key(layout: Layout) -> tuple[str, ...]:
-    return tuple(name for name in layout.key("key") if name in layout.rows) if layout.shared else (*layout.key("t"),)
+    return (
+        tuple(name for name in layout.key("key") if name in layout.rows)
+        if layout.shared
+        else (*layout.key("t"),)
+    )
 
 
 def _described(layout: Layout) -> tuple[str, ...]:

@@ -71,7 +71,13 @@ class Block:
         """How far each row belongs to those asked about, and the expectation of that given the covariates."""
         dose, z, among = self.exposures.dose[0], self.exposures.z[0], self.outcome.among
         # The square of the residual is e(1 - e) with the influence of the fitted propensity e.
-        belongs = z * z if among == "OVERLAP" else dose if among == "TREATED" else 1 - dose - self.exposures.other[0]
+        belongs = (
+            z * z
+            if among == "OVERLAP"
+            else dose
+            if among == "TREATED"
+            else 1 - dose - self.exposures.other[0]
+        )
         if self.outcome.read.has_own:
             return belongs, floats(batch, "tilt")
         # A row with a set of treated units counts by the share of them that were treated.
@@ -130,19 +136,27 @@ class Block:
         weights = self.inverse * outcome.reweights
         if data.strata is not None:
             # Each stratum's own level is estimated by the mean of its rows.
-            spread = np.bincount(data.strata, self.weight) / np.maximum(np.bincount(data.strata, data.weight), 1e-300)
+            spread = np.bincount(data.strata, self.weight) / np.maximum(
+                np.bincount(data.strata, data.weight), 1e-300
+            )
             weights = within(weights.T, data.weight, data.strata).T + spread[data.strata]
         weights += solution.balancing @ self.design.T
-        columns = {f"residual_{first}": residual} | ({} if first else {"gamma": (weights[0] - weights[1]) * data.weight})
+        columns = {f"residual_{first}": residual} | (
+            {} if first else {"gamma": (weights[0] - weights[1]) * data.weight}
+        )
         for c, scenario in enumerate(outcome.scenarios):
             rest = weights[c] * residual
             if samples_units:
-                rest += self.weight * (fitted + self._change(scenario) @ solution.coefficients[dosed] - solution.means[c])
+                rest += self.weight * (
+                    fitted + self._change(scenario) @ solution.coefficients[dosed] - solution.means[c]
+                )
             for kind, total in enumerate(totals):
                 k = kind + outcome.read.has_own
                 balancing = self._slope(k, solution.balancing[c, dosed])
                 slope = residual * (self.slopes[c, k] * outcome.reweights + balancing)
-                columns[f"slope_{kind}_{first + c}"] = slope * exposures.present[k] / np.maximum(total, 1e-300)
+                columns[f"slope_{kind}_{first + c}"] = (
+                    slope * exposures.present[k] / np.maximum(total, 1e-300)
+                )
                 rest -= slope * exposures.z[k]
             columns[f"rest_{first + c}"] = rest
         return columns
@@ -180,7 +194,9 @@ class Block:
         return np.asarray((above - below) / np.maximum(high - low, 1e-9))
 
 
-def solve(outcome: Outcome, sums: Sums, sample: Block | None, seed: int, whole: Solution | None = None) -> Solution:
+def solve(
+    outcome: Outcome, sums: Sums, sample: Block | None, seed: int, whole: Solution | None = None
+) -> Solution:
     """For a group, the covariates' coefficients are drawn towards the `whole`'s by a row for each term.
 
     A large group so gets a model of its own, and a small one borrows what it cannot estimate.
@@ -217,4 +233,6 @@ def _fold_shifts(sample: Block, seed: int, pull: Floats, prior: Floats) -> Float
     everything = np.linalg.solve(information + ridge, whole[:-1, -1] + pull * prior)
     # A term that lives in one fold alone keeps its coefficient: nothing else can say what it should be.
     pulls = parts[:, :-1, :-1] @ everything - parts[:, :-1, -1]
-    return np.asarray(np.linalg.solve(information - parts[:, :-1, :-1] + 1e5 * ridge, pulls[..., None])[..., 0])
+    return np.asarray(
+        np.linalg.solve(information - parts[:, :-1, :-1] + 1e5 * ridge, pulls[..., None])[..., 0]
+    )

@@ -50,7 +50,9 @@ class Study:
         plan, tables = found.plan, reader.tables(found)
         coded = coding(reader.backend, plan.question, tables.treated)
         if plan.question.among and coded.is_continuous:
-            raise ModelError(f"AMONG {plan.question.among} needs two arms, and {plan.treatment} is an amount.")
+            raise ModelError(
+                f"AMONG {plan.question.among} needs two arms, and {plan.treatment} is an amount."
+            )
         return cls(reader, options, tables, coded, plan.question.among)
 
     @property
@@ -68,7 +70,11 @@ class Study:
     @property
     def whole(self) -> "Study":
         """Of all the groups together."""
-        return self if self.group is None else replace(self, subset=Subset(needed=self.subset.needed), group=None)
+        return (
+            self
+            if self.group is None
+            else replace(self, subset=Subset(needed=self.subset.needed), group=None)
+        )
 
     def within(self, group: int) -> "Study":
         return replace(self, subset=self.groups[group], group=group)
@@ -92,7 +98,9 @@ class Study:
     def lay_out(self, plan: Plan) -> Layout:
         return self.once(("layout", plan), lambda: laid_out(self.reader, plan, self.options))
 
-    def stage(self, plan: Plan, columns: Mapping[str, Value] | None = None, *, keyed: bool = False) -> "Study":
+    def stage(
+        self, plan: Plan, columns: Mapping[str, Value] | None = None, *, keyed: bool = False
+    ) -> "Study":
         """The same rows and coding under another plan, with more columns for its rows. These may replace `y`.
 
         `keyed` gives its scores a key in any case, so that they can be stacked with those of other stages.
@@ -127,6 +135,7 @@ def laid_out(reader: Reader, plan: Plan, options: Options) -> Layout:
             "AMONG TREATED or AMONG UNTREATED."
         )
     reader.check(plan)
+    plan = reader.screened(plan, options.embedding)
     offered = tuple(dict.fromkeys((*plan.clusters, *named_clusters(plan, options))))
     found = layout(plan, options.embedding, reader.shares(plan), offered)
     reader.check_labels(plan)

@@ -8,10 +8,10 @@ from sqlglot import exp
 from causaldb.backends.backend import Backend
 from causaldb.compiler import codes, trees
 from causaldb.compiler.embedding import Feature
-from causaldb.compiler.values import Value
 from causaldb.compiler.exposures import matching, reached_units
 from causaldb.compiler.layout import Layout
 from causaldb.compiler.trees import column
+from causaldb.compiler.values import Value
 from causaldb.errors import DataError
 from causaldb.estimate.treatment import Coding
 from causaldb.frames.frame import Frame, sampled
@@ -53,7 +53,9 @@ def treated_units(
 ) -> Units:
     """A unit that lacks any of the `needed` confounders counts as one whose treatment is unknown."""
     layout, plan = tables.layout, tables.layout.plan
-    query = _reached(backend, tables, rows, where, coding, [n for n, f in layout.causes.items() if f.value in needed])
+    query = _reached(
+        backend, tables, rows, where, coding, [n for n, f in layout.causes.items() if f.value in needed]
+    )
     coded, causes = column("coded"), layout.causes
     labels = [name for name, feature in causes.items() if feature.form == "label"]
     single = [name for name, feature in causes.items() if feature.form in ("number", "label")]

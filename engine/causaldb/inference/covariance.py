@@ -119,7 +119,11 @@ def covariance(scores: Scores, jacobian: Floats, probes: Sequence[int]) -> Covar
     for term, selection in zip(probes[1:], selections[1:], strict=True):
         own, _ = combined(selection, term)
         variances[term], degrees[term], skews[term] = own.vcov[term, term], own.degrees[term], own.skews[term]
-    linked = _networks(dependence, _projected(scores, jacobian), len(jacobian), probes) if dependence.networks else {}
+    linked = (
+        _networks(dependence, _projected(scores, jacobian), len(jacobian), probes)
+        if dependence.networks
+        else {}
+    )
     for added in linked.values():
         variances = np.maximum(variances, powers().squares + added)
     scale = np.sqrt(variances / np.maximum(leading.squares, 1e-300))
@@ -138,7 +142,9 @@ def cross_products(
         found = {at: source[units] for at, source in enumerate(sources) if units in source}
         offered = [scores.dependence.offered for scores, _ in found.values()]
         # A part with fewer labels may have had no need of the whole's strata, and then does not know them.
-        shared = [g for g in clusters if all(g.column in o and o[g.column] == offered[0][g.column] for o in offered)]
+        shared = [
+            g for g in clusters if all(g.column in o and o[g.column] == offered[0][g.column] for o in offered)
+        ]
         if not found or not (shared or any(scores.dependence.key for scores, _ in found.values())):
             continue
         needed = trees.columns(["code", "s0", *(grouping.column for grouping in shared)])
@@ -146,7 +152,9 @@ def cross_products(
         backend, labels = next(iter(found.values()))[0].dependence.backend, unit_labels(shared)
         labelled = backend.transform(
             trees.select(None, trees.stacked(each)),
-            lambda batch, labels=labels: batch.select(["part", "s0"]).append_column("label", pa.array(labels(batch))),  # type: ignore[misc]
+            lambda batch, labels=labels: batch.select(["part", "s0"]).append_column(
+                "label", pa.array(labels(batch))
+            ),  # type: ignore[misc]
         )
         sums = trees.select({"s0": trees.total(column("s0"))}, labelled, by=trees.columns(["label", "part"]))
         total += backend.reduce(sums, partial(_sparse_products, len(parts)), operator.add, "label")
@@ -174,7 +182,10 @@ def _projected(scores: Scores, jacobian: Floats) -> trees.Source:
     for at, row in enumerate(jacobian):
         parts = [column(f"s{j}") * trees.literal(float(row[j])) for j in np.flatnonzero(row)]
         while len(parts) > 1:  # In pairs, as a long sum would be a deep tree.
-            parts = [*(a + b for a, b in zip(parts[::2], parts[1::2], strict=False)), *parts[len(parts) // 2 * 2 :]]
+            parts = [
+                *(a + b for a, b in zip(parts[::2], parts[1::2], strict=False)),
+                *parts[len(parts) // 2 * 2 :],
+            ]
         outputs[f"s{at}"] = parts[0] if parts else trees.literal(0.0)
     return exp.Subquery(this=trees.select(outputs, scores.table))
 
@@ -184,11 +195,18 @@ def _joined(tables: Sequence[Scores]) -> Scores:
     first, dependence = tables[0], tables[0].dependence
     if len(tables) == 1:
         return first
-    assert all(len(each.dependence.key) == len(dependence.key) > 0 for each in tables), "The units need a key."
+    assert all(len(each.dependence.key) == len(dependence.key) > 0 for each in tables), (
+        "The units need a key."
+    )
     names, sides, start = trees.numbered("s", sum(each.width for each in tables)), [], 0
     described = [name for name in dependence.columns if name not in dependence.key]
     for each in tables:
-        same = {name: n for n, c in each.dependence.offered.items() for name, o in dependence.offered.items() if c == o}
+        same = {
+            name: n
+            for n, c in each.dependence.offered.items()
+            for name, o in dependence.offered.items()
+            if c == o
+        }
         outputs = dict(zip(dependence.key, map(column, each.dependence.key), strict=True))
         outputs |= {n: column(n) if each is first or n == "code" else exp.null() for n in described}
         outputs |= {name: column(own) for name, own in same.items()}
@@ -219,7 +237,9 @@ def _labelled(scores: Scores, chosen: Sequence[Grouping]) -> tuple[trees.Source,
     return table, {grouping: column(f"l{at}") for at, grouping in enumerate(chosen)}
 
 
-def _networks(dependence: Dependence, table: trees.Source, terms: int, probes: Sequence[int]) -> dict[str, Floats]:
+def _networks(
+    dependence: Dependence, table: trees.Source, terms: int, probes: Sequence[int]
+) -> dict[str, Floats]:
     """What the covariances of linked units add to each term's variance, for the networks in which they are real."""
     names, found = ["z", *trees.numbered("s", terms)], {}
     heads, tails = (trees.numbered(prefix, len(dependence.key)) for prefix in "ht")
@@ -249,7 +269,9 @@ def _networks(dependence: Dependence, table: trees.Source, terms: int, probes: S
         applies[list(probes)] |= suspect[1:]
         # Past the limit, a link that is listed both ways counts double, which errs on the wide side.
         if row["n"] <= _MOST_SORTED_LINKS:
-            turned = trees.select(dict(zip([*heads, *tails], map(column, [*tails, *heads]), strict=True)), edges)
+            turned = trees.select(
+                dict(zip([*heads, *tails], map(column, [*tails, *heads]), strict=True)), edges
+            )
             listed = trees.stacked([trees.select(trees.columns([*heads, *tails]), edges), turned])
             row, both_ways = sums(trees.select(None, listed, distinct=True)), 1
         found[f"neighbours in {name}"] = both_ways * applies * np.array([row[f"{n}_1"] for n in names[1:]])

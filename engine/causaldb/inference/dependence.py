@@ -101,7 +101,9 @@ def groupings(dependence: Dependence, table: trees.Source, scores: int) -> list[
             for at in (at for at in range(1, scores) if moments.evidence[at + 1] > _SURE):
                 found[at][name] = grouping
     # A mere hint, such as runs of an id, is dropped where a declared grouping explains as much.
-    explained = max((g.moments.extra[0] for name, g in found[0].items() if offered[name].declared), default=0.0)
+    explained = max(
+        (g.moments.extra[0] for name, g in found[0].items() if offered[name].declared), default=0.0
+    )
     first = {
         name: grouping
         for name, grouping in found[0].items()
@@ -183,7 +185,9 @@ def _stretch(levels: Sequence[_Level], series: int) -> Grouping | None:
     return levels[min(last + 2 if last >= 0 else 0, len(levels) - 1)].grouping
 
 
-def _treatment_stretch(levels: Sequence[_Level], cluster: Cluster, arms: bool, refuses: bool) -> Grouping | None:
+def _treatment_stretch(
+    levels: Sequence[_Level], cluster: Cluster, arms: bool, refuses: bool
+) -> Grouping | None:
     stretch = _stretch(levels, 0)
     if stretch is None or not arms:
         return stretch

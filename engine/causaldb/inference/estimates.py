@@ -59,7 +59,9 @@ class Estimates:
     def wald(self, terms: Sequence[Term]) -> float:
         """The p-value of the hypothesis that all these terms are zero."""
         values = np.array([self.influence[term] for term in terms])
-        return wald(values, self.covariance(terms), float(np.median([self[t].degrees_of_freedom for t in terms])))
+        return wald(
+            values, self.covariance(terms), float(np.median([self[t].degrees_of_freedom for t in terms]))
+        )
 
 
 def infer(influence: Influence, screened: Sequence[Term] = ()) -> Estimates:
@@ -73,7 +75,9 @@ def infer(influence: Influence, screened: Sequence[Term] = ()) -> Estimates:
     parts = list(scored.values())
     size = len(influence.terms)
     parts += [
-        Covariance(jacobian @ errors.vcov @ jacobian.T, np.full(size, errors.degrees_of_freedom), np.zeros(size))
+        Covariance(
+            jacobian @ errors.vcov @ jacobian.T, np.full(size, errors.degrees_of_freedom), np.zeros(size)
+        )
         for errors, jacobian in influence.jacobians.items()
         if isinstance(errors, Known)
     ]

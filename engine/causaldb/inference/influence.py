@@ -51,7 +51,9 @@ class Influence:
     def of(cls, values: Mapping[Any, float], errors: Scores | Known, scale: float = 1.0) -> "Influence":
         """The error of each value is `scale` times one column of `errors`, in order."""
         assert len(values) == errors.width
-        return cls(tuple(values), np.array(list(values.values()), float), {errors: scale * np.eye(len(values))})
+        return cls(
+            tuple(values), np.array(list(values.values()), float), {errors: scale * np.eye(len(values))}
+        )
 
     def __getitem__(self, term: Term) -> float:
         return float(self.values[self.terms.index(term)])
@@ -81,7 +83,9 @@ class Influence:
     def apart(self, units: str) -> "Influence":
         """With errors that are known to be uncorrelated with those of the same items under their own name."""
         renamed = {
-            replace(e, dependence=replace(e.dependence, units=units)) if isinstance(e, Scores) else e: jacobian
+            replace(e, dependence=replace(e.dependence, units=units))
+            if isinstance(e, Scores)
+            else e: jacobian
             for e, jacobian in self.jacobians.items()
         }
         return replace(self, jacobians=renamed)
@@ -101,6 +105,8 @@ class Influence:
 
     def jumps(self) -> tuple[Floats, Floats]:
         """The most by which one unseen event would raise each term, and lower it."""
-        moves = [j @ e.jumps.T for e, j in self.jacobians.items() if isinstance(e, Scores) and e.jumps is not None]
+        moves = [
+            j @ e.jumps.T for e, j in self.jacobians.items() if isinstance(e, Scores) and e.jumps is not None
+        ]
         every = np.hstack([np.zeros((len(self.terms), 1)), *moves])
         return every.max(axis=1), -every.min(axis=1)

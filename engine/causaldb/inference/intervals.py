@@ -157,7 +157,9 @@ class Estimate:
             return self.first_stage.accepted(value, error, quantile)
         if self.is_log:
             down, up = (
-                math.exp(min(math.hypot(quantile * error / value, math.log1p(quantile**2 * jump / value)), 700))
+                math.exp(
+                    min(math.hypot(quantile * error / value, math.log1p(quantile**2 * jump / value)), 700)
+                )
                 for jump in (self.tails.down, self.tails.up)
             )
             return [(value / down, value * up)]

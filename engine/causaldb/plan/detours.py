@@ -70,9 +70,10 @@ def detoured(blocked: Blocked, refusal: NotIdentifiable) -> Plan:
     detours = (*filter(None, found), *_instruments(blocked))
     if not detours:
         raise refusal
-    if blocked.plan.question.among_treated:
+    question = blocked.plan.question
+    for clause in [f"AMONG {question.among}"] if question.among else question.clauses:
         raise NotIdentifiable(
-            f"{refusal} AMONG TREATED needs an adjustment. Without it, {detours[0]} gives the effect for "
+            f"{refusal} A question with {clause} needs an adjustment. Without it, {detours[0]} gives the effect for "
             f"{detours[0].whom}.",
             path=refusal.path,
             measure=refusal.measure,
@@ -92,7 +93,7 @@ def _read_by(stages: Sequence[Plan], treatment: Attribute | None = None) -> tupl
 
 
 def _front_door(blocked: Blocked) -> FrontDoor | None:
-    """Mediators that lie on every causal path, none after another, each with an adjustment on both sides."""
+    """Mediators that lie on every causal path, each with an adjustment on both sides."""
     graph, t, y, plan = blocked.classes.graph, blocked.t, blocked.y, blocked.plan
     between = (graph.descendants(t) & graph.ancestors(y)) - {t, y} - blocked.hidden
     ordered = [name for name in graph.topological_order() if name in between][:MAX_MEDIATORS]
@@ -109,9 +110,15 @@ def _front_door(blocked: Blocked) -> FrontDoor | None:
     for name in reversed(chosen.copy()):
         if cuts(set(chosen) - {name}):
             chosen.remove(name)
-    if any(other in graph.descendants(name) for name in chosen for other in chosen if other != name):
-        return None
+    is_linked = any(other in graph.descendants(name) for name in chosen for other in chosen if other != name)
+    for name in chosen if is_linked else ():
+        # Whatever one of them adjusts for is held fixed for all, so its own effect must be counted too.
+        held = {c.attribute for c in passages[name].onward.covariates}
+        chosen += [n for n in ordered if blocked.classes.attributes[n] in held and n not in chosen]
+        if not set(chosen) <= passages.keys():
+            return None
     names, used = " and ".join(chosen), tuple(passages[name] for name in chosen)
+    used = tuple(_holding_others(passage, used) for passage in used) if is_linked else used
     assumptions = [f"{t} acts on {y} only through {names}, which the unrecorded causes do not touch."]
     method = f"the effect of {t} on where {names} lies on the curve of {y} in it, fitted with {t} held fixed"
     if not all(passage.is_own for passage in used):
@@ -120,7 +127,9 @@ def _front_door(blocked: Blocked) -> FrontDoor | None:
             f"{t} shifts {names} by an amount that is unrelated to how much {names} matters to each unit.",
             f"{y} bends in {names} no more than a quadratic does.",
         ]
-    if len(chosen) > 1 or any(passage.onward.peers for passage in used):
+    if (len(chosen) > 1 and not all(passage.is_own for passage in used)) or any(
+        passage.onward.peers for passage in used
+    ):
         assumptions.append(f"The effects of the linked items' {names} add up.")
     return FrontDoor(
         "front door",
@@ -130,6 +139,16 @@ def _front_door(blocked: Blocked) -> FrontDoor | None:
         tuple(assumptions),
         _read_by([passage.onward for passage in used], plan.treatment.in_graph),
         used,
+    )
+
+
+def _holding_others(passage: Passage, every: Sequence[Passage]) -> Passage:
+    """With the mediator's direct effect as its second stage, where mediators cause one another."""
+    onward, others = passage.onward, [each.onward for each in every if each is not passage]
+    held = [Covariate(route, plan.treatment, "confounder") for plan in others for route in plan.exposures]
+    held += [c for plan in others for c in plan.covariates if c.attribute != onward.treatment]
+    return replace(
+        passage, onward=replace(onward, covariates=tuple(dict.fromkeys([*onward.covariates, *held])))
     )
 
 
@@ -268,6 +287,27 @@ def _conditional_instruments(blocked: Blocked) -> Iterator[tuple[str, Plan]]:
         )
         if reduced:
             yield z, replace(reduced, model=plan.model)
+
+
+def together(instruments: Sequence[Instrument]) -> Instrument:
+    """Several that are combined into one estimate."""
+    first, names = instruments[0], [each.through[0] for each in instruments]
+
+    treatments = {each.reduced.treatment for each in instruments}
+    read = [
+        c
+        for each in instruments
+        for c in each.covariates
+        if c.role == "detour" or c.attribute not in treatments
+    ]
+    return replace(
+        first,
+        through=tuple(names),
+        method=first.method.replace(f"of {names[0]} on", f"of {' and '.join(names)} on"),
+        whom=first.whom.removesuffix(names[0]) + " or ".join(names),
+        assumptions=tuple(dict.fromkeys(line for each in instruments for line in each.assumptions)),
+        covariates=tuple(dict.fromkeys(read)),
+    )
 
 
 def _instrument(blocked: Blocked, z: str, reduced: Plan) -> Instrument:

@@ -7,12 +7,6 @@ from causaldb.model.model import Model
 from causaldb.model.question import Question
 
 UNBUILT = {
-    "STEP": "Ask about one pair of doses at a time, with FROM and TO.",
-
-    "AMONG UNTREATED": "Ask about everyone, or AMONG TREATED.",
-
-    "AMONG OVERLAP": "Ask about everyone, or AMONG TREATED.",
-
     "a joint treatment": "Ask about one treatment at a time.",
 
     "THROUGH": "Without it, the question gives the total effect.",

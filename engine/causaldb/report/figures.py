@@ -18,6 +18,7 @@ from causaldb.errors import Error, did_you_mean
 from causaldb.estimate.result import Effect
 from causaldb.report.forest import BALANCED, group_rows, least_balanced, part_rows, span
 from causaldb.report.output import BLUE, FAINT, GREY, INK, ORANGE, inline, wrapped
+from causaldb.report.text import curve_axis
 
 _WIDTH = 4.3
 """Inches. Narrow enough for its text to be read on a phone."""
@@ -64,11 +65,11 @@ def kinds(effect: Effect) -> list[str]:
     """The plots that this effect has the numbers for."""
     diagnostics = effect.diagnostics
     has = {
+        "curve": effect.curve is not None,
         "overlap": diagnostics.overlap is not None,
         "balance": bool(diagnostics.balance) and effect.route != "formula",
         "peers": bool(effect.peer_curve),
-        # The formula for the bias is that of an adjustment.
-        "sensitivity": effect.route == "adjustment" and 0 < diagnostics.robustness < 1,
+        "sensitivity": 0 < (diagnostics.robustness or 0) < 1,
     }
     return [kind for kind in _PAINTERS if has.get(kind, True)]
 
@@ -92,6 +93,20 @@ def _effect(figure: Figure, axes: Axes, effect: Effect) -> None:
     axes.set_xlim(low, high)
     axes.set_xlabel(_literal(f"Effect of {question.treatment.name} on {question.response.name}", 50))
     axes.tick_params(labeltop=len(rows) > 30)
+
+
+def _curve(figure: Figure, axes: Axes, effect: Effect) -> None:
+    assert effect.curve is not None
+    points = effect.curve.to_pydict()
+    axes.axhline(0, color=GREY, linewidth=0.8)
+    for name, label, alpha in ("band", "95% band", 0.13), ("ci", "95% intervals", 0.28):
+        low, high = points[f"{name}_low"], points[f"{name}_high"]
+        axes.fill_between(points["at"], low, high, color=BLUE, alpha=alpha, linewidth=0, label=label)
+    axes.plot(
+        points["at"], points["estimate"], "o-" if len(points["at"]) <= 25 else "-", color=BLUE, markersize=3.5
+    )
+    axes.set_xlabel(_literal(curve_axis(effect), 50))
+    axes.set_ylabel(_literal(f"Effect on {effect.plan.question.response.name}", 32))
 
 
 def _overlap(figure: Figure, axes: Axes, effect: Effect) -> None:
@@ -148,6 +163,7 @@ def _peers(figure: Figure, axes: Axes, effect: Effect) -> None:
 def _sensitivity(figure: Figure, axes: Axes, effect: Effect) -> None:
     """Cinelli and Hazlett (2020): a confounder that explains the share s of both biases by s / sqrt(1 - s)."""
     erasing = effect.diagnostics.robustness
+    assert erasing is not None
     shares = np.linspace(0, min(1.4 * erasing, (1 + erasing) / 2), 41)
     bias = shares / np.sqrt(1 - shares) * math.sqrt(1 - erasing) / erasing
     axes.axhline(0, color=GREY, linewidth=0.8)
@@ -191,6 +207,7 @@ def _fonts() -> list[str]:
 
 _PAINTERS: dict[str, Callable[[Figure, Axes, Effect], None]] = {
     "effect": _effect,
+    "curve": _curve,
     "overlap": _overlap,
     "balance": _balance,
     "peers": _peers,

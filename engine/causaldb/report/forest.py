@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from causaldb.estimate.result import Effect, group_name
 from causaldb.estimate.diagnostics.balance import Balance
+from causaldb.estimate.result import Effect, group_name
 from causaldb.inference.intervals import Estimate
 from causaldb.report.text import rounded, spanned
 
@@ -40,6 +40,7 @@ def part_rows(effect: Effect) -> list[Row]:
             _row("Own treatment", effect.isolated, "isolated"),
             _row("Peers' treatment", effect.relational, "relational"),
         ]
+    rows += [_row(name.replace("_", " ").capitalize(), part) for name, part in effect.further.items()]
     return [*rows, Row("Naive difference", effect.naive, effect.std_error, None, "unadjusted")]
 
 

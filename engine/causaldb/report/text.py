@@ -1,11 +1,18 @@
 """An effect, written for a person."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from causaldb.estimate.diagnostics.refutation import Refutation
 from causaldb.estimate.result import Effect, group_name
 from causaldb.inference.intervals import Estimate
+
+_POPULATIONS = {
+    "TREATED": " among the treated",
+    "UNTREATED": " among the untreated",
+    "OVERLAP": " among those who could have had either",
+}
+_MOST_CURVE_ROWS = 13
 
 
 def summary(effect: Effect) -> str:
@@ -17,24 +24,31 @@ def summary(effect: Effect) -> str:
             _row("  isolated (own treatment)", effect.isolated),
             _row("  relational (peers')", effect.relational),
         ]
+    rows += [_row(f"  {name.replace('_', ' ')}", part) for name, part in effect.further.items()]
     rows += [
         _row(f"  {group_name(group)} ({part.units:,} rows)", part) for group, part in effect.groups.items()
     ]
+    rows += [(name, *cells) for name, cells in sides(effect).items()]
     rows.append(("naive difference", rounded(effect.naive, effect.std_error), "", ""))
-    widths = [max(len(row[at]) for row in rows) for at in range(4)]
-    widths[0] = min(widths[0], 50)  # One long label must not push every number off the screen.
-    for name, *numbers in rows:
-        lines.append("   ".join([name.ljust(widths[0]), *map(str.rjust, numbers, widths[1:])]).rstrip())
+    lines += _table(rows)
     if effect.groups_p_value is not None:
         lines.append(
             f"If all the groups had one effect, a gap this wide would have p = {effect.groups_p_value:.2g}."
         )
     lines += [f"No answer for {group_name(group)}: {reason}" for group, reason in effect.unanswered.items()]
+    if effect.curve is not None:
+        lines += [
+            "",
+            *_table([(curve_axis(effect), "effect", "95% interval", "95% band"), *curve_rows(effect)]),
+        ]
     lines += [
         "",
         f"Averaged over {effect.units:,} {plan.question.response.owner} rows, from the treatment of "
         f"{diagnostics.treated_units:,} {plan.treatment.owner} rows.",
     ]
+    lines += filter(None, [counted(effect)])
+    if effect.target == "sample":
+        lines.append("The interval is for these units, and not for a population that they were drawn from.")
     if diagnostics.clustered_by:
         lines.append(
             f"The interval allows for units that move together by: {'; '.join(diagnostics.clustered_by)}."
@@ -43,7 +57,7 @@ def summary(effect: Effect) -> str:
     lines += ["Left out:" if effect.left_out else "No row was left out."]
     lines += [f"  {reason}: {by_arm(counts)}" for reason, counts in effect.left_out.items()]
     if effect.unlinked:
-        fate = "are not among the treated" if plan.question.among_treated else "count as zero"
+        fate = "are not among those asked about" if plan.question.among else "count as zero"
         lines.append(f"{effect.unlinked:,} rows are linked to no {plan.treatment.owner}, and {fate}.")
     if any(diagnostics.missing_outcomes.values()):
         lines.append(f"Missing outcomes, kept in by prediction: {by_arm(diagnostics.missing_outcomes)}")
@@ -52,6 +66,76 @@ def summary(effect: Effect) -> str:
         for name, n in diagnostics.missing_covariates.items()
     ]
     return "\n".join([*lines, *effect.notes])
+
+
+def sides(effect: Effect) -> dict[str, tuple[str, str, str]]:
+    """The mean on each side and their ratio: the estimate, its interval and its error."""
+    if effect.treated is None or effect.control is None:
+        return {}
+    question = effect.plan.question
+    t, what = question.treatment.name, "risk" if effect.treated.limits == (0, 1) else "mean"
+    if question.levels:
+        names = [f"at {t} = {level}" for level in reversed(question.levels)]
+    elif effect.contrast:
+        names = [f"with one more {t}", "as observed"]
+    else:
+        names = [f"with {t}", f"without {t}"]
+    rows = {
+        f"{what} {name}": _row("", mean)[1:]
+        for name, mean in zip(names, (effect.treated, effect.control), strict=True)
+    }
+    ratio = effect.ratio
+    if ratio and 1 / 2 < ratio.estimate < 2:
+        error = 100 * ratio.std_error
+        lift, low, high = (
+            f"{'+' * (x > 1)}{rounded(100 * (x - 1), error)}%" for x in (ratio.estimate, *ratio.ci)
+        )
+        rows["lift (ratio less one)"] = lift, f"{low} to {high}", f"{rounded(error, error)}%"
+    elif ratio:
+        rows["ratio"] = _row("", ratio)[1:]
+    return rows
+
+
+def counted(effect: Effect) -> str:
+    """The items in each arm, and the events."""
+    counts = effect.counts
+    if not counts:
+        return ""
+    arms = [
+        f"{counts[arm]:,} {arm}"
+        + (f", with {counts[f'{arm}_events']:,} events" if f"{arm}_events" in counts else "")
+        for arm in ("treated", "control")
+    ]
+    return f"By arm: {'; '.join(arms)}."
+
+
+def curve_axis(effect: Effect) -> str:
+    return effect.plan.treatment.name
+
+
+def curve_rows(effect: Effect) -> list[tuple[str, str, str, str]]:
+    """Evenly spaced points of a long curve, with both its ends."""
+    assert effect.curve is not None
+    points = effect.curve.to_pylist()
+    every = math.ceil((len(points) - 1) / (_MOST_CURVE_ROWS - 1)) or 1
+    error = max(point["std_error"] for point in points)
+    return [
+        (
+            f"{point['at']:g}",
+            rounded(point["estimate"], error),
+            *(spanned((point[f"{name}_low"], point[f"{name}_high"]), error) for name in ("ci", "band")),
+        )  # type: ignore[misc]
+        for point in [*points[:-1:every], points[-1]]
+    ]
+
+
+def _table(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    widths[0] = min(widths[0], 50)  # One long label must not push every number off the screen.
+    return [
+        "   ".join([name.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]).rstrip()
+        for name, *rest in rows
+    ]
 
 
 def refutation(found: Refutation) -> str:
@@ -85,7 +169,7 @@ def headline(effect: Effect) -> str:
     asides = [f"{question.lag} step{'s' * (question.lag > 1)} earlier"] * bool(question.lag)
     asides += ["own and peers' together"] * bool(effect.plan.peers and effect.plan.unit_own is not None)
     cause = ", ".join([cause, *asides]) + "," * bool(asides)
-    whom = " among the treated" * question.among_treated
+    whom = _POPULATIONS[question.among] if question.among else ""
     whom += " among the compliers" * (effect.route == "instrument")
     whom += f" where {effect.group}" * bool(effect.group)
     response, error = question.response.name + whom, effect.std_error

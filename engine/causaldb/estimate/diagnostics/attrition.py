@@ -38,7 +38,9 @@ class Attrition:
     """The names of those that can be missing, by column."""
 
     def of(self, group: int) -> "Attrition":
-        return Attrition([cell for cell in self.cells if cell["group"] == group], self.is_continuous, self.covariates)
+        return Attrition(
+            [cell for cell in self.cells if cell["group"] == group], self.is_continuous, self.covariates
+        )
 
     def total(self, name: str, status: int = USED) -> float:
         return float(sum(cell[name] or 0 for cell in self.cells if cell["status"] == status))
@@ -128,5 +130,7 @@ def attrition(
         value = trees.when(column("status").eq(UNLINKED), column(name))
         powers = [trees.when(trees.is_known(value), 1), value, value * value]
         sums |= {f"{name}^{power}": trees.total(weight * each) for power, each in enumerate(powers)}
-    by = trees.columns(["status", *["group"] * ("group" in layout.rows)]) | ({} if is_continuous else {"arm": dose})
+    by = trees.columns(["status", *["group"] * ("group" in layout.rows)]) | (
+        {} if is_continuous else {"arm": dose}
+    )
     return Attrition(backend.fetch(trees.select(sums, rows, by=by)).to_pylist(), is_continuous, single)

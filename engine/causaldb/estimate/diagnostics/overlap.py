@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from causaldb.errors import DataError
-from causaldb.estimate.exposure import ISOLATED, REFERENCE, TREATED, Dosing, Exposures, Scenario
+from causaldb.estimate.exposure import REFERENCE, TREATED, Dosing, Exposures, Scenario
 from causaldb.estimate.propensity import GRID
 from causaldb.frames.frame import Floats, Sums, floats, integers
 from causaldb.inference.dependence import FEWEST_UNITS
@@ -51,7 +51,9 @@ def tally(batch: pa.RecordBatch) -> Sums:
     return {"cells": counts}
 
 
-def treatment_overlap(sums: Sums, plan: Plan, among: Among | None, floor: float, extrapolate: bool) -> Overlap:
+def treatment_overlap(
+    sums: Sums, plan: Plan, among: Among | None, floor: float, extrapolate: bool
+) -> Overlap:
     cells = sums["cells"]
     lacking = _lacking(cells, among)
     if not extrapolate and not _can_answer(cells, among):
@@ -115,7 +117,9 @@ def _advice(cells: Floats, plan: Plan) -> str:
     return f"Narrow the question with WHERE to values of {causes} at which both arms are seen."
 
 
-def nearness(exposures: Exposures, dosing: Dosing, scenarios: Sequence[Scenario], is_continuous: bool, least: float) -> Floats:
+def nearness(
+    exposures: Exposures, dosing: Dosing, scenarios: Sequence[Scenario], is_continuous: bool, least: float
+) -> Floats:
     """How many rows have `least` peers, then for each scenario how many of those are near it: in their peers'
     treatment, and in their own too."""
     sets = exposures.own < 1 if not is_continuous else np.ones_like(exposures.own, dtype=bool)

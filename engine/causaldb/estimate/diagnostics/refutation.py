@@ -1,5 +1,6 @@
 """Attempts to break an estimate: placebo treatments, a cause that is noise, parts of the data, a hidden confounder."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,20 +14,17 @@ from causaldb.compiler.exposures import matching
 from causaldb.compiler.trees import column
 from causaldb.compiler.values import ONE
 from causaldb.errors import DataError
-from collections.abc import Sequence
 from causaldb.estimate.conclusion import Conclusion, conclude
 from causaldb.estimate.diagnostics.missing import with_complete_cases
+from causaldb.estimate.result import Effect
 from causaldb.estimate.rows import exposed_rows
 from causaldb.estimate.strategies.adjustment import adjustment
 from causaldb.estimate.study import Study
-from causaldb.inference.estimates import equality_p_value
-from causaldb.inference.intervals import Estimate
-from causaldb.estimate.options import Options
-from causaldb.estimate.result import Effect
-from causaldb.estimate.treatment import coding
 from causaldb.frames.frame import folds, integers
 from causaldb.frames.reader import Tables
 from causaldb.inference.dependence import Grouping, unit_labels
+from causaldb.inference.estimates import equality_p_value
+from causaldb.inference.intervals import Estimate
 from causaldb.plan.plan import Covariate
 
 _SHIFTS = (0.29, 0.47, 0.71)
@@ -93,7 +91,9 @@ def refute(study: Study) -> Refutation:
 
     marked = _marked(study, whole.inferred.groupings.get(study.plan.treatment.owner, ()))
     units = backend.fetch(trees.select({"n": trees.count()}, tables.treated))[0][0].as_py()
-    placebos = tried([replace(study, tables=_shifted(backend, tables, round(units * s), units)) for s in _SHIFTS])
+    placebos = tried(
+        [replace(study, tables=_shifted(backend, tables, round(units * s), units)) for s in _SHIFTS]
+    )
     noisy = tried([replace(study, tables=_with_noise(marked))])
     parts = tried([replace(study, tables=marked).where(column("part").eq(part)) for part in range(_PARTS)])
 

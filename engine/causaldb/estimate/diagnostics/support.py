@@ -30,7 +30,9 @@ def supported(study: Study, exposed: Exposed, solution: Solution, block: Block) 
     if outcome.windows and not study.options.extrapolate:
         for end in (end for end in (TREATED, REFERENCE) if not outcome.windows[end].is_supported):
             raise _no_dose_overlap(study, exposed, block, end)
-        scenarios = [each for each in scenarios if each not in outcome.windows or outcome.windows[each].is_supported]
+        scenarios = [
+            each for each in scenarios if each not in outcome.windows or outcome.windows[each].is_supported
+        ]
     elif near is not None and not study.options.extrapolate:
         if not (overlap.is_supported(near, 0) and overlap.is_supported(near, 1)):
             amounts = (exposed.scored.centre, exposed.scored.scale) if study.coding.is_continuous else None
@@ -39,7 +41,11 @@ def supported(study: Study, exposed: Exposed, solution: Solution, block: Block) 
     shifts = np.abs(block.exposures.shares[0] - block.exposures.shares[1]) > 0.01
     for peers, table in zip(study.layout.peers, study.tables.listed, strict=True):
         first = trees.select(trees.columns(trees.numbered("h", len(peers.group))), table, distinct=True)
-        if shifts.any() and peers.lead and 0 < (n := study.backend.fetch(first.limit(FEWEST_UNITS)).num_rows) < FEWEST_UNITS:
+        if (
+            shifts.any()
+            and peers.lead
+            and 0 < (n := study.backend.fetch(first.limit(FEWEST_UNITS)).num_rows) < FEWEST_UNITS
+        ):
             raise DataError(
                 f"The peers come in only {n} {peers.cls} groups, and the effect of treating "
                 f"them shows only between groups. An interval needs at least {FEWEST_UNITS}. With the same condition "
@@ -60,12 +66,18 @@ def _no_dose_overlap(study: Study, exposed: Exposed, block: Block, end: Scenario
     plan, window, scored = study.plan, block.outcome.windows[end], exposed.scored
     assert plan.question.levels is not None
     quantiles = np.quantile(block.exposures.dose[0], [0.1, 0.2, 0.3, 0.4, 0.6, 0.7, 0.8, 0.9], method="lower")
-    amounts = np.unique(scored.centre + scored.scale * quantiles).round(2 - int(np.floor(np.log10(scored.scale))))
+    amounts = np.unique(scored.centre + scored.scale * quantiles).round(
+        2 - int(np.floor(np.log10(scored.scale)))
+    )
     possible = [
         amount
         for amount in amounts.tolist()
         if doses.window(
-            block.data, block.exposures, (amount - scored.centre) / scored.scale, window.masses, exposed.units.known
+            block.data,
+            block.exposures,
+            (amount - scored.centre) / scored.scale,
+            window.masses,
+            exposed.units.known,
         ).is_supported
     ]
     wanted = f"{plan.treatment} near {plan.question.levels[end == TREATED]}"

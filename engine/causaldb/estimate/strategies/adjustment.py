@@ -23,11 +23,19 @@ def adjustment(study: Study) -> Analysis:
         found: dict[Term, Any] = {**contrasts(values)}
         for dose, scenario in answered.items():
             treated, control = values["y", scenario], values["y", REFERENCE]
-            found |= {Point(dose): treated - control, Point(dose, "treated"): treated, Point(dose, "control"): control}
+            found |= {
+                Point(dose): treated - control,
+                Point(dose, "treated"): treated,
+                Point(dose, "control"): control,
+            }
         return found
 
     # Weighted residuals can take a risk that is near zero below it.
-    bounded = fitted.influence.values if fitted.is_slope else np.clip(fitted.influence.values, *fitted.account.limits)
+    bounded = (
+        fitted.influence.values
+        if fitted.is_slope
+        else np.clip(fitted.influence.values, *fitted.account.limits)
+    )
     lacking = ", ".join(f"{dose:g}" for dose in doses if dose not in answered)
     note = f"The curve leaves out {lacking}, which too few units have or could have had."
     return replace(

@@ -6,7 +6,6 @@ score is the formula's derivative in those two, which is the delta method.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from math import prod
 
 import numpy as np
@@ -22,13 +21,12 @@ from causaldb.compiler.values import follow
 from causaldb.errors import DataError
 from causaldb.estimate.analysis import Analysis
 from causaldb.estimate.scoring import dependence
-from causaldb.estimate.study import Study
-from causaldb.inference.influence import Influence, Scores
-from causaldb.estimate.result import Estimate
 from causaldb.estimate.strategies.stages import coded, dose, naive, unadjusted
+from causaldb.estimate.study import Study
 from causaldb.estimate.treatment import FEW_VALUES
 from causaldb.frames.frame import Floats, Integers, floats
 from causaldb.frames.reader import Tables
+from causaldb.inference.influence import Influence, Scores
 from causaldb.plan import clusters
 from causaldb.plan.detour import Counting
 
@@ -57,21 +55,30 @@ def formula(study: Study, detour: Counting) -> Analysis:
     cells = _cells(study, detour, rows, names)
     values, by_count, by_mean = _derivatives(detour, cells)
     tied = [name for name, cluster in layout.clusters.items() if cluster.name in detour.shared]
-    scores = Scores(_scores(study, rows, layout, cells, by_count, by_mean), 2, dependence(study, None, tied, layout))
+    scores = Scores(
+        _scores(study, rows, layout, cells, by_count, by_mean), 2, dependence(study, None, tied, layout)
+    )
 
     # Rows that no treated unit reaches count as zero.
     counted, unlinked = round(cells.rows.sum()), plain.account.unlinked
     scale = cells.span * counted / (counted + unlinked)
-    sides = Influence.of(dict(zip(("control", "treated"), cells.low + scale * values, strict=True)), scores, scale)
+    sides = Influence.of(
+        dict(zip(("control", "treated"), cells.low + scale * values, strict=True)), scores, scale
+    )
     lost = plain.account.units - counted - unlinked
-    left_out = {**plain.account.left_out, **({"missing a value that the formula reads": {"all": lost}} if lost else {})}
+    left_out = {
+        **plain.account.left_out,
+        **({"missing a value that the formula reads": {"all": lost}} if lost else {}),
+    }
     weights = by_mean[1] - by_mean[0]
     return Analysis(
         influence=sides.map(lambda v: {"overall": v["treated"] - v["control"], **v}),
         account=replace(plain.account, units=counted + unlinked, left_out=left_out),
         naive=plain.naive,
         estimator="counts",
-        effective_sample_size=float(np.abs(weights).sum() ** 2 / (np.sum(weights**2 / cells.recorded.clip(1)) or 1.0)),
+        effective_sample_size=float(
+            np.abs(weights).sum() ** 2 / (np.sum(weights**2 / cells.recorded.clip(1)) or 1.0)
+        ),
         is_isolated=True,
         is_slope=unlinked > 0,
     )
@@ -109,13 +116,16 @@ class _Cells:
     table: pa.Table
 
 
-def _scores(study: Study, rows: exp.Table, layout: Layout, cells: _Cells, by_count: Floats, by_mean: Floats) -> exp.Table:
+def _scores(
+    study: Study, rows: exp.Table, layout: Layout, cells: _Cells, by_count: Floats, by_mean: Floats
+) -> exp.Table:
     names = trees.numbered("v", cells.rows.ndim)
     each = {"mean": cells.means}
     for side in (0, 1):
         each |= {f"by_count{side}": by_count[side], f"by_mean{side}": by_mean[side] / cells.recorded.clip(1)}
     slopes = pa.table(
-        {key: cells.table[key] for key in names} | {n: values.ravel()[cells.places] for n, values in each.items()}
+        {key: cells.table[key] for key in names}
+        | {n: values.ravel()[cells.places] for n, values in each.items()}
     )
     residual = (column("y", "r") - trees.literal(cells.low)) / trees.literal(cells.span) - column("mean", "c")
     control, treated = (cells.rows[place].sum() for place in cells.arms)
@@ -123,9 +133,13 @@ def _scores(study: Study, rows: exp.Table, layout: Layout, cells: _Cells, by_cou
     outputs = trees.columns([*layout.clusters, "code", "dose"], "r")
     outputs["z"] = trees.when(arm <= 1, arm - trees.literal(float(treated / (control + treated))), 0)
     for side in (0, 1):
-        outputs[f"s{side}"] = column(f"by_count{side}", "c") + trees.coalesce(column(f"by_mean{side}", "c") * residual, 0)
+        outputs[f"s{side}"] = column(f"by_count{side}", "c") + trees.coalesce(
+            column(f"by_mean{side}", "c") * residual, 0
+        )
     on = trees.equal(trees.columns(names, "r").values(), trees.columns(names, "c").values())
-    return study.backend.store(trees.select(outputs, rows, "r", joins=[trees.join(study.backend.store(slopes), "c", on)]))
+    return study.backend.store(
+        trees.select(outputs, rows, "r", joins=[trees.join(study.backend.store(slopes), "c", on)])
+    )
 
 
 def _cells(study: Study, detour: Counting, rows: exp.Table, names: Sequence[str]) -> _Cells:
@@ -166,7 +180,9 @@ def _means(detour: Counting, cells: _Cells, counts: Floats, means: Floats) -> Fl
     joint = np.stack([counts * (1 - means), counts * means], axis=-1)
     variables = [detour.treatment, *detour.variables, detour.outcome]
     return np.asarray(
-        identify.evaluate(detour.formula, joint, variables, [detour.treatment, detour.outcome])[:, cells.arms, 1].T
+        identify.evaluate(detour.formula, joint, variables, [detour.treatment, detour.outcome])[
+            :, cells.arms, 1
+        ].T
     )
 
 

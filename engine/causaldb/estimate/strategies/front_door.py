@@ -51,7 +51,9 @@ def front_door(study: Study, detour: FrontDoor) -> Analysis:
 
     def terms(values: Values) -> dict[str, Any]:
         observed = values[passed[0].name, OBSERVED]
-        return contrasts({("y", s): observed + sum(values[each.name, s] for each in passed) for s in scenarios})
+        return contrasts(
+            {("y", s): observed + sum(values[each.name, s] for each in passed) for s in scenarios}
+        )
 
     first = passed[0].into
     return Analysis(
@@ -76,15 +78,21 @@ def front_door(study: Study, detour: FrontDoor) -> Analysis:
 def _by_curve(study: Study, passages: Sequence[Passage], keyed: bool) -> _Passed:
     schema, treatment = study.plan.model.schema, study.plan.treatment
     between = [Covariate((), passage.onward.treatment, "confounder") for passage in passages]
-    into, onward = (_united([getattr(each, stage) for each in passages], between) for stage in ("into", "onward"))
-    mediators = {f"mediator{at}": each for at, each in enumerate(embed(schema, between, "mean", lambda _: ()))}
+    into, onward = (
+        _united([getattr(each, stage) for each in passages], between) for stage in ("into", "onward")
+    )
+    mediators = {
+        f"mediator{at}": each for at, each in enumerate(embed(schema, between, "mean", lambda _: ()))
+    }
     columns = {name: feature.value for name, feature in mediators.items()}
     columns |= {f"w{name}": feature.value for name, feature in study.lay_out(onward).covariates.items()}
     assert into.own is not None
     arm = follow(schema, into.own, calc(partial(coded, study.coding), study.lay_out(into).treated["raw"]))
     first = study.stage(into, columns | {"place": ONE, "part": ONE}, keyed=keyed).where()
     second = study.stage(onward, columns | {TREATMENT: arm}, keyed=keyed)
-    surface, error, units = mediator_curve(second, treatment.in_graph, mediators, list(first.layout.covariates.values()))
+    surface, error, units = mediator_curve(
+        second, treatment.in_graph, mediators, list(first.layout.covariates.values())
+    )
     tables = first.tables
     rows = study.backend.transform(trees.select(None, tables.rows), surface)
     placed = replace(tables, rows=rows, treated=rows if tables.treated is tables.rows else tables.treated)
@@ -101,7 +109,9 @@ def _by_curve(study: Study, passages: Sequence[Passage], keyed: bool) -> _Passed
         name,
         influence,
         replace(moved, incomplete={**moved.incomplete, **units.incomplete}),
-        Account(units.known, units.known, left_out={"missing treatment": {"all": unknown}} if unknown else {}),
+        Account(
+            units.known, units.known, left_out={"missing treatment": {"all": unknown}} if unknown else {}
+        ),
         [
             f"The part of the effect that runs through {name} is {influence[TREATED] - influence[REFERENCE]:.3g}.",
             *(f"As to {treatment.name}: {note}" for note in moved.notes),
@@ -129,7 +139,9 @@ def _by_slopes(study: Study, passage: Passage, keyed: bool) -> _Passed:
     shift = into.influence["exposure", TREATED] - into.influence["exposure", REFERENCE]
     if mediator.is_continuous:
         mediator = replace(mediator, change=_step(shift / len(plan.exposures), into, study.coding))
-    onward = means(replace(study.stage(plan, columns, keyed=keyed).where(), coding=mediator), ["y", "exposure"])
+    onward = means(
+        replace(study.stage(plan, columns, keyed=keyed).where(), coding=mediator), ["y", "exposure"]
+    )
     if has_both and (plan.rollup or not (onward.is_isolated or ("y", ISOLATED) in onward.influence)):
         raise DataError(
             f"The effect of a row's own {name} cannot be told from that of its peers'."
@@ -158,7 +170,14 @@ def _by_slopes(study: Study, passage: Passage, keyed: bool) -> _Passed:
         into.influence.stack(slopes).map(shifts),
         replace(into, incomplete={**into.incomplete, **onward.incomplete}),
         onward.account,
-        [note, *(f"As to {n}: {text}" for n, stage in ((treatment, into), (name, onward)) for text in stage.notes)],
+        [
+            note,
+            *(
+                f"As to {n}: {text}"
+                for n, stage in ((treatment, into), (name, onward))
+                for text in stage.notes
+            ),
+        ],
     )
 
 

@@ -48,7 +48,10 @@ class _Stage:
         return self.detour.through[0]
 
     def splits(self, plan: Plan) -> bool:
-        return _is_carried_alike(plan, self.detour.reduced) and (self.name, "y", "relational") in self.analysis.influence
+        return (
+            _is_carried_alike(plan, self.detour.reduced)
+            and (self.name, "y", "relational") in self.analysis.influence
+        )
 
 
 def instrument(study: Study, detours: Sequence[Instrument]) -> Analysis:
@@ -72,7 +75,10 @@ def instrument(study: Study, detours: Sequence[Instrument]) -> Analysis:
     if "relational" in asked and any(stage.splits(plan) for stage in stages):
         stages = [stage for stage in stages if stage.splits(plan)]
     found = _ratio(study, plain, stages, asked)
-    rivals = [Rival(_ratio(study, plain, [stage], asked), partial(_disagreement, stage.name)) for stage in _disagreeing(stages)]
+    rivals = [
+        Rival(_ratio(study, plain, [stage], asked), partial(_disagreement, stage.name))
+        for stage in _disagreeing(stages)
+    ]
     skipped = [f"Not taken: {detour}. {refusal}" for detour, refusal in refusals.items()]
     return replace(found, rivals=tuple(rivals), notes=(*found.notes, *skipped))
 
@@ -92,12 +98,19 @@ def _asked(study: Study, plain: Analysis) -> dict[str, float]:
 def _stage(study: Study, detour: Instrument, exposure: Value, keyed: bool) -> _Stage:
     """By the first reading of the instrument that is strong, or else the first that the data support."""
     plan, rows, name = study.plan, study.lay_out(detour.reduced).rows, detour.through[0]
-    if plan.question.peers and plan.unit_own is not None and plan.peers and not _is_carried_alike(plan, detour.reduced):
+    if (
+        plan.question.peers
+        and plan.unit_own is not None
+        and plan.peers
+        and not _is_carried_alike(plan, detour.reduced)
+    ):
         raise DataError(
             f"{detour.reduced.treatment} does not move a unit's own {plan.treatment.name} apart from its peers', so "
             "it cannot answer WHEN. Ask about everyone treated against no one."
         )
-    columns: dict[str, Value] = {"exposure": calc(lambda y, d: trees.when(trees.is_known(y), d), rows["y"], exposure)}
+    columns: dict[str, Value] = {
+        "exposure": calc(lambda y, d: trees.when(trees.is_known(y), d), rows["y"], exposure)
+    }
     if _has_means(study):
         columns["treated"] = calc(lambda y, d: y * d, rows["y"], exposure)
     selected = calc(lambda kept, d: exp.and_(kept, trees.is_known(d)), rows["selected"], exposure)
@@ -107,14 +120,22 @@ def _stage(study: Study, detour: Instrument, exposure: Value, keyed: bool) -> _S
         # The effect of an amount is a weighted average of slopes in any case, and these weights are the most precise.
         is_weighted = study.coding.is_continuous and each.kind == "arms" and not detour.reduced.peers
         try:
-            fitted = means(replace(reduced, coding=each, among="OVERLAP" if is_weighted else None), ["y", *columns])
+            fitted = means(
+                replace(reduced, coding=each, among="OVERLAP" if is_weighted else None), ["y", *columns]
+            )
         except DataError as refusal:
             refusals.append(refusal)
             continue
         influence = fitted.influence.map(
-            lambda v: {(name, outcome, part): x for outcome in ["y", *columns] for part, x in contrasts(v, outcome).items()}
+            lambda v: {
+                (name, outcome, part): x
+                for outcome in ["y", *columns]
+                for part, x in contrasts(v, outcome).items()
+            }
         )
-        if abs(influence[name, "exposure", "overall"]) < 1e-9 * abs(influence[name, "exposure", "control"] or 1.0):
+        if abs(influence[name, "exposure", "overall"]) < 1e-9 * abs(
+            influence[name, "exposure", "control"] or 1.0
+        ):
             refusals.append(
                 DataError(
                     f"{detour.reduced.treatment} does not move {plan.treatment} at all in these rows, so it says "
@@ -124,7 +145,10 @@ def _stage(study: Study, detour: Instrument, exposure: Value, keyed: bool) -> _S
             )
             continue
         found.append(_Stage(detour, each, replace(fitted, influence=influence)))
-        if len(codings) == 1 or _strength(found[-1], ["isolated", "relational"] * found[-1].splits(plan)) >= WEAK:
+        if (
+            len(codings) == 1
+            or _strength(found[-1], ["isolated", "relational"] * found[-1].splits(plan)) >= WEAK
+        ):
             return found[-1]
     if not found:
         raise refusals[0]
@@ -151,8 +175,12 @@ def _codings(reduced: Study) -> list[Coding]:
         return [found]
     # A slope in the share of a set needs no row whose items all have the instrument, and none whose items all lack it.
     amount = found.coded if found.is_continuous else trees.when(found.coded < OTHER, found.coded)
-    scale = reduced.backend.fetch(trees.select({"sd": exp.StddevPop(this=amount.copy())}, treated))[0][0].as_py()
-    short, long = (replace(found, kind="shift", coded=amount, change=n * scale) for n in (_SHORT_SHIFT, _LONG_SHIFT))
+    scale = reduced.backend.fetch(trees.select({"sd": exp.StddevPop(this=amount.copy())}, treated))[0][
+        0
+    ].as_py()
+    short, long = (
+        replace(found, kind="shift", coded=amount, change=n * scale) for n in (_SHORT_SHIFT, _LONG_SHIFT)
+    )
     if not plan.peers or plan.own is None:
         return [long]
     return [short, long] if found.is_continuous else [found, short]
@@ -167,7 +195,10 @@ def _ratio(study: Study, plain: Analysis, stages: Sequence[_Stage], asked: Mappi
 
     def terms(values: Values) -> dict[Term, Any]:
         def moved(outcome: str, part: str) -> Any:
-            return sum(weight * values[name, outcome, part] for name, weight in zip(names, weights[part], strict=True))
+            return sum(
+                weight * values[name, outcome, part]
+                for name, weight in zip(names, weights[part], strict=True)
+            )
 
         ratios = {part: asked[part] * moved("y", part) / moved("exposure", part) for part in parts}
         found: dict[Term, Any] = {"overall": sum(ratios.values()), **ratios}
@@ -220,7 +251,9 @@ def _disagreeing(stages: Sequence[_Stage]) -> list[_Stage]:
         return []
 
     def gaps(values: Values) -> dict[Term, Any]:
-        first, *others = (values[s.name, "y", "overall"] / values[s.name, "exposure", "overall"] for s in strong)
+        first, *others = (
+            values[s.name, "y", "overall"] / values[s.name, "exposure", "overall"] for s in strong
+        )
         return {at: other - first for at, other in enumerate(others)}
 
     differences = Influence.stack(*(stage.analysis.influence for stage in strong)).map(gaps)
@@ -235,7 +268,10 @@ def _disagreement(name: str, own: Estimate, other: Estimate, is_spanned: bool) -
 
 
 def _notes(stage: _Stage, plan: Plan) -> list[str]:
-    z, moved = stage.detour.reduced.treatment.name, stage.analysis.influence[stage.name, "exposure", "overall"]
+    z, moved = (
+        stage.detour.reduced.treatment.name,
+        stage.analysis.influence[stage.name, "exposure", "overall"],
+    )
     change = f"Changing {z} {stage.coding.contrast}" if stage.coding.contrast else z
     return [
         f"{change} moves a row's exposure to {plan.treatment.name} by {moved / stage.coding.change:.3g}.",
@@ -245,7 +281,11 @@ def _notes(stage: _Stage, plan: Plan) -> list[str]:
 
 def _has_means(study: Study) -> bool:
     """Whether each response is treated or not, so that compliers have a mean under each arm."""
-    return study.coding.kind == "arms" and study.plan.own is not None and not (study.plan.peers or study.plan.rollup)
+    return (
+        study.coding.kind == "arms"
+        and study.plan.own is not None
+        and not (study.plan.peers or study.plan.rollup)
+    )
 
 
 def _is_carried_alike(plan: Plan, reduced: Plan) -> bool:

@@ -18,19 +18,17 @@ from causaldb.compiler.trees import column
 from causaldb.errors import DataError
 from causaldb.estimate import scoring
 from causaldb.estimate.exposure import REFERENCE, TREATED
-from causaldb.model.schema import Attribute
 from causaldb.estimate.study import Study
-from causaldb.inference.influence import Influence, Scores
 from causaldb.estimate.treatment import FEW_VALUES, Coding
 from causaldb.estimate.units import Units, treated_units
 from causaldb.frames.frame import Floats, floats, integers, stratum_numbers
-from causaldb.frames.reader import Tables
-from causaldb.inference.covariance import Variance
+from causaldb.inference.influence import Influence, Scores
 from causaldb.learn.basis import Factor, Term, curves, dosed_places, is_dosed, matrix
 from causaldb.learn.encoding import Input, core_terms, encode, encoding
 from causaldb.learn.glm import Data, fit, gram, penalty, within
 from causaldb.learn.learner import Fitted, fitted, refitted
 from causaldb.learn.stepwise import Offer
+from causaldb.model.schema import Attribute
 
 TREATMENT = "treatment"
 """A column that the rows must have, coded."""
@@ -94,7 +92,9 @@ class Curve:
     def __call__(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """The rows, with their `place` on the averaged surface, and the `part` of their outcome that is theirs."""
         data = replace(self.read, stratified=False)(batch)
-        unknown = np.any([batch.column(name).is_null().to_numpy(zero_copy_only=False) for name in self.mediators], 0)
+        unknown = np.any(
+            [batch.column(name).is_null().to_numpy(zero_copy_only=False) for name in self.mediators], 0
+        )
         shapes, coefficients = self.shapes(data.inputs), self.model.coefficients[self.dosed]
         for name, modifiers in ("place", self.averaged(data.inputs)), ("part", self.modifiers(data)):
             values = pa.array((shapes * modifiers) @ coefficients, mask=unknown)
@@ -119,7 +119,9 @@ def mediator_curve(
     rows = units.rows
     read = _reading(units, mediators, shared)
     data = read(rows.sample)
-    found = Curve(read, refitted(_model(study, treatment, units, read, data), rows, read), tuple(mediators), np.zeros(0))
+    found = Curve(
+        read, refitted(_model(study, treatment, units, read, data), rows, read), tuple(mediators), np.zeros(0)
+    )
     means = np.linalg.lstsq(found.plain(data.inputs), found.modifiers(data))[0]
     found = replace(found, means=np.asarray(means, np.float64))
     dependence = scoring.dependence(replace(study, coding=_KNOWN), units)
@@ -132,7 +134,9 @@ def _reading(units: Units, mediators: Mapping[str, Feature], shared: Container[F
     for name, mediator in mediators.items():
         own = encoding(sample, {name: mediator}, units.known)
         if not 0 < len(own) < FEW_VALUES:
-            problem = f"has more than {FEW_VALUES} labels. Group them with ATTRIBUTE" if own else "never varies"
+            problem = (
+                f"has more than {FEW_VALUES} labels. Group them with ATTRIBUTE" if own else "never varies"
+            )
             raise DataError(f"The mediator {mediator.name} {problem}.", column=mediator.name)
         doses += own
     covariates = {f"w{name}": feature for name, feature in units.layout.covariates.items()}
@@ -153,7 +157,8 @@ def _model(study: Study, treatment: Attribute, units: Units, read: _Reading, dat
     arms = [
         Factor(at)
         for at, each in enumerate(read.inputs)
-        if (feature := units.layout.covariates.get(each.column[1:])) and feature.covariate.attribute == treatment
+        if (feature := units.layout.covariates.get(each.column[1:]))
+        and feature.covariate.attribute == treatment
     ]
     terms: list[Term] = [(), *core_terms(read.inputs)]
     terms += [(Factor(at), arm) for at in range(doses) for arm in arms[:1]]
@@ -170,12 +175,16 @@ def _model(study: Study, treatment: Attribute, units: Units, read: _Reading, dat
         # costs much precision where the arms overlap little, so a straight response does without.
         if len(fitted(data, "linear", terms, Offer(doses, own)).terms) > len(terms):
             terms += [(hinge, arm) for hinge in _hinges(at, dose, (0.25, 0.75)) for arm in arms[:1]]
-        terms += [(shape,) for shape in (Factor(at, "square"), *_hinges(at, dose, (0.1, 0.25, 0.5, 0.75, 0.9)))]
+        terms += [
+            (shape,) for shape in (Factor(at, "square"), *_hinges(at, dose, (0.1, 0.25, 0.5, 0.75, 0.9)))
+        ]
         shapes += own
     firsts = {each.column: at for at, each in reversed(list(enumerate(read.inputs[:doses])))}
     for at in firsts.values() if options.is_flexible else ():
         # A curve that matters much to a mediator and little to the response would be missed below.
-        causes = replace(data, inputs=[np.zeros(len(data))] * doses + data.inputs[doses:], target=data.inputs[at])
+        causes = replace(
+            data, inputs=[np.zeros(len(data))] * doses + data.inputs[doses:], target=data.inputs[at]
+        )
         plain = [term for term in terms if not is_dosed(term, doses)]
         terms += fitted(causes, "linear", plain, Offer(doses, bends=True)).terms[len(plain) :]
     offer = Offer(doses, shapes if options.is_flexible else (), modifiers=True, bends=options.is_flexible)
@@ -185,7 +194,14 @@ def _model(study: Study, treatment: Attribute, units: Units, read: _Reading, dat
     if options.outcome_model is None:
         return found
     learned = fitted(
-        data, "linear", found.terms, offer, seed=seed, learner=options.outcome_model, levels=levels
+        data,
+        "linear",
+        found.terms,
+        offer,
+        seed=seed,
+        learner=options.outcome_model,
+        levels=levels,
+        centre=read.centre,
     )
     # The terms stay beside the learner, whose shrinkage would otherwise pass for an effect of the mediator.
     both = replace(learned, terms=tuple(dict.fromkeys((*found.terms, *learned.terms))))
@@ -225,7 +241,9 @@ def _scorer(study: Study, treatment: Attribute, units: Units, found: Curve, data
     rows, shapes = units.rows, found.shapes(data.inputs)
     moving = _scenario_weights(study.coding, floats(rows.sample, TREATMENT), found.plain(data.inputs))
     wanted = np.zeros((2, len(found.model.terms)))
-    wanted[:, found.dosed] = moving @ (shapes * found.averaged(data.inputs)) - (shapes * found.modifiers(data)).mean(0)
+    wanted[:, found.dosed] = moving @ (shapes * found.averaged(data.inputs)) - (
+        shapes * found.modifiers(data)
+    ).mean(0)
     design = within(found.model.design(data), data.weight, data.strata)
     information = gram(design, data.weight) * rows.size / len(data)
     ridge = penalty(information, "linear")
@@ -248,5 +266,8 @@ def _scenario_weights(coding: Coding, dose: Floats, covariates: Floats) -> Float
     dose = (dose - centre) / scale
     control = dose if coding.kind == "shift" else np.array([(coding.start - centre) / scale])
     design = np.column_stack([dose, dose * dose, covariates])
-    wanted = [[at.mean(), (at * at).mean(), *covariates.mean(axis=0)] for at in (control + coding.change / scale, control)]
+    wanted = [
+        [at.mean(), (at * at).mean(), *covariates.mean(axis=0)]
+        for at in (control + coding.change / scale, control)
+    ]
     return np.asarray(wanted @ np.linalg.pinv(design.T @ design, rcond=1e-10, hermitian=True) @ design.T)

@@ -22,7 +22,9 @@ def unadjusted(study: Study, columns: Mapping[str, Value] | None = None) -> Stud
     """The question's own units and exposures under a linear model, which is exact for the exposure itself."""
     plan = replace(study.plan, causes=(), covariates=(), clusters=(), networks=())
     options = Options("regression", cluster=(), extrapolate=study.options.extrapolate)
-    return replace(study, options=options, subset=replace(study.subset, needed=frozenset())).stage(plan, columns)
+    return replace(study, options=options, subset=replace(study.subset, needed=frozenset())).stage(
+        plan, columns
+    )
 
 
 def naive(study: Study, columns: Mapping[str, Value] | None = None) -> Analysis:
@@ -74,4 +76,6 @@ def combined(own: Account, stages: Sequence[tuple[str, Account]]) -> Account:
             renamed = reason.replace("the treatment", name).replace("treatment", name)
             left_out.setdefault(renamed, {"all": sum(counts.values())})
         missing |= {each: {"all": sum(counts.values())} for each, counts in stage.missing_covariates.items()}
-    return replace(own, units=min(stage.units for _, stage in stages), left_out=left_out, missing_covariates=missing)
+    return replace(
+        own, units=min(stage.units for _, stage in stages), left_out=left_out, missing_covariates=missing
+    )

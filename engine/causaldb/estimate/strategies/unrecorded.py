@@ -19,14 +19,19 @@ def first_supported(study: Study) -> Analysis:
         return _by(study, study.memo["route"])
     plan, refusals = study.plan, list[tuple[Detour, DataError]]()
     instruments = [each for each in plan.detours if isinstance(each, Instrument)]
-    for route in [*([each] for each in plan.detours if each not in instruments), *filter(None, [instruments])]:
+    for route in [
+        *([each] for each in plan.detours if each not in instruments),
+        *filter(None, [instruments]),
+    ]:
         try:
             found = _by(study, route)
         except DataError as refusal:
             refusals.append((route[0], refusal))
             continue
         study.memo["route"] = route
-        skipped = [f"Not taken: {each}. {refusal}" for each, refusal in refusals if each.route != route[0].route]
+        skipped = [
+            f"Not taken: {each}. {refusal}" for each, refusal in refusals if each.route != route[0].route
+        ]
         return replace(found, notes=(*found.notes, *skipped))
     first = refusals[0][1]
     raise DataError(

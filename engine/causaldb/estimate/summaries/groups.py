@@ -1,21 +1,14 @@
 """BY: the groups that a question is also answered for."""
 
-import operator
-from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-import pyarrow as pa
 from sqlglot import exp
 
 from causaldb.backends.backend import Backend
 from causaldb.compiler import trees
 from causaldb.errors import DataError
 from causaldb.estimate.study import Subset
-from causaldb.frames.frame import Floats, floats, integers
 from causaldb.frames.reader import Tables
-from causaldb.inference.dependence import unit_labels
 
 MAX_GROUPS = 500
 
