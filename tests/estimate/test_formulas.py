@@ -85,16 +85,22 @@ def test_rows_that_share_a_treated_parent_count_together():
 
 
 @pytest.mark.parametrize(
-    ("change", "reason"),
+    "change",
     [
-        (lambda d: {"a": d["y"]}, "a takes 4,000 values"),
-        (lambda d: {"t": d["y"]}, "is an amount"),
-        (lambda d: {"a": d["t"]}, "never occur"),
-        (lambda d: {"a": np.where(np.arange(SIZE) < 30, 1 - d["t"], d["t"])}, "overlap"),
+        lambda d: {"a": d["y"]},
+        lambda d: {"t": d["y"]},
+        lambda d: {"a": np.where(np.arange(SIZE) < 30, 1 - d["t"], d["t"])},
     ],
+    ids=["many values", "an amount", "thin cells"],
 )
-def test_what_counts_cannot_give_is_refused(rng, change, reason):
+def test_what_counts_cannot_give_is_left_to_the_curve(rng, change):
     data = rows(rng)
     data |= {"a": rng.integers(2, size=SIZE), "b": data["m"]}
-    with pytest.raises(causaldb.DataError, match=reason):
-        ask({"rows": data | change(data)}, CHAIN, "y <= t?")
+    effect = ask({"rows": data | change(data)}, CHAIN, "y <= t?")
+    assert effect.route == "front door" and effect.estimator == "auto"
+
+
+def test_a_mediator_that_copies_the_treatment_is_refused(rng):
+    data = rows(rng)
+    with pytest.raises(causaldb.DataError, match="never occur"):
+        ask({"rows": data | {"a": data["t"], "b": data["m"]}}, CHAIN, "y <= t?")

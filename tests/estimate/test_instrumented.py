@@ -132,25 +132,51 @@ def test_an_amount_is_weighted_as_by_two_stage_least_squares(rng):
     assert effect.ci[1] < 2
 
 
-def test_the_strongest_instrument_is_taken(rng):
-    data = rows(rng) | {"a": rng.integers(2, size=3000)}
-    effect = ask({"rows": data}, MODEL + "\nt <= a", "y <= t?")
-    assert effect.plan.detours[0].through == ("z",)
-    assert "not taken: the instrument a" in str(effect)
+def test_several_instruments_give_two_stage_least_squares(rng):
+    z, a, u, noise = rng.normal(size=(4, 3000))
+    a += 0.5 * z
+    t = 0.3 * z + 0.3 * a + u + noise
+    y = t - 2 * u
+    data = {"rows": {"z": z, "a": a, "t": t, "y": y}}
+    both, alone = (ask(data, MODEL + more, "y <= t?") for more in ("\nt <= a", ", a\nt <= a\na <= z"))
+    index = np.column_stack([z, a]) @ slopes(t, z, a)
+    assert both.plan.detours[0].through == ("a", "z")
+    assert both.estimate == pytest.approx(slopes(y, index)[0], abs=0.1 * both.std_error)
+    assert both.std_error == pytest.approx(2 / (index.std() * 3000**0.5), rel=0.1)
+    assert both.std_error < 0.7 * alone.std_error
+
+
+def test_the_fish_markets_elasticity(shared):
+    model = "LATENT u\nlavgprc <= u, wave2, wave3, {0}\nltotqty <= lavgprc, u, {0}".format(
+        "mon, tues, wed, thurs"
+    )
+    with causaldb.connect(shared / "data" / "fish" / "fish.parquet", model=model) as db:
+        assert db.effect("ltotqty <= lavgprc?").estimate == pytest.approx(-0.816, abs=0.334 / 2)
+
+
+def test_the_compliers_means_and_the_treatments_own_arms(rng):
+    kind, z = rng.integers(3, size=6000), rng.integers(2, size=6000)
+    t = np.choose(kind, [0, z, 1])
+    y = 10 + 3 * kind + 2 * t + rng.normal(size=6000)
+    effect = ask({"rows": {"z": z, "t": t, "y": y}}, MODEL, "y <= t?")
+    assert effect.treated.ci[0] < 15 < effect.treated.ci[1] < 16
+    assert 12 < effect.control.ci[0] < 13 < effect.control.ci[1]
+    assert effect.counts == {"treated": t.sum(), "control": 6000 - t.sum()}
+    assert effect.diagnostics.robustness is None
 
 
 def test_instruments_that_disagree_share_the_interval(rng):
     z, a, u = *rng.integers(2, size=(2, 3000)), rng.normal(size=3000)
     t = coin(rng, 3 * z + 1.5 * a + u - 2)
     effect = ask({"rows": {"z": z, "a": a, "t": t, "y": t + u + 2 * z}}, MODEL + "\nt <= a", "y <= t?")
-    assert effect.ci == effect.isolated.ci and effect.ci[0] < 1 < 4 < effect.estimate < effect.ci[1]
+    assert effect.ci == effect.isolated.ci and effect.ci[0] < 1 < effect.estimate < 4.5 < effect.ci[1]
     assert "instruments disagree" in str(effect)
 
 
-def test_the_luckiest_of_useless_instruments_bounds_nothing(rng):
+def test_a_useless_instrument_beside_a_weak_one_widens_the_interval(rng):
     data = rows(rng, strength=0.25) | {"a": rng.integers(2, size=3000)}
-    alone, picked = (ask({"rows": data}, MODEL + more, "y <= t?") for more in ("", "\nt <= a"))
-    assert alone.is_weak and math.isfinite(alone.ci[0]) and picked.ci == (-math.inf, math.inf)
+    alone, both = (ask({"rows": data}, MODEL + more, "y <= t?") for more in ("", "\nt <= a"))
+    assert alone.is_weak and both.is_weak and both.ci[0] < alone.ci[0] < alone.ci[1] < both.ci[1]
 
 
 def test_an_instrument_on_many_children_needs_no_parent_where_all_have_it(rng):

@@ -36,7 +36,7 @@ def flat(rules, question="y <= t?"):
         ("m <= t, x; y <= m, x; t <= x", ("front door", "m")),
         ("a <= t; b <= t; y <= a, b", ("front door", "a", "b")),
         ("a <= t, v; b <= a; y <= b, v", ("front door", "b")),
-        ("a <= t; b <= t, a; y <= a, b", ("formula", "a", "b")),
+        ("a <= t; b <= t, a; y <= a, b", ("front door", "a", "b")),
         ("m <= t; y <= m; t <= z", ("front door", "m")),
         ("t <= z; y <= t", ("instrument", "z")),
         ("z <= far; t <= z; y <= t", ("instrument", "z")),

@@ -12,8 +12,10 @@ from causaldb.errors import Error, did_you_mean
 from causaldb.files import read_text
 
 _OPTIONS = {"estimator": str, "embedding": str, "seed": int, "cluster": str | list, "extrapolate": bool}
+_OPTIONS |= {"target": str}
+_PATHS = ("source", "model", "output", "report", "curves")
 _LIMITS = {"memory_limit": str, "threads": int, "spill": str, "encoding": str}
-_JOB = {"source": str, "model": str, "output": str, "report": str, "questions": list, **_OPTIONS, **_LIMITS}
+_JOB = {**dict.fromkeys(_PATHS, str), "questions": list, **_OPTIONS, **_LIMITS}
 _QUESTION = {"question": str, "name": str, **_OPTIONS}
 _WORDS: dict[object, str] = {
     str: "text in quotes",
@@ -39,6 +41,7 @@ class Job:
     tasks: tuple[Task, ...]
     limits: Mapping[str, Any]
     report: Path | None = None
+    curves: Path | None = None
 
 
 def read_job(path: str | PathLike[str]) -> Job:
@@ -49,7 +52,7 @@ def read_job(path: str | PathLike[str]) -> Job:
     except ValueError as error:
         raise Error(f"The job file {file} is not TOML: {error}") from None
     _check(settings, _JOB, ("source", "output", "questions"), str(file))
-    for key in "source", "model", "output", "report", "spill":
+    for key in *_PATHS, "spill":
         if key in settings and not (key == "source" and is_url(settings[key])):
             settings[key] = file.parent / Path(settings[key]).expanduser()
     tasks = []
@@ -64,9 +67,19 @@ def read_job(path: str | PathLike[str]) -> Job:
     names = [task.name for task in tasks]
     if len(set(names)) < len(names):
         raise Error(f"Two questions of {file} are named {max(names, key=names.count)!r}. Rename one.")
+    if settings.get("curves") == settings["output"]:
+        raise Error(f"{file} names one file for both output and curves.")
     limits = {key: settings[key] for key in _LIMITS if key in settings}
     source, output = settings["source"], settings["output"]
-    return Job(source, settings.get("model"), output, tuple(tasks), limits, settings.get("report"))
+    return Job(
+        source,
+        settings.get("model"),
+        output,
+        tuple(tasks),
+        limits,
+        settings.get("report"),
+        settings.get("curves"),
+    )
 
 
 def _check(

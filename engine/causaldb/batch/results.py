@@ -11,30 +11,36 @@ from causaldb.batch.job import Job, Task
 from causaldb.batch.writing import require_replaceable, require_writable, write_file
 from causaldb.database import Database, connect
 from causaldb.errors import Error, NotIdentifiable
-from causaldb.estimate.result import TIDY, Effect
+from causaldb.estimate.options import Options
+from causaldb.estimate.result import GROUP_CURVES, TIDY, Effect, group_curves
 from causaldb.report.output import require_page
 
 FORMAT_VERSION = 1
 """Raised when a column is removed or changes its meaning."""
 
+_STAMP = {"model_hash": pa.string(), "seed": pa.int64(), "version": pa.string(), "format_version": pa.int64()}
+_TIDY = list(zip(TIDY.names, TIDY.types, strict=True))
+_MEANS = TIDY.names.index("treated")
 SCHEMA = pa.schema(
     {
         **dict.fromkeys(["name", "question", "status"], pa.string()),
-        **dict(zip(TIDY.names, TIDY.types, strict=True)),
-        **dict.fromkeys(["error", "estimator", "model_hash"], pa.string()),
-        "seed": pa.int64(),
-        "version": pa.string(),
-        "format_version": pa.int64(),
+        **dict(_TIDY[:_MEANS]),
+        **dict.fromkeys(["error", "estimator"], pa.string()),
+        **_STAMP,
+        **dict(_TIDY[_MEANS:]),
+        "target": pa.string(),
     }
 )
+CURVES = pa.schema([("name", pa.string()), ("question", pa.string()), *GROUP_CURVES, *_STAMP.items()])
 
 
 def run_job(job: Job, *, overwrite: bool = False) -> pa.Table:
     """Answer every question, write the results, and return them. A question that fails is a row too."""
-    require_writable(job.output, job.source)
+    for table in filter(None, (job.output, job.curves)):
+        require_writable(table, job.source)
     if job.report:
         require_page(job.report)
-    for path in () if overwrite else filter(None, (job.output, job.report)):
+    for path in () if overwrite else filter(None, (job.output, job.curves, job.report)):
         require_replaceable(path)
     with (
         connect(job.source, model=job.model, confined=True, **job.limits) as database,
@@ -45,6 +51,14 @@ def run_job(job: Job, *, overwrite: bool = False) -> pa.Table:
     rows = [{**row, **stamp} for task in job.tasks for row in _rows(task, outcomes[task.name])]
     results = pa.Table.from_pylist(rows, SCHEMA)
     write_file(SCHEMA, results.to_batches(), job.output)
+    if job.curves:
+        points = [
+            {**point, **_asked(task), **stamp}
+            for task in job.tasks
+            if isinstance(outcome := outcomes[task.name], Effect)
+            for point in group_curves(outcome)
+        ]
+        write_file(CURVES, pa.Table.from_pylist(points, CURVES).to_batches(), job.curves)
     if job.report:
         from causaldb.report.page import Answer, job_report
 
@@ -74,9 +88,13 @@ def _together(database: Database, tasks: Sequence[Task]) -> Sequence[Effect | Ex
         )
 
 
-def _rows(task: Task, outcome: Effect | Exception) -> list[dict[str, Any]]:
+def _asked(task: Task) -> dict[str, Any]:
     asked = {"name": task.name, "question": task.question, "seed": task.options["random_state"]}
-    asked["estimator"] = task.options.get("estimator", "auto")
+    return asked | {name: task.options.get(name, getattr(Options, name)) for name in ("estimator", "target")}
+
+
+def _rows(task: Task, outcome: Effect | Exception) -> list[dict[str, Any]]:
+    asked = _asked(task)
     if not isinstance(outcome, Exception):
         return [{**row, **asked, "status": "ok"} for row in outcome.tidy().to_pylist()]
     status = "not identifiable" if isinstance(outcome, NotIdentifiable) else "failed"

@@ -20,6 +20,7 @@ from causaldb.cli.options import (
     Question,
     Seed,
     Spill,
+    Target,
     Threads,
     connected,
     for_question,
@@ -68,6 +69,7 @@ def effect(
     seed: Seed = 0,
     cluster: Cluster = None,
     extrapolate: Extrapolate = False,
+    target: Target = "population",
     memory_limit: MemoryLimit = None,
     threads: Threads = None,
     spill: Spill = None,
@@ -86,6 +88,7 @@ def effect(
             random_state=seed,
             cluster=cluster or None,
             extrapolate=extrapolate,
+            target=target,
         )
         show(result, json)
     if report is not None:
@@ -104,6 +107,7 @@ def refute(
     seed: Seed = 0,
     cluster: Cluster = None,
     extrapolate: Extrapolate = False,
+    target: Target = "population",
     memory_limit: MemoryLimit = None,
     threads: Threads = None,
     spill: Spill = None,
@@ -118,6 +122,7 @@ def refute(
             random_state=seed,
             cluster=cluster or None,
             extrapolate=extrapolate,
+            target=target,
         )
     show(result, json)
     if not result.passed:

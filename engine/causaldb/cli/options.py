@@ -27,6 +27,7 @@ Seed = Annotated[int, Option("--seed", "--random-state", help="The seed of every
 Embedding = Annotated[str, Option(help="How a set of related values becomes columns.")]
 Estimator = Annotated[str, Option(help="auto, aipw, regression, ipw, matching or stratification.")]
 Cluster = Annotated[list[str] | None, Option(help="Cluster the errors by this; may be repeated.")]
+Target = Annotated[str, Option(help="Whom the interval is for: the population, or the sample at hand.")]
 Extrapolate = Annotated[bool, Option("--extrapolate", help="Allow exposures that no unit comes near.")]
 MemoryLimit = Annotated[str | None, Option(help="The most memory for queries, such as 4GB.")]
 Threads = Annotated[int | None, Option(min=1, help="Threads for queries. By default, one a core.")]

@@ -58,7 +58,7 @@ class Window:
             return np.zeros(len(data))
         dose, propensity = exposures.dose[0], self.model.mean(_causes(data, exposures))
         line = self.line[0] + self.line[1] * (dose - self.at)
-        return self.kernel(dose) * line / np.maximum(propensity, self.floor)
+        return np.asarray(self.kernel(dose) * line / np.maximum(propensity, self.floor))
 
 
 def masses(data: Data, dosing: Dosing) -> list[float]:
@@ -101,7 +101,7 @@ def window(data: Data, exposures: Exposures, at: float, heaps: Sequence[float], 
             return found
         found = replace(found, width=width)
     kernel = found.kernel(dose)
-    inside = (kernel > 0) * 1.0
+    inside = (kernel > 0).astype(np.float64)
     near = float(np.count_nonzero(found.kernel(seen)))
     if near < FEWEST_UNITS or not (inside * data.weight).any():
         return found
@@ -115,8 +115,16 @@ def window(data: Data, exposures: Exposures, at: float, heaps: Sequence[float], 
     powers = np.stack([np.ones(len(dose)), (dose - at) * bool(found.width)])
     moments = powers * kernel / np.maximum(propensity, floor) @ powers.T / len(dose)
     level, slope = np.linalg.pinv(moments)[0].tolist()
-    tally = np.array([np.bincount(cells(propensity), each, len(GRID)) for each in (None, 1 - inside, inside)])
-    return replace(found, model=model, floor=floor, line=(level, slope), unmatched=unmatched_share(tally, 1))
+    tally = np.array(
+        [np.bincount(cells(propensity), each, len(GRID)) for each in (None, 1 - inside, inside)], float
+    )
+    return replace(
+        found,
+        model=model,
+        floor=floor,
+        line=(level, slope),
+        unmatched=unmatched_share(tally, 1),
+    )
 
 
 def _width(seen: Floats, at: float, units: int) -> float | None:

@@ -232,7 +232,7 @@ def _analysis(fit: _Fit, part: Part) -> Analysis:
         for block in blocks
         for scenario in outcome.scenarios
     ]
-    floor = {Known(np.diag(least), max(known - 1, 2)): np.eye(len(terms))}
+    floor: dict[Scores | Known, Floats] = {Known(np.diag(least), max(known - 1, 2)): np.eye(len(terms))}
     influence = replace(influence, jacobians={**influence.jacobians, **floor})
     whole = population(study, counted, exposed.responses, sums)
     influence = influence.only([term for term in terms if term[1] in scenarios])
@@ -244,7 +244,7 @@ def _analysis(fit: _Fit, part: Part) -> Analysis:
     # Cinelli and Hazlett's (2020) robustness value, from the partial Cohen's f of the treatment.
     f2 = ((solutions[0].means[0] - solutions[0].means[1]) * sums["weight"]) ** 2 / (squares + 1e-300)
     is_sum = study.plan.rollup is not None and study.plan.rollup.aggregate == "SUM"
-    counts = spread and {"treated": sum(spread.treated), "control": sum(spread.control)}
+    counts = {"treated": sum(spread.treated), "control": sum(spread.control)} if spread else None
     if counts and counted.is_yes_no and not study.plan.rollup:
         counts |= {f"{arm}_events": counted.by_arm("events")[arm] for arm in ("treated", "control")}
     return Analysis(

@@ -46,7 +46,7 @@ class Population:
             "share": (share, share * (1 - share) / weight),
             "rows": self.rows_per_unit,
         }
-        for outcome in dict.fromkeys(term[0] for term in fitted.terms):  # type: ignore[index]
+        for outcome in dict.fromkeys(term[0] for term in fitted.terms):
             if self.unlinked and (count := counted.total(f"{outcome}^0", UNLINKED)):
                 mean, square = (counted.total(f"{outcome}^{power}", UNLINKED) / count for power in (1, 2))
                 known["unlinked", outcome] = mean, max(square - mean * mean, 0.0) / count
@@ -55,7 +55,7 @@ class Population:
         )
 
         def pooled(v: Values) -> Mapping[Term, object]:
-            others = {term: v.get(("unlinked", term[0]), v[term[0], REFERENCE]) for term in fitted.terms}  # type: ignore[index]
+            others = {term: v.get(("unlinked", term[0]), v[term[0], REFERENCE]) for term in fitted.terms}
             return {
                 t: v["rows"] * (v["share"] * v[t] + (1 - v["share"]) * other) for t, other in others.items()
             }

@@ -28,6 +28,9 @@ TIDY = pa.schema(
     + [(mean + end, pa.float64()) for mean in MEANS for end in ("", "_std_error", "_ci_low", "_ci_high")]
     + [(name, pa.int64()) for name in _COUNTS.values()]
 )
+_POINT = ["at", "estimate", "std_error", "ci_low", "ci_high", "band_low", "band_high", "treated", "control"]
+CURVE = pa.schema(dict.fromkeys(_POINT, pa.float64()))
+GROUP_CURVES = CURVE.append(pa.field("group", pa.string()))
 
 
 @dataclass(frozen=True)
@@ -186,6 +189,17 @@ class Effect(Estimate):
                 numbers = (mean.estimate, mean.std_error, *mean.ci)
                 row |= dict(zip(TIDY.names[TIDY.names.index(name) :], numbers, strict=False))
         return row | {"naive": self.naive}
+
+
+def group_curves(effect: Effect) -> list[dict[str, object]]:
+    """The points of an effect's curve, and of each group's."""
+    named = [(None, effect), *((group_name(group), each) for group, each in effect.groups.items())]
+    return [
+        {**point, "group": name}
+        for name, each in named
+        if each.curve is not None
+        for point in each.curve.to_pylist()
+    ]
 
 
 def group_name(group: object) -> str:

@@ -88,8 +88,8 @@ def refuse_without_rows(study: Study, counted: Attrition, units: Units, outcome:
         study.among or "", list(used)
     )
     kept, lost = (sum(counts[arm] for arm in asked) for counts in (used, flat))
-    if lost > 4 * kept or (sum(flat.values()) and not sum(used.values())):
-        lost, kept = lost or sum(flat.values()), kept
+    if lost > 4 * kept or (counted.count(NO_CONTRAST) and not counted.count(USED)):
+        lost = lost or counted.count(NO_CONTRAST)
         is_narrower = not is_continuous and plan.own is not None and not plan.question.among and kept
         raise DataError(
             f"There is no overlap: for {lost:,} of {lost + kept:,} rows, {plan.treatment} never varies within their "

@@ -40,7 +40,10 @@ def unit_scores(study: Study, exposed: Exposed, rows: trees.Source, width: int) 
 def dependence(
     study: Study, units: Units | None = None, tied: Sequence[str] = (), layout: Layout | None = None
 ) -> Dependence:
-    """Of a study's treated units, or of another `layout`'s. Those of `units` also have a `stratum`. `tied` groupings need no test."""
+    """Of a study's treated units, or of another `layout`'s. Those of `units` also have a `stratum`.
+
+    `tied` groupings need no test.
+    """
     layout = layout or study.layout
     plan = layout.plan
     schema, named = plan.model.schema, named_clusters(plan, study.options)

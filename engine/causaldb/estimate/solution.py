@@ -57,7 +57,7 @@ class Block:
         if outcome.among:
             belongs, tilt = self._population(batch)
             self.weight, reach = self.weight * belongs, reach * tilt
-        # The weight for doses d is 1 + (d - E D)' Cov(D)^-1 (D - E D), over the propensity for a level that is compared.
+        # The weight for doses d is 1 + (d - E D)' Cov(D)^-1 (D - E D). `_level` gives the 1.
         distances = np.array([outcome.dosing.distance(exposures, each) for each in outcome.scenarios])
         self.slopes = exposure.slopes(exposures, outcome.correlation, distances) * reach
         self.inverse = np.einsum("cki,ki->ci", self.slopes, exposures.z) + reach * self._level()
@@ -84,10 +84,11 @@ class Block:
         return belongs, belongs + (-z if among == "TREATED" else z)
 
     def _level(self) -> Floats | float:
+        """One over the propensity for either of the levels that are compared."""
         if not (self.outcome.read.has_own and self.outcome.dosing == exposure.ARMS):
             return 1.0
         propensity = self.exposures.dose[0] - self.exposures.z[0]
-        return propensity * (1 - propensity) / np.maximum(self.exposures.variance[0], 1e-14)
+        return np.asarray(propensity * (1 - propensity) / np.maximum(self.exposures.variance[0], 1e-14))
 
     def at(self, doses: Floats) -> Floats:
         """The terms that change with the doses, at these doses."""

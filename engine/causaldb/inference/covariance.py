@@ -5,7 +5,7 @@ crossed ones as in Cameron, Gelbach and Miller (2011).
 """
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
@@ -16,7 +16,7 @@ from sqlglot import exp
 from causaldb.compiler import trees
 from causaldb.compiler.exposures import matching
 from causaldb.compiler.trees import column
-from causaldb.frames.frame import Floats, floats, integers
+from causaldb.frames.frame import Floats, Integers, floats, integers
 from causaldb.inference.dependence import SUSPECT, Dependence, Grouping, groupings, unit_labels
 from causaldb.inference.influence import Influence, Scores
 from causaldb.inference.moments import power
@@ -60,9 +60,9 @@ class _Powers:
     @property
     def degrees(self) -> Floats:
         """Satterthwaite's. What varies with the estimate itself is left to `Tails`, and not counted twice."""
-        spread = np.maximum(self.fourths - self.squares**2 / self.count - self.cubes * self.skews, 1e-300)
-        degrees = np.where(self.squares > 0, 2 * self.squares**2 / spread, self.count)
-        return np.clip(degrees, min(2, self.count - 1), self.count - 1)
+        spread = self.fourths - self.squares**2 / self.count - self.cubes * self.skews
+        unsteadiness = np.maximum(spread / np.maximum(2 * self.squares**2, 1e-300), 1 / self.count)
+        return np.clip(1 / unsteadiness, min(2, self.count - 1), self.count - 1)
 
     @property
     def driving(self) -> float:
@@ -91,7 +91,7 @@ def covariance(scores: Scores, jacobian: Floats, probes: Sequence[int]) -> Covar
         by = {f"g{at}": labels[grouping] for at, grouping in enumerate(crossed)}
         outputs = {name: trees.total(column(name)) for name in names} if by else trees.columns(names)
         query = trees.select(outputs, table, by=by)
-        summed = dependence.backend.reduce(query, partial(_powers, jacobian), operator.add)
+        summed: _Powers | None = dependence.backend.reduce(query, partial(_powers, jacobian), operator.add)
         assert summed is not None
         return summed
 
@@ -150,15 +150,12 @@ def cross_products(
         needed = trees.columns(["code", "s0", *(grouping.column for grouping in shared)])
         each = [trees.select(needed | {"part": exp.convert(at)}, _projected(*found[at])) for at in found]
         backend, labels = next(iter(found.values()))[0].dependence.backend, unit_labels(shared)
-        labelled = backend.transform(
-            trees.select(None, trees.stacked(each)),
-            lambda batch, labels=labels: batch.select(["part", "s0"]).append_column(
-                "label", pa.array(labels(batch))
-            ),  # type: ignore[misc]
-        )
+        labelled = backend.transform(trees.select(None, trees.stacked(each)), partial(_with_label, labels))
         sums = trees.select({"s0": trees.total(column("s0"))}, labelled, by=trees.columns(["label", "part"]))
-        total += backend.reduce(sums, partial(_sparse_products, len(parts)), operator.add, "label")
-    return total + np.diag(np.where(np.diag(total) > 0, 0.0, errors**2))
+        total += np.asarray(
+            backend.reduce(sums, partial(_sparse_products, len(parts)), operator.add, "label")
+        )
+    return np.asarray(total + np.diag(np.where(np.diag(total) > 0, 0.0, errors**2)))
 
 
 def _powers(jacobian: Floats, batch: pa.RecordBatch) -> _Powers:
@@ -166,6 +163,10 @@ def _powers(jacobian: Floats, batch: pa.RecordBatch) -> _Powers:
     squares = terms * terms
     cubes, fourths = (np.einsum("ij,ij->i", squares, other) for other in (terms, squares))
     return _Powers(batch.num_rows, terms @ terms.T, cubes, fourths)
+
+
+def _with_label(labels: Callable[[pa.RecordBatch], Integers], batch: pa.RecordBatch) -> pa.RecordBatch:
+    return batch.select(["part", "s0"]).append_column("label", pa.array(labels(batch)))
 
 
 def _sparse_products(parts: int, batch: pa.RecordBatch) -> Floats:
@@ -180,7 +181,7 @@ def _projected(scores: Scores, jacobian: Floats) -> trees.Source:
     """The units with a score for each row of the Jacobian."""
     outputs = trees.columns(scores.dependence.columns)
     for at, row in enumerate(jacobian):
-        parts = [column(f"s{j}") * trees.literal(float(row[j])) for j in np.flatnonzero(row)]
+        parts: list[exp.Expr] = [column(f"s{j}") * trees.literal(float(row[j])) for j in np.flatnonzero(row)]
         while len(parts) > 1:  # In pairs, as a long sum would be a deep tree.
             parts = [
                 *(a + b for a, b in zip(parts[::2], parts[1::2], strict=False)),
@@ -207,7 +208,9 @@ def _joined(tables: Sequence[Scores]) -> Scores:
             for name, o in dependence.offered.items()
             if c == o
         }
-        outputs = dict(zip(dependence.key, map(column, each.dependence.key), strict=True))
+        outputs: dict[str, exp.Expr] = dict(
+            zip(dependence.key, map(column, each.dependence.key), strict=True)
+        )
         outputs |= {n: column(n) if each is first or n == "code" else exp.null() for n in described}
         outputs |= {name: column(own) for name, own in same.items()}
         outputs |= {

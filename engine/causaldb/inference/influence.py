@@ -1,6 +1,6 @@
 """Estimates with their influence functions, whose scores stay in the database (Chernozhukov and others 2018)."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,8 +10,8 @@ from causaldb.compiler import trees
 from causaldb.frames.frame import Floats
 from causaldb.inference.dependence import Dependence
 
-Term = Hashable
-"""The name of an estimate, such as "overall" or (cohort, step)."""
+Term = Any
+"""The hashable name of an estimate, such as "overall" or (cohort, step)."""
 Values = Mapping[Term, Any]
 
 _STEP = 1e-100
@@ -60,6 +60,9 @@ class Influence:
 
     def __contains__(self, term: Term) -> bool:
         return term in self.terms
+
+    def get(self, term: Term, default: float | None = None) -> Any:
+        return dict(zip(self.terms, self.values.tolist(), strict=True)).get(term, default)
 
     def map(self, function: Callable[[Values], Mapping[Any, Any]]) -> "Influence":
         """Functions of the terms, by the delta method.

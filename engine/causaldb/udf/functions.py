@@ -11,7 +11,8 @@ from causaldb.database import Database
 from causaldb.discover.learners import by_name
 from causaldb.discover.result import EDGES
 from causaldb.discover.rules.result import DEPENDENCIES
-from causaldb.estimate.result import TIDY
+from causaldb.errors import ModelError
+from causaldb.estimate.result import GROUP_CURVES, TIDY, group_curves
 
 _SQL_TYPES = {"string": "VARCHAR", "double": "DOUBLE", "int64": "BIGINT", "bool": "BOOLEAN"}
 
@@ -47,6 +48,15 @@ def _effect(database: Database, **arguments: Any) -> Iterable[Mapping[str, Any]]
     return list(database.effect(**arguments).tidy().to_pylist())
 
 
+def _curve(database: Database, **arguments: Any) -> Iterable[Mapping[str, Any]]:
+    effect = database.effect(**arguments)
+    if effect.curve is None:
+        raise ModelError(
+            f"{effect.question} has no curve. For doses, ask as in y <= dose FROM 0 TO 60 STEP 10?"
+        )
+    return group_curves(effect)
+
+
 def _explain(database: Database, question: str) -> Iterable[Mapping[str, Any]]:
     lines = str(database.explain(question)).splitlines()
     return [{"line": number, "text": text} for number, text in enumerate(lines, 1)]
@@ -72,6 +82,13 @@ def _discover_model(database: Database, **arguments: Any) -> Iterable[Mapping[st
     return [{"model": database.discover(**arguments).carl}]
 
 
+_ESTIMATING: dict[str, object] = {
+    "estimator": "auto",
+    "embedding": "auto",
+    "random_state": 0,
+    "cluster": None,
+}
+_ESTIMATING |= {"extrapolate": False, "target": "population"}
 _LEARNING: dict[str, object] = {"hops": 2, "method": "robust", "alpha": 0.01, "min_effect": 0.05}
 _LEARNING |= {"cyclic": False, "fresh": False, "test": "auto", "units": 10_000, "random_state": 0}
 _LEARNING |= dict.fromkeys(("lags", "depth", "attributes", "required", "forbidden", "tiers"))
@@ -79,12 +96,8 @@ _TESTED = {"x": "VARCHAR", "y": "VARCHAR", "given": "VARCHAR[]", "statistic": "D
 _TESTED |= {"effect_size": "DOUBLE", "units": "BIGINT", "effective_units": "DOUBLE", "notes": "VARCHAR[]"}
 
 FUNCTIONS: dict[str, Computed | Compiled] = {
-    "causal_effect": Computed(
-        _effect,
-        columns_of(TIDY),
-        ("question",),
-        {"estimator": "auto", "embedding": "auto", "random_state": 0, "cluster": None, "extrapolate": False},
-    ),
+    "causal_effect": Computed(_effect, columns_of(TIDY), ("question",), _ESTIMATING),
+    "causal_curve": Computed(_curve, columns_of(GROUP_CURVES), ("question",), _ESTIMATING),
     "causal_explain": Computed(_explain, {"line": "INTEGER", "text": "VARCHAR"}, ("question",)),
     "causal_independence": Computed(
         _independence,

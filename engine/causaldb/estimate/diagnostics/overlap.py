@@ -42,7 +42,7 @@ class Overlap:
 
 
 def tally(batch: pa.RecordBatch) -> Sums:
-    """For the propensity for each arm, in cells of GRID: how many units there are, how many control and how many treated."""
+    """For each arm's propensity, in cells of GRID: how many units there are in all, in control and treated."""
     arm, cells = floats(batch, "arm"), [integers(batch, f"cell_{each}") + 1 for each in (0, 1)]
     counts = np.array(
         [[np.bincount(cell, w, len(GRID) + 1)[1:] for w in (None, arm == 0, arm == 1)] for cell in cells],

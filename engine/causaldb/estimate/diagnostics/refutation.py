@@ -64,7 +64,7 @@ class Refutation:
             name: {"passed": a.passed, "finding": a.finding, "estimates": [e.to_dict() for e in a.estimates]}
             for name, a in self.attempts.items()
         }
-        whole = {"question": self.effect.question, **self.estimates["overall"].to_dict()}
+        whole = {"question": self.effect.question, **self.effect.overall.to_dict()}
         return {**whole, "passed": self.passed, **attempts, "robustness": self.robustness}
 
     def summary(self) -> str:

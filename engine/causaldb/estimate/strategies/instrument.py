@@ -92,7 +92,7 @@ def _asked(study: Study, plain: Analysis) -> dict[str, float]:
     parts = ["overall"]
     if "relational" in moved or plain.is_isolated:
         parts += ["isolated", *["relational"] * ("relational" in moved and abs(moved["relational"]) > 1e-6)]
-    return {part: moved[part] if part in moved else 0.0 for part in parts}
+    return {part: moved.get(part, 0.0) for part in parts}
 
 
 def _stage(study: Study, detour: Instrument, exposure: Value, keyed: bool) -> _Stage:

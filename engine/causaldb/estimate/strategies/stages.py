@@ -70,7 +70,7 @@ def combined(own: Account, stages: Sequence[tuple[str, Account]]) -> Account:
 
     A stage's arms are not the question's, so its counts are not by arm.
     """
-    left_out, missing = dict(own.left_out), {}
+    left_out, missing = dict(own.left_out), dict[str, Mapping[str, int]]()
     for name, stage in stages:
         for reason, counts in stage.left_out.items():
             renamed = reason.replace("the treatment", name).replace("treatment", name)

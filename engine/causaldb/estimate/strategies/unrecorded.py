@@ -19,10 +19,8 @@ def first_supported(study: Study) -> Analysis:
         return _by(study, study.memo["route"])
     plan, refusals = study.plan, list[tuple[Detour, DataError]]()
     instruments = [each for each in plan.detours if isinstance(each, Instrument)]
-    for route in [
-        *([each] for each in plan.detours if each not in instruments),
-        *filter(None, [instruments]),
-    ]:
+    routes: list[Sequence[Detour]] = [[each] for each in plan.detours if each not in instruments]
+    for route in filter(None, [*routes, instruments]):
         try:
             found = _by(study, route)
         except DataError as refusal:

@@ -5,16 +5,10 @@ from collections.abc import Mapping
 import pyarrow as pa
 
 from causaldb.estimate.analysis import Point
+from causaldb.estimate.result import CURVE
 from causaldb.inference.estimates import Estimates
 from causaldb.inference.influence import Influence, Term
 from causaldb.inference.intervals import Estimate
-
-CURVE = pa.schema(
-    dict.fromkeys(
-        ["at", "estimate", "std_error", "ci_low", "ci_high", "band_low", "band_high", "treated", "control"],
-        pa.float64(),
-    )
-)
 
 
 def curve(influence: Influence, inferred: Estimates, estimates: Mapping[Term, Estimate]) -> pa.Table | None:
@@ -25,7 +19,7 @@ def curve(influence: Influence, inferred: Estimates, estimates: Mapping[Term, Es
     level, rows = inferred.band_level(points), []
     for point in points:
         each, sides = estimates[point], (Point(point.at, side) for side in ("treated", "control"))
-        means = [influence[side] if side in influence else None for side in sides]
+        means = [influence.get(side) for side in sides]
         numbers = (point.at, each.estimate, each.std_error, *each.ci, *each.confint(level), *means)
         rows.append(dict(zip(CURVE.names, numbers, strict=True)))
     return pa.Table.from_pylist(rows, CURVE)
