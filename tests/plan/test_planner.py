@@ -124,7 +124,22 @@ def test_earlier_and_later_rows_share_their_causes():
     with pytest.raises(NotIdentifiable):
         planned(text + "Dose[E] <= U[S] WHERE Charted(E, S)", "After[S] <= T[S]?")
     with pytest.raises(ModelError, match="if Before is made of earlier rows"):
-        planned(text + "Dose[E] <= T[S] WHERE Charted(E, S), Hour[E] >= 24", "After[S] <= T[S]?")
+        planned(text + "Dose[E] <= T[S] WHERE Charted(E, S), Hour[E] >= 20", "Value[E] <= T[S]?")
+
+
+@pytest.mark.parametrize(
+    "rules",
+    [
+        "T[S] <= Before[S]\nDose[E] <= T[S] WHERE Charted(E, S), Hour[E] >= 24",
+        "T[S] <= Before[S]\nDose[E] <= T[S] WHERE Charted(E, S)",
+        "Dose[E] <= T[S], Before[S] WHERE Charted(E, S), Hour[E] >= 24",
+        "Dose[E] <= T[S], Before[S] WHERE Charted(E, S)",
+    ],
+)
+def test_disjoint_rows_of_one_table_make_no_cycle(rules):
+    assert "Before" in names(planned(PERIODS + rules, "After[S] <= T[S]?").covariates)
+    with pytest.raises(ModelError, match="cycle"):
+        planned(PERIODS.replace("< 24", "<= 24") + rules, "After[S] <= T[S]?")
 
 
 def test_a_question_means_the_attribute_that_the_rules_mention():

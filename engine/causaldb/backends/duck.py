@@ -60,16 +60,19 @@ class DuckDBBackend:
             return str(folder) if (folder := self.source.folder()) else None
 
     def columns(self, query: exp.Query) -> Mapping[str, Kind]:
+        return {name: kind_of_type(type_id) for name, type_id in self._types(query).items()}
+
+    def dates(self, query: exp.Query) -> list[str]:
+        return [name for name, type_id in self._types(query).items() if type_id == "date"]
+
+    def _types(self, query: exp.Query) -> dict[str, str]:
         with self.workspace(), self.session.explained():
             self._work.restore(query)
             for pattern in parquet_paths(query):
                 self.source.watch.reading_glob(pattern)
             self.source.provide(query, rows=False)
             relation = self.session.connection.sql(self.session.text(query))
-            return {
-                name: kind_of_type(type_.id)
-                for name, type_ in zip(relation.columns, relation.types, strict=True)
-            }
+            return {name: type_.id for name, type_ in zip(relation.columns, relation.types, strict=True)}
 
     def fetch(self, query: exp.Query) -> pa.Table:
         with self.workspace():

@@ -67,7 +67,12 @@ def _codes(variants: list[tuple[exp.Expr, ...]]) -> list[exp.Expr]:
 
 
 def _call(function: str, value: exp.Expr, conditions: Sequence[exp.Expr] = ()) -> exp.Expr:
-    call = _FUNCTIONS[function](this=value.copy())
+    if function == "DISTINCT":
+        call: exp.Expr = exp.Count(this=exp.Distinct(expressions=[value.copy()]))
+    elif function == "SLOPE":
+        call = exp.RegrSlope(this=value.expressions[0].copy(), expression=value.expressions[1].copy())
+    else:
+        call = _FUNCTIONS[function](this=value.copy())
     return exp.Filter(this=call, expression=exp.Where(this=trees.all_of(conditions))) if conditions else call
 
 

@@ -10,8 +10,10 @@ from sqlglot import exp
 from causaldb.compiler import trees
 from causaldb.compiler.aggregates import Select
 from causaldb.compiler.values import STEP, Field, Read, all_roles, identity, key, role_key
+from causaldb.model.dates import as_sql
+from causaldb.model.expressions import substitute
 from causaldb.model.pattern import Pattern, alias, position
-from causaldb.model.schema import Relationship
+from causaldb.model.schema import Attribute, Relationship
 from causaldb.plan.route import determined, is_timed, part, reads
 
 if TYPE_CHECKING:
@@ -132,13 +134,13 @@ class _Chain:
         return [*self.identity(0), *(self._steps()[:1] if stepped else [])]
 
     def conditions(self, pattern: Pattern) -> tuple[exp.Expr, ...]:
-        def bound(node: exp.Expr) -> exp.Expr:
-            if not isinstance(node, exp.Column):
-                return node
-            at = position(node)
-            return self.scope(at).value(Read(self._schema.attribute(pattern.items[at].cls, node.name)))
+        def attribute(column: exp.Column) -> Attribute:
+            return self._statement.model.attribute(pattern.items[position(column)].cls, column.name)
 
-        return tuple(condition.transform(bound) for condition in pattern.conditions)
+        def bound(column: exp.Column) -> exp.Expr:
+            return self.scope(position(column)).value(Read(attribute(column)))
+
+        return tuple(substitute(as_sql(condition, attribute), bound) for condition in pattern.conditions)
 
     def select(
         self, outputs: Mapping[str, exp.Expr], where: Sequence[exp.Expr], by: Mapping[str, exp.Expr] | None

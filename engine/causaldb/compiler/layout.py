@@ -100,6 +100,10 @@ def layout(plan: Plan, embedding: str, labels: Labels, clusters: Sequence[Cluste
         rollup = weights(schema, outcome.owner, hops(schema, reverse(schema, plan.rollup.pattern)), None)
 
     raw = label(treatment) if treatment.kind == "text" else number(Read(treatment), treatment)
+    if plan.zero and plan.zero.treatment == treatment.in_graph:
+        raw = calc(lambda date, value: trees.when(trees.is_known(date), value), Read(plan.zero.date), raw)
+    if plan.compared:
+        raw = calc(trees.when, matches(schema, plan.compared), raw)
     treated = {"raw": raw, "has_past": _has_past(schema, treatment.owner, [c.route for c in plan.causes])}
     treated |= {name: feature.value for name, feature in causes.items()}
     treated |= {name: _cluster(schema, cluster) for name, cluster in groupings.items()}

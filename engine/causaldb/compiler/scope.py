@@ -11,6 +11,7 @@ from causaldb.compiler.aggregates import Request, aggregate
 from causaldb.compiler.joins import reach
 from causaldb.compiler.values import ROW, Calc, Field, Lookup, Over, Read, Value, definition, identity
 from causaldb.errors import ModelError
+from causaldb.model.dates import as_sql
 from causaldb.model.expressions import passes_nan
 from causaldb.model.model import Model
 from causaldb.model.pattern import Pattern
@@ -136,8 +137,8 @@ class Scope:
         if attribute.expression is None:
             value: exp.Expr = trees.column(attribute.name, self.alias)
         else:
-            value = exp.paren(attribute.expression.copy(), copy=False)
-            written = attribute.expression.find_all(exp.Column)
+            plain = as_sql(attribute.expression, lambda column: model.attribute(attribute.owner, column.name))
+            value, written = exp.paren(plain), plain.find_all(exp.Column)
             for source, column in zip(written, list(value.this.find_all(exp.Column)), strict=True):
                 part = self.value(Read(model.attribute(attribute.owner, column.name)))
                 # DuckDB writes out NULLIF's argument twice, so tests within tests would double at each step.

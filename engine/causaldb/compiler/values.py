@@ -6,9 +6,13 @@ from dataclasses import dataclass, replace
 from sqlglot import exp
 
 from causaldb.compiler import trees
+from causaldb.model import schema as schemas
+from causaldb.model.dates import SECONDS_A_DAY, as_sql, time_of
+from causaldb.model.expressions import substitute
 from causaldb.model.model import Model
-from causaldb.model.pattern import Pattern
-from causaldb.model.schema import Attribute, Schema
+from causaldb.model.pattern import Pattern, condition_column
+from causaldb.model.rule import Rule
+from causaldb.model.schema import Attribute, Kind, Schema
 from causaldb.plan.class_graph import sources
 from causaldb.plan.route import Group, Route, grouped, hops, is_guard, is_timed, is_to_one, lag
 
@@ -174,12 +178,7 @@ def reached(schema: Schema, route: Route) -> Value:
 def matches(schema: Schema, guard: Pattern) -> Value:
     """Whether a pattern has a match from this item."""
     if len(guard.items) == 1:
-        condition = trees.all_of(guard.conditions)
-        names = sorted({column.name for column in condition.find_all(exp.Column)})
-        template = condition.transform(
-            lambda n: exp.Placeholder(this=str(names.index(n.name))) if isinstance(n, exp.Column) else n
-        )
-        return Calc(template, tuple(Read(schema.attribute(guard.head_class, name)) for name in names))
+        return computed(schema, guard.head_class, trees.all_of(guard.conditions))
     # Seen from its far end, a guard is a route like any other: lookups are cheaper than groups.
     return calc(trees.is_known, reached(schema, hops(schema, replace(guard, tail=len(guard.items) - 1))))
 
@@ -225,14 +224,62 @@ def definition(model: Model, attribute: Attribute) -> Value | None:
     rule = model.definitions.get(attribute)
     if rule is None or rule.aggregate is None:
         return None
-    schema, function = model.schema, rule.aggregate
+    schema, function, route = model.schema, rule.aggregate, hops(model.schema, rule.pattern)
     value: Value = Read(rule.cause)
-    if function not in ("COUNT", "MIN", "MAX") or rule.cause.kind == "boolean":
-        value = amount(rule.cause)
-    route = hops(schema, rule.pattern)
-    single = is_to_one(schema, route)
-    value = Over(function, rule.pattern, value) if single else follow(schema, route, value, function)
-    return calc(lambda total: trees.coalesce(total, 0), value) if function in ("SUM", "COUNT") else value
+    if function in ("FIRST", "LAST"):
+        least, greatest = picked(model, rule)
+        return calc(lambda low, high: trees.when(low.eq(high), low), least, greatest)
+    if function in ("MIN", "MAX") and is_to_one(schema, route):
+        return follow(schema, route, value)
+    if function not in ("COUNT", "DISTINCT", "MIN", "MAX") or rule.cause.kind == "boolean":
+        value = ONE if rule.cause.name == schemas.ROW else amount(rule.cause)
+
+    def over(function: str, inner: Value) -> Value:
+        return (
+            Over(function, rule.pattern, inner)
+            if is_to_one(schema, route)
+            else follow(schema, route, inner, function)
+        )
+
+    if function == "ANY":
+        holds = value if value == ONE else calc(lambda each: trees.when(each.neq(0), 1), value)
+        return calc(lambda n: trees.coalesce(n, 0) > 0, over("COUNT", holds))
+    if function == "TREND":
+        date = model.attribute(rule.cause.owner, str(rule.order))
+        time = calc(lambda each, at: trees.when(trees.is_known(each), at), value, days(Read(date), date.kind))
+        slope = over("SLOPE", calc(lambda *pair: exp.Tuple(expressions=list(pair)), value, time))
+        return calc(
+            lambda b, first, last: trees.when(first < last, b), slope, over("MIN", time), over("MAX", time)
+        )
+    value = over(function, value)
+    return (
+        calc(lambda total: trees.coalesce(total, 0), value)
+        if function in ("SUM", "COUNT", "DISTINCT")
+        else value
+    )
+
+
+def picked(model: Model, rule: Rule) -> tuple[Value, Value]:
+    """The least and the greatest value among the rows that tie for FIRST or LAST."""
+    pattern = rule.pattern
+    tied = condition_column(pattern.tail, str(rule.order)).eq(condition_column(0, time_of(rule.effect.name)))
+    rows = replace(pattern, conditions=(*pattern.conditions, tied))
+    return Over("MIN", rows, Read(rule.cause)), Over("MAX", rows, Read(rule.cause))
+
+
+def days(time: Value, kind: Kind | None) -> Value:
+    """A date or a timestamp in days, and a number as it is."""
+    if kind != "time":
+        return calc(trees.double, time)
+    return calc(lambda each: trees.double(exp.TimeToUnix(this=each)) / SECONDS_A_DAY, time)
+
+
+def computed(schema: Schema, owner: str, tree: exp.Expr) -> Value:
+    """The value of an expression on the attributes of one item."""
+    plain = as_sql(tree, lambda column: schema.attribute(owner, column.name))
+    names = sorted({column.name for column in plain.find_all(exp.Column)})
+    template = substitute(plain, lambda column: exp.Placeholder(this=str(names.index(column.name))))
+    return Calc(template, tuple(Read(schema.attribute(owner, name)) for name in names))
 
 
 def _deviation(first: exp.Expr, second: exp.Expr, n: exp.Expr) -> exp.Expr:

@@ -11,7 +11,8 @@ from itertools import islice
 from causaldb.independence.embedding import Variable, is_flat, tested_only, variable_of
 from causaldb.lifted.candidates import temporal_paths
 from causaldb.model import Attribute, Model, Path, RelationalVariable
-from causaldb.plan.class_graph import PAST, Cause, ClassGraph, class_graph, node
+from causaldb.plan.class_graph import PAST, ClassGraph, class_graph, node
+from causaldb.plan.edges import Cause
 from causaldb.plan.route import Route, describe, extend, is_timed
 
 _MOST_PATHS = 200

@@ -64,6 +64,7 @@ def _question(text: str, response_text: Sql, written: QuestionText, model: Model
     body = read_body(scope, terms[0], terms[1:], written.where)
     _add_variables(body, grouped)
     response, *below = (operand_reading(body, each) for each in totals)
+    body.head = response.node
     treatments = [operand_reading(body, each, stands_in=True) for each in treated]
     mediators = [operand_reading(body, each, stands_in=True) for each in mediating]
     by = [operand_reading(body, each) for each in grouped]
@@ -108,6 +109,7 @@ def _question(text: str, response_text: Sql, written: QuestionText, model: Model
         course=_course(written.steps, levels, conditions),
         near=_near(groupings[-1], cutoff, grouped[-1]) if running else None,
         horizon=written.within,
+        landmark=written.landmark,
         doubtful=_doubtful(body, model),
     )
 

@@ -4,11 +4,14 @@ from dataclasses import replace
 
 from sqlglot import exp
 
+from causaldb.model.computed import looked_up
+from causaldb.model.dates import as_used
 from causaldb.model.expressions import Expression, expression, substitute
+from causaldb.model.path import Path
 from causaldb.model.schema import Attribute, Schema
 from causaldb.model.scope import Scope, one_of
 from causaldb.model.syntax import AttributeText, Sql, Term
-from causaldb.model.tokens import Token
+from causaldb.model.traversal import parent_paths, path_pattern
 
 
 def owner_of(scope: Scope, term: Term) -> str:
@@ -23,8 +26,8 @@ def owner_of(scope: Scope, term: Term) -> str:
     return choices[0]
 
 
-def declare(scope: Scope, written: AttributeText, places: dict[Attribute, Token]) -> None:
-    name = written.term.name
+def declare(scope: Scope, written: AttributeText) -> None:
+    name, places = written.term.name, scope.places
     owner = owner_of(scope, written.term)
     attribute, before = Attribute(owner, name.value), scope.find(owner, name.value)
     if not written.latent and not written.expression:
@@ -64,26 +67,57 @@ def read_expression(scope: Scope, declared: Term, tokens: Sql) -> Expression:
         return [each.folded for each in term.arguments] == own and bool(scope.find(owner, term.name.value))
 
     parsed = expression(tokens, is_term)
-    terms = parsed.terms.values()
+    terms = [term for term in parsed.terms.values() if not _parent_path(scope, owner, term)]
     variables = {tuple(argument.folded for argument in term.arguments) for term in terms} - {()}
-    for term in terms:
-        if term.lag or (term.arguments and len(variables) > 1):
+    for term in parsed.terms.values():
+        if term.lag or (term in terms and term.arguments and len(variables) > 1):
             raise term.name.error(
-                f"A computed attribute reads its own item, at its own step, and not {term}."
+                f"A computed attribute reads its own item and its parents, at its own step, and not {term}."
             )
     return parsed
+
+
+def class_read(scope: Scope, owner: str, term: Term) -> str:
+    path = _parent_path(scope, owner, term)
+    return path.terminal if path else owner
+
+
+def _parent_path(scope: Scope, owner: str, term: Term) -> Path | None:
+    """The way to the parent whose attribute a term is: the class in its brackets, or the nearest that has it."""
+    named = scope.find_class(term.arguments[0]) if len(term.arguments) == 1 else None
+    if named == owner or (named is None and scope.find(owner, term.name.value)):
+        return None
+    holders = [named] if named else scope.owners(term.name.value)
+    ways = [path for path in parent_paths(scope.schema, owner) if path.terminal in holders]
+    nearest = [path for path in ways if path.hops == ways[0].hops]
+    if len(nearest) > 1:
+        raise scope.doubt(
+            term.name,
+            f"{term.name} could be that of {one_of(nearest[:6])}. Bring one here with an aggregate, as in "
+            f"Its[X] = MAX({term.name}[Y]) WHERE ...",
+        )
+    if named and not nearest:
+        raise scope.doubt(
+            term.name, f"A computed attribute reads its own item and its parents, and not {term}."
+        )
+    return next(iter(nearest), None)
 
 
 def own_expression(scope: Scope, declared: Term, tokens: Sql) -> exp.Expr:
     """The same, with each column the exact name of an attribute of the declared one's class."""
     owner = owner_of(scope, declared)
     tree, terms = read_expression(scope, declared, tokens)
-    for term in terms.values():
-        if term.arguments and scope.find_class(term.arguments[0]) not in (None, owner):
-            raise term.name.error(f"A computed attribute reads its own item, and not {term}.")
-    return substitute(
-        tree, lambda c: exp.column(scope.attribute(owner, terms[c.name].name).name, quoted=True)
-    )
+
+    def column(term: Term) -> exp.Expr:
+        path = _parent_path(scope, owner, term)
+        attribute = as_used(scope, scope.attribute(path.terminal if path else owner, term.name), term)
+        if path:
+            attribute = looked_up(
+                scope, attribute, path_pattern(path, scope.schema, scope.semantics), term.name
+            )
+        return exp.column(attribute.name, quoted=True)
+
+    return substitute(tree, lambda written: column(terms[written.name]))
 
 
 def compute(scope: Scope, written: AttributeText) -> None:

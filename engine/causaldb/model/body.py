@@ -7,7 +7,8 @@ from typing import NamedTuple
 from sqlglot import exp
 
 from causaldb.errors import ModelError
-from causaldb.model.expressions import DIALECT, Expression, bracketed_terms, expression, substitute
+from causaldb.model.dates import as_used, row_date
+from causaldb.model.expressions import Expression, bracketed_terms, expression, spelled
 from causaldb.model.schema import Attribute, Relationship
 from causaldb.model.scope import MAX_ITEMS, Scope, Undecided, one_of, split_aggregate
 from causaldb.model.syntax import Sql, Term
@@ -75,6 +76,8 @@ class Body:
             return self._row_with(term)
         if term.arguments:
             return self.variable(term.arguments[0].folded)
+        if self.names_item(term):
+            return self.variable(term.name.folded)
         name = term.name.value
         holders = [node for node in self.nodes() if self.scope.find(node.cls, name)]
         if self.head in holders or not holders:
@@ -87,7 +90,15 @@ class Body:
 
     def reading(self, term: Term) -> Reading:
         node = self.node(term)
-        return Reading(node, term.lag, self.scope.attribute(node.cls, term.name))
+        if self.names_item(term):
+            return Reading(node, term.lag, row_date(self.scope, node.cls, term))
+        return Reading(node, term.lag, as_used(self.scope, self.scope.attribute(node.cls, term.name), term))
+
+    def names_item(self, term: Term) -> bool:
+        """Whether a term is the `D` or the `Took(P, D)` that stands for a row's date."""
+        if len(term.arguments) > 1:
+            return term.use != "value" and self.scope.find_class(term.name) is not None
+        return term.use != "value" and not term.arguments and term.name.folded in self.classes
 
     def add_row(self, relationship: Relationship, arguments: Sequence[Token]) -> Node:
         names = tuple(argument.folded for argument in arguments)
@@ -146,12 +157,12 @@ def read_conditions(body: Body) -> None:
     for conjunct, where in body.unread:
         columns = list(conjunct.tree.find_all(exp.Column))
         readings = {column.name: _read_column(body, conjunct.term(column)) for column in columns}
-        shown = substitute(conjunct.tree, lambda column: exp.var(str(conjunct.term(column))))  # noqa: B023
-        body.conditions.append(Condition(conjunct.tree, readings, shown.sql(DIALECT), where))
+        shown = spelled(conjunct.tree, lambda column: str(conjunct.term(column)))  # noqa: B023
+        body.conditions.append(Condition(conjunct.tree, readings, shown, where))
 
 
 def _read_column(body: Body, term: Term) -> Reading:
-    if not term.arguments and not body.scope.owners(term.name.value):
+    if not term.arguments and not body.names_item(term) and not body.scope.owners(term.name.value):
         if term.name.folded in body.spelling:
             raise term.name.error(
                 f"{term.name} is a variable. Compare its attributes, or use != on two variables."

@@ -1,6 +1,6 @@
 """What binding a model needs to know about a database: names, types and declared keys, but no rows."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -38,3 +38,6 @@ class Catalog(Protocol):
 
     def columns(self, query: exp.Query) -> Mapping[str, Kind]:
         """A query's columns, in order. Raises DataError, with the engine's reason, if it cannot be bound."""
+
+    def dates(self, query: exp.Query) -> Collection[str]:
+        """Those of a query's columns that hold dates, with no time of day."""

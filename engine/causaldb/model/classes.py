@@ -12,7 +12,7 @@ from causaldb.model.path import Semantics
 from causaldb.model.schema import Attribute, Entity, Kind, Participant, Relationship, Schema
 from causaldb.model.scope import Scope, Undecided
 from causaldb.model.syntax import ClassText, ModelText, ParticipantText, Term, VariableText
-from causaldb.model.tables import Source, Tables, describe, same_source
+from causaldb.model.tables import Source, Tables, describe, same_source, select_all
 
 ONE_TABLE = "Unit"
 """The entity of a one-table model that names none, until it is bound and takes its table's name."""
@@ -280,6 +280,6 @@ def _columns(schema: Schema, tables: Tables) -> Iterator[Attribute]:
         roles = each.participants if isinstance(each, Relationship) else ()
         if not any(same_source(each.source, schema.entity(role.entity).source) for role in roles):
             labels = tables.declared(each.source).categories
-            yield from (
-                Attribute(each.name, name, kind, category=name in labels) for name, kind in columns.items()
-            )
+            dates = tables.catalog.dates(select_all(each.source)) if "time" in columns.values() else ()
+            for name, kind in columns.items():
+                yield Attribute(each.name, name, kind, category=name in labels, is_date=name in dates)

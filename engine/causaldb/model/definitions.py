@@ -8,12 +8,13 @@ from sqlglot import exp
 
 from causaldb.errors import DataError, ModelError
 from causaldb.model.catalog import Catalog
-from causaldb.model.expressions import MAX_DEPTH, passes_nan
-from causaldb.model.kinds import stand_in
+from causaldb.model.dates import as_sql
+from causaldb.model.expressions import MAX_DEPTH, is_order, passes_nan
+from causaldb.model.kinds import gives_dates, stand_in
 from causaldb.model.pattern import alias, position
 from causaldb.model.rule import Rule
 from causaldb.model.schema import Attribute, Kind
-from causaldb.model.scope import Scope, aggregate_kind, check_aggregate
+from causaldb.model.scope import PICKING, Scope, aggregate_kind, check_aggregate
 from causaldb.model.tables import select_all
 from causaldb.model.tokens import Token
 
@@ -26,7 +27,7 @@ def _inputs(scope: Scope, attribute: Attribute, rule: Rule | None) -> list[Attri
     if rule is not None:
         columns = [column for each in rule.pattern.conditions for column in each.find_all(exp.Column)]
         tested = [Attribute(rule.pattern.items[position(column)].cls, column.name) for column in columns]
-        return [rule.cause, *tested]
+        return [rule.cause, *tested, *([Attribute(rule.cause.owner, rule.order)] if rule.order else [])]
     columns = list(attribute.expression.find_all(exp.Column)) if attribute.expression else []
     return [Attribute(attribute.owner, column.name) for column in columns]
 
@@ -59,13 +60,21 @@ def settle(
             if attribute in places:
                 check_aggregate(rule.aggregate, read[0], places[attribute])
             kind = aggregate_kind(rule.aggregate, read[0])
-            scope.add(replace(attribute, kind=kind, latent=read[0].latent))
+            is_date = read[0].is_date and rule.aggregate in PICKING
+            category = attribute.category or (read[0].category and rule.aggregate in ("FIRST", "LAST"))
+            scope.add(
+                replace(attribute, kind=kind, latent=read[0].latent, is_date=is_date, category=category)
+            )
         elif hidden := [one for one in read if one.latent]:
             raise places[attribute].error(
                 f"{attribute} cannot be computed from {hidden[0]}, which is latent. Make it LATENT, with a rule."
             )
         elif types:
-            scope.add(replace(attribute, kind=types.kind(attribute, places[attribute])))
+            kind, tree = types.kind(attribute, places[attribute]), attribute.expression
+            is_date = (
+                kind == "time" and tree is not None and gives_dates(tree, scope.columns(attribute.owner))
+            )
+            scope.add(replace(attribute, kind=kind, is_date=is_date))
     if types:
         # Rules on a long table of events repeat their conditions, often with nothing but a number changed.
         shapes = {
@@ -93,7 +102,9 @@ def _written_out(
 
 
 def _shape(condition: exp.Expr) -> exp.Expr:
-    return condition.transform(lambda node: exp.convert(0) if node.is_int else node)
+    return condition.transform(
+        lambda node: exp.convert(0) if node.is_int and not is_order(node.parent or node) else node
+    )
 
 
 class _Typing:
@@ -108,7 +119,8 @@ class _Typing:
         assert source is not None
         query = select_all(source)
         for attribute in self._defined(owner, names):
-            value = attribute.expression or stand_in(attribute)
+            tree = attribute.expression
+            value = as_sql(tree, self.scope.columns(owner)) if tree else stand_in(attribute)
             column = exp.alias_(value, attribute.name, quoted=True)
             query = exp.select(exp.Star(), column).from_(query.subquery("below", copy=False), copy=False)
         return query.subquery(name, copy=False)
@@ -126,14 +138,20 @@ class _Typing:
         return [each for each in ordered if each and each not in stored]
 
     def kind(self, attribute: Attribute, where: Token) -> Kind:
-        query = exp.select(exp.Star()).from_(self._rows(attribute.owner, [attribute.name], "rows"))
         try:
+            query = exp.select(exp.Star()).from_(self._rows(attribute.owner, [attribute.name], "rows"))
             return list(self.catalog.columns(query).values())[-1]
-        except DataError as error:
+        except (DataError, ModelError) as error:
             raise where.error(f"{attribute} cannot be computed: {error}") from None
 
     def check_condition(self, rule: Rule, condition: exp.Expr) -> None:
         read: dict[int, list[str]] = {}
+        try:
+            condition = as_sql(
+                condition, lambda c: self.scope.named(rule.pattern.items[position(c)].cls, c.name)
+            )
+        except ModelError as error:
+            raise ModelError(f"A condition of {rule} cannot be tested: {error}", line=rule.line) from None
         for column in condition.find_all(exp.Column):
             read.setdefault(position(column), []).append(column.name)
         tables = [self._rows(rule.pattern.items[at].cls, names, alias(at)) for at, names in read.items()]

@@ -5,7 +5,7 @@ from dataclasses import replace
 from sqlglot import exp
 
 from causaldb.model.attributes import own_expression, owner_of, read_expression
-from causaldb.model.kinds import kind_of
+from causaldb.model.kinds import kind_at
 from causaldb.model.question import Span
 from causaldb.model.schema import Attribute, Event, Kind
 from causaldb.model.scope import Scope
@@ -15,7 +15,7 @@ from causaldb.model.tokens import Token, spell
 _CLOCKS = {"time": "a date", "integer": "a number", "real": "a number"}
 
 
-def declare_event(scope: Scope, written: EventText, places: dict[Attribute, Token]) -> None:
+def declare_event(scope: Scope, written: EventText) -> None:
     """An event may take the name of a column that it reads, as in `EVENT Death AT dtime IF death = 1`."""
     name, owner = written.term.name, owner_of(scope, written.term)
     if not written.at or not (written.seen or written.until):
@@ -31,7 +31,7 @@ def declare_event(scope: Scope, written: EventText, places: dict[Attribute, Toke
     before = scope.find(owner, name.value)
     if name.folded in read:
         before = scope.attribute(owner, name)
-    elif before and (before.kind or before in places):
+    elif before and (before.kind or before in scope.places):
         raise name.error(
             f"{owner} already has {before.name}, which this event does not read. Give it another name."
         )
@@ -39,7 +39,7 @@ def declare_event(scope: Scope, written: EventText, places: dict[Attribute, Toke
         raise name.error(f"{before} is already an event.")
     attribute = scope.add(replace(before or Attribute(owner, name.value), event=Event(exp.null())))
     if name.folded not in read:
-        places[attribute] = name
+        scope.places[attribute] = name
 
 
 def define_event(scope: Scope, written: EventText) -> None:
@@ -59,7 +59,7 @@ def check_event(scope: Scope, written: EventText) -> None:
     owner = owner_of(scope, written.term)
 
     def kind(tokens: Sql) -> Kind | None:
-        return kind_of(scope, owner, own_expression(scope, written.term, tokens), tokens[0])
+        return kind_at(scope, owner, own_expression(scope, written.term, tokens), tokens[0])
 
     attribute = scope.attribute(owner, written.term.name)
     for name in attribute.reads:
@@ -83,7 +83,7 @@ def check_event(scope: Scope, written: EventText) -> None:
         if other == attribute:
             raise tokens[0].error(f"{attribute} cannot compete with itself.")
         if other and other.event:
-            theirs = kind_of(scope, owner, other.event.at, tokens[0])
+            theirs = kind_at(scope, owner, other.event.at, tokens[0])
             if _CLOCKS.get(str(theirs)) != _CLOCKS[clock]:
                 raise tokens[0].error(f"{spell(written.at)} is {_CLOCKS[clock]}, so {other} needs one too.")
         elif kind(tokens) != "boolean" and not kind(tokens) == clock == "time":
@@ -103,7 +103,7 @@ def check_horizon(
                 f"EVENT Death[{response.owner}] AT time IF status = 1."
             )
         return
-    clock = kind_of(scope, response.owner, response.event.at, where)
+    clock = kind_at(scope, response.owner, response.event.at, where)
     if horizon is None and not is_course:
         example = "5 YEARS" if clock == "time" else "365"
         raise where.error(

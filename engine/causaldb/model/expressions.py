@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeGuard
 
 import sqlglot
 from sqlglot import exp
@@ -11,8 +11,10 @@ from sqlglot.dialects.duckdb import DuckDB
 from sqlglot.errors import ParseError
 
 from causaldb.errors import ModelError
-from causaldb.model.parser import lag_of
+from causaldb.model.extents import ORDERS
+from causaldb.model.parser import lag_of, level_of
 from causaldb.model.permitted import require_safe
+from causaldb.model.question import HOURS, Span
 from causaldb.model.syntax import Sql, Term
 from causaldb.model.tokens import Token, spell, term_end
 
@@ -20,6 +22,7 @@ DIALECT = "duckdb"
 MAX_DEPTH = 200
 
 _PLACEHOLDER = "\x00"
+_TIME_OF = "TIME_OF"
 _KEYWORDS = {"AND", "OR", "NOT", "IN", "CASE", "WHEN", "THEN", "ELSE", "BETWEEN", "LIKE", "ILIKE", "ARRAY"}
 _AFTER_OPERAND = {"AND", "OR", "IS", "IN", "LIKE", "ILIKE", "BETWEEN", "THEN", "ELSE", "END"}
 _CONSTANT = re.compile(r"NULL|TRUE|FALSE|CURRENT_\w+|LOCALTIME\w*")
@@ -120,7 +123,11 @@ def expression(tokens: Sql, is_term: Callable[[Term], bool]) -> Expression:
     at = 0
     while at < len(tokens):
         token, term = tokens[at], term_at(tokens, at)
-        if term and (tokens[at + 1].text != "(" or term.lag or is_term(term)):
+        if length := _order_length(tokens, at):
+            rewritten.append(replace(token, text=_as_comparison(tokens[at : at + length])))
+            at += length
+            continue
+        if term and (tokens[at + 1].text != "(" or term.lag or (token.keyword != _TIME_OF and is_term(term))):
             name = f"{_PLACEHOLDER}{len(terms)}"
             terms[name] = term
             rewritten.append(Token("quoted", f' "{name}" ', token.start, token.source))
@@ -131,7 +138,7 @@ def expression(tokens: Sql, is_term: Callable[[Term], bool]) -> Expression:
         rewritten.append(replace(token, text=" <= ") if token.text in ("←", "⇐") else token)
         at += 1
     tree = _parse(spell(rewritten), tokens[0])
-    _refuse_unsafe(tree, tokens[0])
+    _refuse_unsafe(tree.transform(_without_dates), tokens[0])
     written = {token.value: token for token in reversed(tokens) if token.is_name}
     for column in tree.find_all(exp.Column):
         name = ".".join(part.name for part in column.parts)
@@ -141,7 +148,100 @@ def expression(tokens: Sql, is_term: Callable[[Term], bool]) -> Expression:
             )
         if name not in terms:
             terms[name] = Term(written[name])
-    return Expression(tree, terms)
+    return _with_dates(tree, terms, tokens[0])
+
+
+def _order_length(tokens: Sql, at: int) -> int:
+    """How many tokens `BEFORE` or `WITHIN 30 DAYS AFTER` has, if one starts here."""
+    words = [token.keyword for token in tokens[at : at + 4]]
+    if words[0] not in (*ORDERS, "WITHIN") or _opens_operand(tokens, at) or _is_order(tokens, at - 1):
+        return 0
+    length = next((length for length, word in enumerate(words, 1) if word in ORDERS), 0)
+    is_window = words[0] == "WITHIN" and length > 2 and tokens[at + 1].kind == "number"
+    if words[0] == "WITHIN" and not (is_window and (length == 3 or words[2].removesuffix("S") in HOURS)):
+        units = ", ".join(f"{unit}S" for unit in HOURS)
+        raise tokens[at].error(
+            f"A window is written D WITHIN 30 DAYS AFTER x, or BEFORE x. The units are {units}."
+        )
+    return length
+
+
+def _is_order(tokens: Sql, at: int) -> bool:
+    return tokens[at].keyword in ORDERS and not _opens_operand(tokens, at) and not _is_order(tokens, at - 1)
+
+
+def _as_comparison(tokens: Sql) -> str:
+    """SQL that parses where an order may stand: | binds more loosely than +, and more tightly than <."""
+    unit = tokens[2].keyword.removesuffix("S") if len(tokens) == 4 else ""
+    window = f"{level_of(tokens[1:2])}, '{unit}'" if len(tokens) > 1 else ""
+    return f' < "{_PLACEHOLDER}{tokens[-1].keyword}"({window}) | '
+
+
+def _without_dates(node: exp.Expr) -> exp.Expr:
+    """The calls that the language adds to SQL take only attributes and numbers, and never reach an engine."""
+    is_added = isinstance(node, exp.Anonymous) and (
+        node.name.upper() == _TIME_OF or node.name.startswith(_PLACEHOLDER)
+    )
+    return exp.null() if is_added else node
+
+
+def _with_dates(tree: exp.Expr, terms: dict[str, Term], where: Token) -> Expression:
+    """Turns each order into a call of BEFORE or AFTER, and marks the terms that stand for their dates."""
+    whole = exp.Paren(this=tree)
+
+    def mark(node: exp.Expr, column: exp.Column, use: Literal["order", "time_of"]) -> None:
+        term, name = terms[column.name], f"{_PLACEHOLDER}{len(terms)} date"
+        terms[name] = term._replace(use=use if term.use == "value" else term.use)
+        node.replace(exp.column(name, quoted=True))
+
+    for call in [each for each in whole.find_all(exp.Anonymous) if each.name.upper() == _TIME_OF]:
+        if len(call.expressions) != 1 or not isinstance(call.expressions[0], exp.Column):
+            raise where.error("time_of takes one dated attribute or variable, as in time_of(Drug[P]).")
+        mark(call, call.expressions[0], "time_of")
+    for call in [each for each in whole.find_all(exp.Anonymous) if each.name.startswith(_PLACEHOLDER)]:
+        joint = call.parent
+        if not (
+            isinstance(joint, exp.BitwiseOr) and isinstance(joint.parent, exp.LT) and joint.arg_key != "this"
+        ):
+            raise where.error("BEFORE and AFTER take a date on each side.")
+        order = exp.Anonymous(
+            this=call.name[1:], expressions=[joint.parent.this, joint.expression, *call.expressions]
+        )
+        joint.parent.replace(order)
+        for side in order.expressions[:2]:
+            while isinstance(side, exp.Add | exp.Sub | exp.Paren):
+                side = side.this
+            if isinstance(side, exp.Column):
+                mark(side, side, "order")
+    used = {column.name for column in whole.find_all(exp.Column)}
+    return Expression(whole.this.pop(), {name: term for name, term in terms.items() if name in used})
+
+
+def is_order(node: exp.Expr) -> TypeGuard[exp.Anonymous]:
+    """BEFORE(a, b) or AFTER(a, b), and then the amount and unit of any WITHIN."""
+    return isinstance(node, exp.Anonymous) and node.name in ORDERS
+
+
+def window_of(order: exp.Anonymous) -> Span | None:
+    amount, unit = order.expressions[2:] or (None, None)
+    if amount is None or unit is None:
+        return None
+    return Span(int(amount.name) if amount.is_int else float(amount.name), unit.name or None)
+
+
+def spelled(tree: exp.Expr, column: Callable[[exp.Column], str]) -> str:
+    """An expression in the model language."""
+
+    def written(node: exp.Expr) -> exp.Expr:
+        if isinstance(node, exp.Column):
+            return exp.var(column(node))
+        if not is_order(node):
+            return node
+        left, right = (spelled(side.copy(), column) for side in node.expressions[:2])
+        window = f"WITHIN {window_of(node)} " if window_of(node) else ""
+        return exp.var(f"{left} {window}{node.name} {right}")
+
+    return tree.transform(written).sql(DIALECT)
 
 
 def _parse(text: str, where: Token) -> exp.Expr:

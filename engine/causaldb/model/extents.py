@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import accumulate
 
 from causaldb.model.tokens import Token
 
 _AFTER_SQL = {"WHERE", "BY", "WHEN", "VERSUS", "AMONG", "FROM", "KEY", "TIME", "WEIGHT", "DATED"}
-_AFTER_SQL |= {"THROUGH", "FOR", "NEAR", "WITHIN"}
+_AFTER_SQL |= {"THROUGH", "FOR", "NEAR", "WITHIN", "LANDMARK"}
 _INFIX = {"AND", "OR", "NOT", "IS", "IN", "LIKE", "ILIKE", "BETWEEN", "GLOB", "COLLATE", "ESCAPE"}
 _PHRASES = [("AT", "TIME", "ZONE"), ("SIMILAR", "TO"), ("DISTINCT", "FROM")]
 _UNITS = {"MILLISECOND", "SECOND", "MINUTE", "HOUR", "DAY", "WEEK", "MONTH", "QUARTER", "YEAR"}
@@ -63,7 +64,8 @@ def _operand_end(tokens: Sequence[Token], start: int, arrow_ends: bool = False) 
     """An attribute, or an expression in its place, runs to the first word that cannot continue it."""
     for at, follows in _outermost(tokens, start):
         token = tokens[at]
-        is_stray = follows and token.is_name and token.keyword not in _INFIX | _POSTFIX
+        is_stray = follows and token.is_name and token.keyword not in {*_INFIX, *_POSTFIX, *ORDERS}
+        is_stray &= not _is_window(tokens, at)
         is_arrow = token.kind == "arrow" and (arrow_ends or at == start)
         if token.text in (",", "?", "->", "→") or is_stray or is_arrow:
             return at
@@ -79,10 +81,21 @@ def _bracket_end(tokens: Sequence[Token], start: int) -> int:
     return start
 
 
+def _argument_end(tokens: Sequence[Token], start: int) -> int:
+    """What an aggregate is taken of, unless that is a path or DISTINCT comes first."""
+    after = tokens[start + 1] if start + 1 < len(tokens) else tokens[start]
+    is_keyword = after.is_name or after.text == "(" or (after.text == "[" and after.start > tokens[start].end)
+    if tokens[start].text == "[" or (tokens[start].keyword == "DISTINCT" and is_keyword):
+        return start
+    depths = accumulate((token.kind == "open") - (token.kind == "close") for token in tokens[start:])
+    return next(at for at, depth in enumerate(depths, start) if depth < 0)
+
+
 EXTENTS: dict[str, Callable[[Sequence[Token], int], int]] = {
     "SQL": _sql_end,
     "RESPONSE": partial(_operand_end, arrow_ends=True),
     "OPERAND": _operand_end,
+    "ARGUMENT": _argument_end,
     "SUBQUERY": _bracket_end,
     "CONDITION": _bracket_end,
 }

@@ -1,6 +1,7 @@
 """From a body to patterns: which atoms and conditions serve which cause, and the items that they stand for."""
 
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -102,11 +103,11 @@ def split(body: Body, tails: Sequence[Node]) -> dict[Node, Part]:
         for tail, core in cores.items()
     }
     tests = [condition.nodes for condition in body.conditions] + [set(pair) for pair in body.distinct]
-    single = _single(body)
+    lone = single(body, head)
     for nodes in tests:
         if not any(nodes <= each for each in kept.values()):
             # It compares two causes' items. It belongs to the side that has many, and brings the other along.
-            owners = (nodes - single) or (nodes - {head})
+            owners = (nodes - lone) or (nodes - {head})
             for each in [each for each in kept.values() if each & owners]:
                 each.update(*(between(body, head, node) for node in nodes))
     for each in kept.values():
@@ -122,9 +123,9 @@ def part(body: Body, nodes: Collection[Node]) -> Part:
     return Part(held, tuple(condition for condition in body.conditions if condition.nodes <= held))
 
 
-def _single(body: Body) -> set[Node]:
-    """The nodes of which the head has at most one."""
-    found = {body.head}
+def single(body: Body, start: Node) -> set[Node]:
+    """The nodes of which an item has at most one."""
+    found = {start}
     for _ in body.members:
         for row, members in body.members.items():
             roles = zip(members, body.scope.schema.relationship(row.cls).participants, strict=True)
@@ -182,7 +183,8 @@ def pattern(body: Body, chosen: Part, head: Node, tail: Node, lag: int = 0) -> P
     text = ", ".join([*texts, *(condition.text for condition in chosen.conditions)])
     items = tuple(Item(node.cls, back) for node, back in places)
     built = Pattern(items, end, tuple(links), tuple(steps), tuple(distinct), tuple(conditions), text=text)
-    return canonical(_face_outward(built, body))
+    names = tuple(", ".join(body.spelling.get(name, "X") for name in node.variables) for node, _ in places)
+    return canonical(replace(_face_outward(built, body), names=names))
 
 
 def _face_outward(built: Pattern, body: Body) -> Pattern:

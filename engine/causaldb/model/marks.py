@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from causaldb.model.attributes import owner_of
+from causaldb.model.dates import time_of
 from causaldb.model.question import spell_level
 from causaldb.model.rule import Rule
 from causaldb.model.schema import Attribute, Entity, Relationship
@@ -22,7 +23,12 @@ def mark(scope: Scope, written: MarkText) -> None:
     if "missing" in fields:
         fields["missing"] = tuple(dict.fromkeys((*attribute.missing, *fields["missing"])))
     for field, keyword in (("dated", "DATED"), ("split", "RANDOMIZED")):
-        if field in fields and getattr(attribute, field) and getattr(attribute, field) != fields[field]:
+        if field in fields and getattr(attribute, field) not in (
+            None,
+            (),
+            time_of(attribute.name),
+            fields[field],
+        ):
             raise name.error(f"{attribute} is already {keyword} in another way.")
     marked = scope.add(replace(attribute, **fields))
     if marked.category and marked.amount:

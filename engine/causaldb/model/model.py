@@ -144,7 +144,7 @@ class Model:
         return hash(self._identity())
 
     def _identity(self) -> tuple[object, ...]:
-        stated = [each.name for each in fields(Attribute) if each.name != "kind"]
+        stated = [each.name for each in fields(Attribute) if each.name not in ("kind", "is_date")]
         attributes = frozenset(map(attrgetter(*stated), self.schema.attributes))
         waiting = self.text if self.unresolved else None
         rules = frozenset(self.rules), frozenset(self.unoriented)

@@ -7,12 +7,12 @@ from sqlglot import exp
 from sqlglot.dialects.duckdb import DuckDB
 
 from causaldb.model.body import Body, Reading
-from causaldb.model.expressions import expression, substitute, term_at
-from causaldb.model.kinds import kind_of
-from causaldb.model.schema import Attribute
+from causaldb.model.computed import computed, plain_text, typed
+from causaldb.model.expressions import Expression, expression
 from causaldb.model.scope import Scope, one_of, split_aggregate
+from causaldb.model.selections import link_to_parent
 from causaldb.model.syntax import Sql, Term
-from causaldb.model.tokens import Token, spell, term_end
+from causaldb.model.tokens import Token, spell
 
 
 @dataclass(frozen=True)
@@ -91,58 +91,19 @@ def operand_reading(body: Body, operand: Operand, *, stands_in: bool = False) ->
             raise operand.terms[name].name.error(
                 f"{reading.attribute} is latent. A question is about recorded attributes."
             )
-    first, text = next(iter(readings.values())), spell(operand.tokens)
     if isinstance(operand.tree, exp.Column):
-        return first
-    if len({(each.node, each.lag) for each in readings.values()}) > 1:
+        return next(iter(readings.values()))
+    nodes, read = [each.node for each in readings.values()], {each.attribute for each in readings.values()}
+    parsed = Expression(operand.tree, operand.terms)
+    if stands_in and len(read) > 1:
         raise operand.where.error(
-            f"{text} reads several items or steps, and an expression in a question reads one. Give the model an "
-            "aggregate that brings the other's value here, as in Other[A] = MAX(Value[B]) WHERE Link(A, B)."
+            f"{spell(operand.tokens)} reads several attributes, so it cannot take the place of one in the rules. "
+            f"Define it in the model, as ATTRIBUTE Name[{nodes[0].cls}] = {plain_text(parsed, operand.tokens)}, "
+            "and give it rules."
         )
-    if stands_in and len({each.attribute for each in readings.values()}) > 1:
-        raise operand.where.error(
-            f"{text} reads several attributes, so it cannot take the place of one in the rules. Define it in the "
-            f"model, as ATTRIBUTE Name[{first.node.cls}] = {_plain(operand)}, and give it rules."
-        )
-    for each in readings.values():
-        if each.attribute.event:
-            raise operand.where.error(f"{each.attribute} is an event, so no expression can read it.")
-    tree = substitute(operand.tree, lambda c: exp.column(readings[c.name].attribute.name, quoted=True))
-    owner, scope = first.node.cls, body.scope
-    is_call = (
-        isinstance(operand.tree, exp.Func) and operand.tokens[-1].text == ")" and not _is_infix(operand.tree)
-    )
-    name = _plain(operand) if is_call or _is_bracketed(operand.tokens) else f"({_plain(operand)})"
-    stands_for = first.attribute if stands_in else None
-    while (before := scope.find(owner, name)) and (before.expression, before.stands_for) != (
-        tree,
-        stands_for,
-    ):
-        name += "'"
-    kind = kind_of(scope, owner, tree, operand.where)
-    computed = before or scope.add(Attribute(owner, name, kind, expression=tree, stands_for=stands_for))
-    return first._replace(attribute=computed)
-
-
-def _is_infix(tree: exp.Expr) -> bool:
-    return isinstance(tree, exp.Binary | exp.Predicate)
-
-
-def _is_bracketed(tokens: Sql) -> bool:
-    depth = 0
-    for token in tokens[:-1]:
-        depth += (token.kind == "open") - (token.kind == "close")
-        if not depth:
-            return False
-    return True
-
-
-def _plain(operand: Operand) -> str:
-    """The text without its variables and lags."""
-    starts = {term.name.start for term in operand.terms.values()}
-    tokens, kept, at = operand.tokens, [], 0
-    while at < len(tokens):
-        end = term_end(tokens, at) if tokens[at].start in starts and term_at(tokens, at) else at + 1
-        kept.append(" " * (at > 0 and tokens[at - 1].end != tokens[at].start) + tokens[at].text)
-        at = end
-    return "".join(kept)
+    for attribute in (each for each in read if each.event):
+        raise operand.where.error(f"{attribute} is an event, so no expression can read it.")
+    for node in nodes[1:]:
+        link_to_parent(body, nodes[0], node)
+    reading = computed(body, parsed, readings, operand.tokens, min(read) if stands_in else None)
+    return reading._replace(attribute=typed(body.scope, reading.attribute, operand.where))

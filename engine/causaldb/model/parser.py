@@ -39,7 +39,12 @@ _TERMINALS["braces"] = "BRACES"
 _SIGNS = {"(": "[", ")": "]", "→": "->"}
 _DESCRIPTIONS = {"NAME": "a name", "NUMBER": "a number", "STRING": "'text'", "ARROW": "<=", "$END": "the end"}
 _DESCRIPTIONS |= {"SQL": "an expression", "SUBQUERY": "(SELECT ...)"}
-_DESCRIPTIONS |= {"RESPONSE": "a name", "OPERAND": "a name", "CONDITION": "(a condition)"}
+_DESCRIPTIONS |= {
+    "RESPONSE": "a name",
+    "OPERAND": "a name",
+    "ARGUMENT": "a name",
+    "CONDITION": "(a condition)",
+}
 _KEYWORDS = {"source": "FROM", "levels": "FROM", "columns": "BY", "mark": "?", "seen": "IF", "steps": "FOR"}
 _WITH_ONE_VALUE = {"time", "every", "weight", "dated", "at", "seen", "until", "unless", "since"}
 _WITH_ONE_VALUE |= {"when", "versus", "where", "by", "through", "near"}
@@ -180,8 +185,10 @@ def _build(node: Any, values: Sequence[Any], tokens: Sequence[Token]) -> Any:
             return name
         case "rule", [effect, _, causes, where]:
             return RuleText(effect, causes, where or ())
-        case "definition", [effect, function, cause, where]:
-            return RuleText(effect, (cause,), where or (), function)
+        case "definition", [effect, function, distinct, argument, where]:
+            defined = RuleText(effect, (), where or (), function, distinct=distinct is not None)
+            is_path = isinstance(argument, VariableText)
+            return replace(defined, causes=(argument,)) if is_path else replace(defined, argument=argument)
         case "dependency", [cause, effect]:
             return RuleText(effect, (cause,))
         case "unoriented", [rule]:
@@ -210,8 +217,8 @@ def _build(node: Any, values: Sequence[Any], tokens: Sequence[Token]) -> Any:
             return "among", whom.keyword
         case "steps", [number]:
             return "steps", _steps(number)
-        case "within", [number, unit]:
-            return "within", Span(_positive(number, "WITHIN"), unit and unit[0].keyword.removesuffix("S"))
+        case (("within" | "landmark") as clause, [number, unit]):
+            return clause, Span(_positive(number, clause.upper()), unit and unit[0].keyword.removesuffix("S"))
         case "question", [responses, _, *rest]:
             treatments = [each for each in rest if isinstance(each, TreatmentText)]
             return _question(responses, treatments, _clauses(rest[len(treatments) :], tokens[0]), tokens[-1])

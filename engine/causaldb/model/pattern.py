@@ -1,9 +1,12 @@
 """Patterns: how one item is linked to a set of others. Rules, paths and selections all come down to one."""
 
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from sqlglot import exp
+
+from causaldb.model.schema import Schema
 
 
 class Item(NamedTuple):
@@ -51,6 +54,8 @@ class Pattern:
     """The items are a chain, and each position leaves out all that earlier ones reach (Maier's semantics)."""
     text: str = field(default="", compare=False)
     """How a user would write it, for messages."""
+    names: tuple[str, ...] = field(default=(), compare=False)
+    """The variables that the user gave each position, if any."""
 
     @property
     def head_class(self) -> str:
@@ -88,6 +93,38 @@ def distances(pattern: Pattern) -> list[int]:
     return found
 
 
+def determined(schema: Schema, pattern: Pattern, known: Collection[int]) -> set[int]:
+    """The positions that can hold only one item, once those in `known` are fixed."""
+    found, pairs = set(known), list(functions(schema, pattern))
+    while True:
+        step_known = any(schema.is_timed(pattern.items[at].cls) for at in found)
+        reached = {
+            end
+            for start, end in pairs
+            if start in found and (step_known or not schema.is_timed(pattern.items[end].cls))
+        }
+        # A symmetric row and one of its ends fix the other.
+        for row, _, end in pattern.links:
+            if row in found and end in found and schema.relationship(pattern.items[row].cls).symmetric:
+                reached |= {link.item for link in pattern.links if link.row == row}
+        if reached <= found:
+            return found
+        found |= reached
+
+
+def functions(schema: Schema, pattern: Pattern) -> Iterator[tuple[int, int]]:
+    """The pairs of linked positions of which the first fixes the second."""
+    for row, role, item in pattern.links:
+        relationship = schema.relationship(pattern.items[row].cls)
+        if not relationship.symmetric:
+            yield row, item
+        if relationship.participants[role].once:
+            yield item, row
+    for later, earlier in pattern.steps:
+        yield later, earlier
+        yield earlier, later
+
+
 def canonical(pattern: Pattern) -> Pattern:
     """The same query, numbered outward from the head in an order that depends on its shape alone."""
     order = _ranks(pattern)
@@ -100,6 +137,7 @@ def canonical(pattern: Pattern) -> Pattern:
     return replace(
         pattern,
         items=tuple(item for _, item in sorted(zip(order, pattern.items, strict=True))),
+        names=tuple(name for _, name in sorted(zip(order, pattern.names, strict=False))),
         tail=order[pattern.tail],
         links=tuple(sorted({Link(order[row], role, order[item]) for row, role, item in pattern.links})),
         steps=tuple(sorted({Step(order[later], order[earlier]) for later, earlier in pattern.steps})),

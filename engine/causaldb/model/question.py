@@ -14,8 +14,8 @@ from causaldb.model.schema import Level as Level
 from causaldb.model.tokens import tokenize
 
 Among = Literal["TREATED", "UNTREATED", "OVERLAP"]
-DAYS = {"HOUR": 1 / 24, "DAY": 1.0, "WEEK": 7.0, "MONTH": 365.25 / 12, "YEAR": 365.25}
-"""The length of each unit of time, in days."""
+HOURS = {"HOUR": 1.0, "DAY": 24.0, "WEEK": 168.0, "MONTH": 730.5, "YEAR": 8766.0}
+"""The length of each unit of time. A year is 365.25 days."""
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ class Span:
     @property
     def length(self) -> float:
         """In days, if it has a unit."""
-        return self.amount * DAYS[self.unit or "DAY"]
+        return self.amount * HOURS[self.unit] / 24 if self.unit else self.amount
 
     def __str__(self) -> str:
         return f"{self.amount} {self.unit}{'S' * (self.amount != 1)}" if self.unit else str(self.amount)
@@ -128,6 +128,10 @@ class Question:
     near: Threshold | None = None
     horizon: Span | None = None
     """WITHIN, for a response that is an event."""
+    landmark: Span | None = None
+    """LANDMARK: how long after an event's SINCE the treatment is judged, and follow-up starts."""
+    timed_by: Attribute | None = None
+    """In a stage of another question: that one's treatment, whose date stays time zero."""
     doubtful: tuple[tuple[str, str], ...] = ()
     """Variables, each with its class, that look like the keys of single items."""
 

@@ -7,21 +7,26 @@ from typing import NamedTuple, cast, get_args
 
 from sqlglot import exp
 
-from causaldb.errors import ModelError, did_you_mean
+from causaldb.errors import ModelError
 from causaldb.model import definitions, linking, marks
-from causaldb.model.attributes import compute, declare, owner_of, read_expression
+from causaldb.model.aggregates import aggregated, counted, declare_date, function_of, in_order, with_causes
+from causaldb.model.attributes import class_read, compute, declare, owner_of, read_expression
 from causaldb.model.body import Body, read_body, read_conditions
 from causaldb.model.catalog import Catalog
 from causaldb.model.classes import read_classes
+from causaldb.model.dates import date_of, earlier
 from causaldb.model.events import check_event, declare_event, define_event
-from causaldb.model.expressions import bracketed_terms, expression
+from causaldb.model.expressions import expression
 from causaldb.model.path import Semantics
-from causaldb.model.rule import Aggregate, Rule
+from causaldb.model.pattern import determined
+from causaldb.model.rule import Aggregate, Rule, call
 from causaldb.model.schema import Attribute, Schema
-from causaldb.model.scope import AGGREGATES, Scope, Undecided, one_of, split_aggregate
+from causaldb.model.scope import Scope, Undecided, one_of, split_aggregate
 from causaldb.model.syntax import ModelText, RuleText, Term, VariableText
-from causaldb.model.tokens import Token, quote
+from causaldb.model.tokens import Token, quote, spell
 from causaldb.model.traversal import path_pattern, pattern_path, turned
+
+_DATING = ("TIME_OF", "BEFORE", "AFTER")
 
 
 class Resolved(NamedTuple):
@@ -34,30 +39,33 @@ class Resolved(NamedTuple):
 
 def resolve(text: ModelText, semantics: Semantics, catalog: Catalog | None) -> Resolved:
     semantics = _semantics(text.semantics, semantics)
+    text = replace(text, rules=[with_causes(written) for written in text.rules])
     try:
         scope = read_classes(text, semantics, catalog)
     except Undecided as doubt:
         _check_sql(text)
         return Resolved(Schema(()), (), semantics, (str(doubt),))
-    places: dict[Attribute, Token] = {}
     unresolved: list[str] = []
     rules: list[Rule] = []
     unoriented: list[Rule] = []
     try:
         for each in text.attributes:
-            declare(scope, each, places)
+            declare(scope, each)
         _learn(scope, text)
-        functions = _declare_aggregates(scope, text.rules, places)
+        functions = _declare_aggregates(scope, text.rules)
         for event in text.events:
-            declare_event(scope, event, places)
-        for each in text.attributes:
+            declare_event(scope, event)
+        for marked in text.marks:
+            marks.mark(scope, marked)
+        marks.mark_classes(scope, text.classes)
+        # A computed attribute has the date of what it reads, so those that ask for a date come last.
+        for each in sorted(
+            text.attributes, key=lambda each: any(t.keyword in _DATING for t in each.expression)
+        ):
             if each.expression:
                 compute(scope, each)
         for event in text.events:
             define_event(scope, event)
-        for marked in text.marks:
-            marks.mark(scope, marked)
-        marks.mark_classes(scope, text.classes)
     except Undecided as doubt:
         return Resolved(scope.finished(), (), semantics, (str(doubt),))
     for index, written in enumerate(text.rules):
@@ -65,11 +73,12 @@ def resolve(text: ModelText, semantics: Semantics, catalog: Catalog | None) -> R
             if written.unoriented:
                 unoriented += _reversible(scope, written)
             else:
-                rules += _rules(scope, written, functions.get(index))
+                for rule in _rules(scope, written, functions.get(index)):
+                    rules += _timed(scope, rule, written.effect.name)
         except Undecided as doubt:
             unresolved.append(str(doubt))
     rules = list(dict.fromkeys([*rules, *scope.derived]))
-    definitions.settle(scope, rules, places, catalog)
+    definitions.settle(scope, rules, scope.places, catalog)
     for line in text.classes:
         marks.check_class(scope, line)
     for marked in text.marks:
@@ -123,18 +132,8 @@ def _check_sql(text: ModelText) -> None:
 
 def _body(scope: Scope, written: RuleText) -> Body:
     assert isinstance(written.effect, Term)
-    causes = [cause for cause in written.causes if isinstance(cause, Term) and not _counted(written)]
+    causes = [cause for cause in written.causes if isinstance(cause, Term) and not counted(written)]
     return read_body(scope, written.effect, causes, written.where)
-
-
-def _counted(written: RuleText) -> Token | None:
-    """The variable in `COUNT(S)`."""
-    cause = written.causes[0]
-    if written.function and isinstance(cause, Term) and not cause.arguments and not cause.lag:
-        atoms = (term for tokens in written.where for term, _ in bracketed_terms(tokens))
-        if any(argument.folded == cause.name.folded for term in atoms for argument in term.arguments):
-            return cause.name
-    return None
 
 
 def _learn(scope: Scope, text: ModelText) -> None:
@@ -152,7 +151,7 @@ def _learn(scope: Scope, text: ModelText) -> None:
     computed = [(each.term, each.expression) for each in text.attributes if each.expression]
     for declared, tokens in [*computed, *((each.term, part) for each in text.events for part in each.parts)]:
         for term in read_expression(scope, declared, tokens).terms.values():
-            note(owner_of(scope, declared), term.name)
+            note(class_read(scope, owner_of(scope, declared), term), term.name)
     waiting, before = sorted(text.rules, key=lambda rule: not rule.where), None
     while len(waiting) != before:
         before, pending, waiting = len(waiting), waiting, []
@@ -177,23 +176,6 @@ def _mentions(scope: Scope, written: RuleText) -> list[tuple[str, Token]]:
     return [(body.node(term).cls, term.name) for term in terms if term.arguments or len(body.nodes()) == 1]
 
 
-def _function(written: RuleText) -> Aggregate | None:
-    """The aggregate that a rule may define: by `=`, or by a name such as AVG_Score on a rule about Score."""
-    if written.function:
-        if written.function.keyword not in AGGREGATES:
-            hint = did_you_mean(written.function.value, AGGREGATES)
-            raise written.function.error(
-                f"An aggregate is {one_of(AGGREGATES)}.{hint or ' To compute a value, start with ATTRIBUTE.'}"
-            )
-        return written.function.keyword
-    split = split_aggregate(written.effect.name.value)
-    return (
-        split[0]
-        if split and [cause.name.folded for cause in written.causes] == [split[1].casefold()]
-        else None
-    )
-
-
 def _head_class(scope: Scope, written: RuleText) -> str:
     first = written.causes[0]
     if isinstance(first, VariableText):
@@ -201,13 +183,11 @@ def _head_class(scope: Scope, written: RuleText) -> str:
     return _body(scope, written).head.cls
 
 
-def _declare_aggregates(
-    scope: Scope, rules: Sequence[RuleText], places: dict[Attribute, Token]
-) -> dict[int, Aggregate]:
+def _declare_aggregates(scope: Scope, rules: Sequence[RuleText]) -> dict[int, Aggregate]:
     """Declares the defined aggregates before any rule uses them. Gives their functions, by rule."""
-    functions = {}
+    functions, places = {}, scope.places
     for index, written in enumerate(rules):
-        if written.unoriented or (function := _function(written)) is None:
+        if written.unoriented or (function := function_of(written)) is None:
             continue
         name = written.effect.name
         with suppress(Undecided):
@@ -223,6 +203,8 @@ def _declare_aggregates(
             if written.function or not (before or _is_local(written)):
                 places[scope.add(before or Attribute(owner, name.value))] = name
                 functions[index] = function
+                if function in ("FIRST", "LAST"):
+                    declare_date(scope, scope.named(owner, name.value), written)
     return functions
 
 
@@ -245,38 +227,36 @@ def _rules(scope: Scope, written: RuleText, function: Aggregate | None) -> list[
     if written.function and function is None:
         raise scope.doubt(effect.name, f"The class of {effect} is not known.")
     causes = [cause for cause in written.causes if isinstance(cause, Term)]
-    if variable := _counted(written):
-        causes = [_key_term(body, written, variable)]
     head = body.reading(effect).attribute
-    readings = [body.reading(cause) for cause in causes]
+    readings = [aggregated(body, written)] if written.function else [body.reading(cause) for cause in causes]
     read_conditions(body)
     parts = linking.split(body, [reading.node for reading in readings])
     rules, line = [], effect.name.line
-    for cause, (node, lag, attribute) in zip(causes, readings, strict=True):
+    for cause, (node, lag, attribute) in zip(causes, readings, strict=False):
         pattern = linking.pattern(body, parts[node], body.head, node, lag)
         _check_itself(head, attribute, pattern.tail, cause.name)
-        text = f"{effect} = {function}({cause})" if written.function else f"{effect} <= {cause}"
+        text = f"{effect} <= {cause}"
+        if written.function and function:
+            text = f"{effect} = {call(function, spell(written.argument) or cause)}"
         text += f" WHERE {pattern.text}" if pattern.text else ""
         path = pattern_path(pattern, scope.schema, scope.semantics)
         rules.append(Rule(head, attribute, pattern, function, path, line, text))
     return rules
 
 
-def _key_term(body: Body, written: RuleText, variable: Token) -> Term:
-    cls = body.variable(variable.folded).cls
-    key = body.scope.schema.entity(cls).key if body.scope.schema.is_entity(cls) else ()
-    if _function(written) != "COUNT":
-        raise body.scope.doubt(variable, f"Aggregate an attribute of {variable}, as in Name[{variable}].")
-    if not key:
-        example = next((quote(each.name) for each in body.scope.attributes(cls)), "Name")
-        raise body.scope.doubt(
-            variable,
-            f"{cls} has no KEY to count. Count a column that is never empty, as in COUNT({example}[{variable}]).",
-        )
-    name = quote(key[0])
-    return Term(
-        Token("word" if name == key[0] else "quoted", name, variable.start, variable.source), (variable,)
-    )
+def _timed(scope: Scope, rule: Rule, where: Token) -> list[Rule]:
+    """A cause comes before its effect, so a rule between dated things reads only the earlier of a set of rows."""
+    if rule.aggregate:
+        return in_order(scope, rule, where)
+    cause, effect = (date_of(scope.schema, each, scope.named) for each in (rule.cause, rule.effect))
+    pattern = rule.pattern
+    if (
+        not (cause and effect)
+        or pattern.bridge_burning
+        or pattern.tail in determined(scope.schema, pattern, [0])
+    ):
+        return [rule]
+    return [replace(rule, pattern=earlier(pattern, pattern.tail, cause, [0], effect), path=None)]
 
 
 def _check_itself(effect: Attribute, cause: Attribute, tail: int, where: Token) -> None:
@@ -307,6 +287,6 @@ def path_rule(scope: Scope, written: RuleText, cause: VariableText, function: Ag
         scope.attribute(path.terminal, cause.name),
     )
     _check_itself(head, attribute, path.hops, cause.name)
-    text = f"{effect} = {function}({cause})" if written.function else f"{cause} -> {effect}"
+    text = f"{effect} = {call(function, cause)}" if written.function and function else f"{cause} -> {effect}"
     pattern = path_pattern(path, scope.schema, scope.semantics)
     return Rule(head, attribute, pattern, function, path, effect.name.line, text)

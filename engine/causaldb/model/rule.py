@@ -7,7 +7,14 @@ from causaldb.model.path import Dependency, Path, RelationalVariable
 from causaldb.model.pattern import Pattern
 from causaldb.model.schema import Attribute
 
-Aggregate = Literal["AVG", "SUM", "COUNT", "MIN", "MAX", "MEDIAN", "STDDEV"]
+Aggregate = Literal[
+    "AVG", "SUM", "COUNT", "MIN", "MAX", "MEDIAN", "STDDEV", "ANY", "FIRST", "LAST", "TREND", "DISTINCT"
+]
+"""DISTINCT is COUNT(DISTINCT ...)."""
+
+
+def call(function: Aggregate, argument: object) -> str:
+    return f"COUNT(DISTINCT {argument})" if function == "DISTINCT" else f"{function}({argument})"
 
 
 @dataclass(frozen=True)
@@ -24,6 +31,8 @@ class Rule:
     line: int | None = field(default=None, compare=False)
     text: str = field(default="", compare=False)
     """The rule as it was written, with this cause alone."""
+    order: str | None = None
+    """For FIRST, LAST and TREND: the attribute of the items at the tail that holds their date."""
 
     @property
     def dependency(self) -> Dependency | None:
@@ -34,5 +43,5 @@ class Rule:
     def __str__(self) -> str:
         if self.text or (self.dependency and not self.aggregate):
             return self.text or str(self.dependency)
-        body = f"= {self.aggregate}({self.cause})" if self.aggregate else f"<= {self.cause}"
+        body = f"= {call(self.aggregate, self.cause)}" if self.aggregate else f"<= {self.cause}"
         return f"{self.effect} {body}" + (f" through {self.pattern.text}" if self.pattern.text else "")

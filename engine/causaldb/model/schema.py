@@ -9,6 +9,8 @@ from typing import Any, Literal
 from sqlglot import exp
 
 Kind = Literal["boolean", "integer", "real", "text", "time", "other"]
+ROW = "(a row)"
+"""The attribute that is true of every item. It is what ANY(D) reads."""
 Level = bool | int | float | str
 
 
@@ -102,6 +104,10 @@ class Attribute:
     """MISSING: the codes for unknown. They are read as NULL."""
     dated: str | None = field(default=None, compare=False)
     """DATED BY: the attribute of the same item that says when this one took its value."""
+    dates: str | None = field(default=None, compare=False)
+    """Set on `time_of(x)`, which the model adds for an x that FIRST or LAST defines: the name of x."""
+    is_date: bool = field(default=False, compare=False)
+    """Its times are whole days."""
     stable: bool = field(default=False, compare=False)
     """A latent that is the same at every step, and adds the same to the response at each."""
     randomized: bool = field(default=False, compare=False)

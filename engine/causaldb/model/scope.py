@@ -1,8 +1,10 @@
 """What the names in a text can mean: the classes, and the attributes known so far."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import cast, get_args
+
+from sqlglot import exp
 
 from causaldb.errors import ModelError, did_you_mean
 from causaldb.model.path import Path, RelationalVariable, Semantics, Stop
@@ -12,8 +14,13 @@ from causaldb.model.syntax import StopText, VariableText
 from causaldb.model.tokens import Token
 from causaldb.model.traversal import obstacle, path_pattern, shortest_paths
 
-AGGREGATES: tuple[Aggregate, ...] = get_args(Aggregate)
+AGGREGATES: tuple[Aggregate, ...] = tuple(each for each in get_args(Aggregate) if each != "DISTINCT")
+_IN_NAMES = ("AVG", "SUM", "COUNT", "MIN", "MAX", "MEDIAN", "STDDEV")
+PICKING = ("MIN", "MAX", "FIRST", "LAST")
+"""The aggregates whose value is that of one row."""
 MAX_ITEMS = 64
+Columns = Callable[[exp.Column], Attribute]
+"""The attribute that each column of an expression reads."""
 
 
 class Undecided(ModelError):
@@ -23,13 +30,13 @@ class Undecided(ModelError):
 def split_aggregate(name: str) -> tuple[Aggregate, str] | None:
     """AVG and Score, for AVG_Score."""
     prefix, _, rest = name.partition("_")
-    return (cast(Aggregate, prefix.upper()), rest) if rest and prefix.upper() in AGGREGATES else None
+    return (cast(Aggregate, prefix.upper()), rest) if rest and prefix.upper() in _IN_NAMES else None
 
 
 def aggregate_kind(function: Aggregate, cause: Attribute) -> Kind | None:
-    if function == "COUNT":
-        return "integer"
-    if function in ("MIN", "MAX") or cause.kind is None:
+    if function in ("COUNT", "DISTINCT", "ANY"):
+        return "boolean" if function == "ANY" else "integer"
+    if function in PICKING or cause.kind is None:
         return cause.kind
     return "integer" if function == "SUM" and cause.kind != "real" else "real"
 
@@ -59,6 +66,8 @@ class Scope:
         self.open_columns, self.open_classes, self.one_table = open_columns, open_classes, one_table
         self.derived: list[Rule] = []
         """Definitions of aggregates that were used without one."""
+        self.places: dict[Attribute, Token] = {}
+        """Where each latent, computed or aggregated attribute is declared."""
         self.in_rules: set[Attribute] = set()
         """What a model's rules mention. A question that could mean several attributes means the one among these."""
         self._classes = {each.name.casefold(): each.name for each in schema.classes}
@@ -76,6 +85,12 @@ class Scope:
     def attributes(self, owner: str | None = None) -> list[Attribute]:
         owners = self._attributes if owner is None else [owner]
         return [attribute for each in owners for attribute in self._attributes[each].values()]
+
+    def named(self, owner: str, name: str) -> Attribute:
+        return self._attributes[owner][name.casefold()]
+
+    def columns(self, owner: str) -> Columns:
+        return lambda column: self.named(owner, column.name)
 
     def owners(self, name: str) -> list[str]:
         return [owner for owner in self._attributes if self.find(owner, name)]
@@ -146,6 +161,7 @@ class Scope:
         cause = self._attributes[path.terminal][rest.casefold()]
         check_aggregate(function, cause, name)
         effect = self.add(Attribute(owner, f"{function}_{cause.name}", aggregate_kind(function, cause)))
+        effect = self.add(replace(effect, is_date=cause.is_date and function in PICKING))
         text = f"{effect} = {function}({RelationalVariable(path, cause.name)})"
         pattern = path_pattern(path, self.schema, self.semantics)
         self.derived.append(Rule(effect, cause, pattern, function, path, text=text))
@@ -192,7 +208,7 @@ class Scope:
 def check_aggregate(function: Aggregate, cause: Attribute, where: Token) -> None:
     # Text may be a yes or a no, which only its rows can show.
     numeric = cause.kind not in ("time", "other") and not cause.category
-    if not numeric and function not in ("COUNT", "MIN", "MAX"):
+    if not numeric and function not in ("COUNT", "DISTINCT", *PICKING):
         what = "labels" if cause.category else f"{cause.kind} values"
         raise where.error(
             f"{function} needs numbers, and {cause} holds {what}. Compute a number from it with ATTRIBUTE."

@@ -1,7 +1,7 @@
 """Statements as they were written: every name is still a token, so that errors can point at it."""
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from causaldb.model.question import Among, Level, PeerCondition, Span
 from causaldb.model.tokens import Token
@@ -15,10 +15,13 @@ class Term(NamedTuple):
     name: Token
     arguments: tuple[Token, ...] = ()
     lag: int = 0
+    use: Literal["value", "order", "time_of"] = "value"
+    """Beside BEFORE or AFTER it stands for its date, if it has one. In `time_of` it must have one."""
 
     def __str__(self) -> str:
         arguments = f"[{', '.join(map(str, self.arguments))}]" if self.arguments else ""
-        return f"{self.name}{arguments}{lag_mark(self.lag)}"
+        text = f"{self.name}{arguments}{lag_mark(self.lag)}"
+        return f"time_of({text})" if self.use == "time_of" else text
 
 
 class StopText(NamedTuple):
@@ -97,6 +100,9 @@ class RuleText:
     where: tuple[Sql, ...] = ()
     function: Token | None = None
     unoriented: bool = False
+    distinct: bool = False
+    argument: Sql = ()
+    """What an aggregate is taken of. Its terms become the causes, and it is kept only if it is an expression."""
 
 
 @dataclass(frozen=True)
@@ -141,6 +147,7 @@ class QuestionText:
     steps: int | None = None
     near: Sql = ()
     within: Span | None = None
+    landmark: Span | None = None
 
 
 def lag_mark(lag: int) -> str:

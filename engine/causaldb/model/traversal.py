@@ -11,6 +11,9 @@ from causaldb.model.path import Dependency, Path, RelationalVariable, Semantics,
 from causaldb.model.pattern import Item, Link, Pattern, Step, distances
 from causaldb.model.schema import Relationship, Schema
 
+_FARTHEST_PARENT = 8
+"""In hops: four foreign keys."""
+
 
 def _role(relationship: Relationship, entity: str, last: bool) -> int | None:
     roles = [role for role, each in enumerate(relationship.participants) if each.entity == entity]
@@ -100,6 +103,27 @@ def shortest_paths(schema: Schema, perspective: str, terminals: Sequence[str]) -
                 kept.append(path)
         level = [longer for path in kept for longer in _onward(schema, path)]
     return [path for path in level if path.terminal in terminals]
+
+
+def parent_paths(schema: Schema, cls: str) -> list[Path]:
+    """The paths to the entities of which an item has at most one, shortest first. None visits a class twice."""
+
+    def is_to_one(path: Path) -> bool:
+        here, there = path.stops[-2:]
+        if there.cls in [stop.cls for stop in path.stops[:-1]] or schema.is_timed(
+            there.cls
+        ) > schema.is_timed(cls):
+            return False
+        if schema.is_entity(there.cls):
+            return not schema.relationship(here.cls).symmetric
+        return schema.relationship(there.cls).participants[role_between(schema, here, there) or 0].once
+
+    if ("parents", cls) not in schema.derived:
+        found = list(filter(is_to_one, _first_hops(schema, cls)))
+        for path in found:
+            found += filter(is_to_one, _onward(schema, path) if path.hops < _FARTHEST_PARENT else ())
+        schema.derived["parents", cls] = [path for path in found if schema.is_entity(path.terminal)]
+    return list(schema.derived["parents", cls])
 
 
 def reverse(path: Path, schema: Schema) -> Path:

@@ -6,12 +6,13 @@ from itertools import count, groupby
 from sqlglot import exp
 
 from causaldb.errors import ModelError
-from causaldb.model.expressions import DIALECT, substitute
+from causaldb.model.dates import time_of
+from causaldb.model.expressions import DIALECT, spelled
 from causaldb.model.path import RelationalVariable, Semantics
 from causaldb.model.pattern import Pattern, position
 from causaldb.model.question import spell_level
-from causaldb.model.rule import Rule
-from causaldb.model.schema import Attribute, Entity, Participant, Relationship, Schema
+from causaldb.model.rule import Rule, call
+from causaldb.model.schema import ROW, Attribute, Entity, Participant, Relationship, Schema
 from causaldb.model.syntax import lag_mark
 from causaldb.model.tokens import quote
 from causaldb.model.traversal import path_pattern, pattern_path
@@ -24,8 +25,8 @@ def write(schema: Schema, rules: Sequence[Rule], semantics: Semantics, unoriente
     sections = [
         [] if semantics == "path" else [f"SEMANTICS '{semantics}'"],
         [_class(each) for each in schema.classes],
-        list(_attributes(schema.attributes, defined)),
-        [_rule(rule, schema, semantics) for rule in rules],
+        list(_attributes(schema, defined)),
+        [_rule(rule, schema, semantics) for rule in rules if not rule.effect.dates],
         [f"UNORIENTED {_rule(rule, schema, semantics)}" for rule in unoriented],
     ]
     return "\n".join("".join(f"{line}\n" for line in lines) for lines in sections if lines)
@@ -78,25 +79,42 @@ def _list(keyword: str, attributes: Sequence[Attribute]) -> Iterator[str]:
         yield line
 
 
-def _attributes(attributes: Sequence[Attribute], defined: set[Attribute]) -> Iterator[str]:
-    stated = [each for each in attributes if each not in defined]
+def _read(schema: Schema, owner: str, name: str, rest: str = "") -> str:
+    """An attribute in an expression. `rest` is its variables and lag."""
+    dated = next(
+        (each.dates for each in schema.attributes if each.dates and each == Attribute(owner, name)), None
+    )
+    return time_of(quote(dated) + rest) if dated else quote(name) + rest
+
+
+def _expression(schema: Schema, owner: str, tree: exp.Expr) -> str:
+    def column(each: exp.Column) -> str:
+        is_date = schema.attribute(owner, each.name).dates
+        return _read(schema, owner, each.name) if is_date else each.sql(DIALECT)
+
+    return spelled(tree, column)
+
+
+def _attributes(schema: Schema, defined: set[Attribute]) -> Iterator[str]:
+    attributes = schema.attributes
+    stated = [each for each in attributes if each not in defined and each.name != ROW]
     yield from _list("ATTRIBUTE", [each for each in stated if not each.latent and not each.expression])
     for each in stated:
         if each.expression and not (each.event and each.expression == each.event.happened):
-            yield f"ATTRIBUTE {_declared(each)} = {each.expression.sql(DIALECT)}"
+            yield f"ATTRIBUTE {_declared(each)} = {_expression(schema, each.owner, each.expression)}"
     yield from _list("LATENT", [each for each in stated if each.latent and not each.stable])
     yield from (f"{line} STABLE" for line in _list("LATENT", [each for each in stated if each.stable]))
     yield from _list("CATEGORY", [each for each in attributes if each.category])
     yield from _list("AMOUNT", [each for each in attributes if each.amount])
     for each in attributes:
-        yield from _marks(each)
+        yield from _marks(schema, each)
 
 
-def _marks(attribute: Attribute) -> Iterator[str]:
+def _marks(schema: Schema, attribute: Attribute) -> Iterator[str]:
     name = _declared(attribute)
     if attribute.missing:
         yield f"MISSING {name} = {', '.join(map(spell_level, attribute.missing))}"
-    if attribute.dated:
+    if attribute.dated and attribute.dated != time_of(attribute.name):
         yield f"DATED {name} BY {quote(attribute.dated)}"
     if attribute.randomized:
         shares = (
@@ -107,10 +125,11 @@ def _marks(attribute: Attribute) -> Iterator[str]:
     if event := attribute.event:
         clauses: dict[str, Sequence[exp.Expr | None]] = {"AT": [event.at], "IF": [event.seen]}
         clauses |= {"UNTIL": [event.until], "UNLESS": event.unless, "SINCE": [event.since]}
-        spelled = {
-            word: ", ".join(each.sql(DIALECT) for each in parts if each) for word, parts in clauses.items()
+        texts = {
+            word: ", ".join(_expression(schema, attribute.owner, each) for each in parts if each)
+            for word, parts in clauses.items()
         }
-        yield " ".join([f"EVENT {name}", *(f"{word} {text}" for word, text in spelled.items() if text)])
+        yield " ".join([f"EVENT {name}", *(f"{word} {text}" for word, text in texts.items() if text)])
 
 
 def _rule(rule: Rule, schema: Schema, semantics: Semantics) -> str:
@@ -118,24 +137,26 @@ def _rule(rule: Rule, schema: Schema, semantics: Semantics) -> str:
     path = pattern_path(pattern, schema, semantics)
     if path and path_pattern(path, schema, semantics) == pattern:
         repeats = pattern.distinct or pattern.bridge_burning
-        if repeats or pattern.text.startswith("[") or not schema.is_entity(path.perspective):
+        is_path = repeats or pattern.text.startswith("[") or not schema.is_entity(path.perspective)
+        if is_path and rule.cause.name != ROW:
             cause = str(RelationalVariable(path, rule.cause.name))
             if rule.aggregate:
-                return f"{_declared(rule.effect)} = {rule.aggregate}({cause})"
+                return f"{_declared(rule.effect)} = {call(rule.aggregate, cause)}"
             return f"{cause} -> [{quote(path.perspective)}].{quote(rule.effect.name)}"
     if pattern.bridge_burning or any(not schema.is_entity(pattern.items[a].cls) for a, _ in pattern.distinct):
         raise ModelError(f"The language cannot spell {rule}: it is neither a path nor a list of atoms.")
     arguments = _arguments(pattern, schema)
 
     def term(name: str, at: int) -> str:
-        return f"{quote(name)}[{arguments[at]}]{lag_mark(pattern.items[at].lag)}"
+        cls, lag = pattern.items[at]
+        return arguments[at] if name == ROW else _read(schema, cls, name, f"[{arguments[at]}]{lag_mark(lag)}")
 
     where = _atoms(rule, schema, arguments)
     where += dict.fromkeys(f"{arguments[a]} != {arguments[b]}" for a, b in pattern.distinct)
     for condition in pattern.conditions:
-        where.append(substitute(condition, lambda c: exp.var(term(c.name, position(c)))).sql(DIALECT))
+        where.append(spelled(condition, lambda c: term(c.name, position(c))))
     effect, cause = term(rule.effect.name, 0), term(rule.cause.name, pattern.tail)
-    text = f"{effect} = {rule.aggregate}({cause})" if rule.aggregate else f"{effect} <= {cause}"
+    text = f"{effect} = {call(rule.aggregate, cause)}" if rule.aggregate else f"{effect} <= {cause}"
     return f"{text} WHERE {', '.join(where)}" if where else text
 
 

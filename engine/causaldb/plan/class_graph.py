@@ -2,9 +2,8 @@
 blocks a path here blocks it in every database."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 
 from sqlglot import exp
 
@@ -14,26 +13,13 @@ from causaldb.model.model import Model
 from causaldb.model.pattern import Pattern, position
 from causaldb.model.rule import Rule
 from causaldb.model.schema import Attribute
+from causaldb.plan.edges import Cause, digraph
+from causaldb.plan.overlap import with_disjoint_rows_apart
+from causaldb.plan.phases import Phases
 from causaldb.plan.route import bare, determined, here, is_timed, reads
+from causaldb.plan.time_zero import TimeZero, is_window, made_of
 
 PAST = "the unrecorded past"
-
-
-class Cause(NamedTuple):
-    """An edge. Without a pattern it says that one attribute bears on another, but not through which items."""
-
-    cause: str
-    effect: str
-    pattern: Pattern | None
-    rule: Rule | None = None
-    is_condition: bool = False
-
-    @property
-    def defines(self) -> bool:
-        """Whether the effect is computed or aggregated from the cause."""
-        return (
-            self.pattern is not None and not self.is_condition and not (self.rule and not self.rule.aggregate)
-        )
 
 
 @dataclass(frozen=True)
@@ -44,6 +30,15 @@ class ClassGraph:
     out_of: Mapping[str, list[Cause]]
     feedback: tuple[frozenset[str], ...]
     """Attributes that influence each other across items. In `graph`, a latent stands in for each such loop."""
+    phases: Phases | None = None
+    """With a dated treatment: the nodes of the rows before it, and after it."""
+    late: frozenset[str] = field(default_factory=frozenset)
+    """What may be dated after the treatment, or is made of such things. None of it is adjusted for."""
+
+    def read_through(self, name: str, is_to_one: bool) -> str:
+        """The node that a question conditions on. Dated rows and values are those from before the treatment."""
+        is_earlier = self.phases and (not is_to_one or self.phases.has_own_date(self.attributes[name]))
+        return self.phases.name(name, "before") if self.phases and is_earlier else name
 
 
 def node(model: Model, attribute: Attribute, lag: int = 0) -> str:
@@ -65,15 +60,21 @@ def sources(model: Model, attribute: Attribute) -> list[Attribute]:
 
 
 def conditioned(model: Model, pattern: Pattern) -> Iterator[tuple[Attribute, int, exp.Expr]]:
-    """Each attribute in a pattern's conditions, with its position and the condition."""
-    for condition in pattern.conditions:
+    """Each attribute in a pattern's conditions, with its position and the condition. Dates in a window are not."""
+    for condition in (each for each in pattern.conditions if not is_window(model, pattern, each)):
         for column in condition.find_all(exp.Column):
             at = position(column)
             yield model.schema.attribute(pattern.items[at].cls, column.name), at, condition
 
 
 def class_graph(
-    model: Model, asked: list[Attribute], lag: int, summed_over_time: bool, treatment: Attribute | None = None
+    model: Model,
+    asked: list[Attribute],
+    lag: int,
+    summed_over_time: bool,
+    treatment: Attribute | None = None,
+    zero: TimeZero | None = None,
+    response: Attribute | None = None,
 ) -> ClassGraph:
     """`summed_over_time`: an attribute without time depends on the present step, standing in for all of them."""
     asked, treatment = [each.in_graph for each in asked], treatment and treatment.in_graph
@@ -102,9 +103,17 @@ def class_graph(
         edges += [Cause(*pair, pattern, rule, is_condition) for pair in ends(cause, effect, back)]
     wanted = {named(attribute, back) for attribute in asked for back in lags(attribute)}
     _refuse_loops_within_an_item(edges)
-    if treatment is not None:
+    phases, late = Phases(zero, attributes) if zero else None, set()
+    if phases:
+        edges = phases.without_effects_on_the_past(phases.split(edges))
+        late = _made_of(edges, phases.after | phases.unplaced, stop=phases.is_decided)
+    elif treatment is not None:
+        edges = with_disjoint_rows_apart(
+            model, edges, attributes, treatment, made_of(model, response) if response else []
+        )
         edges = _with_later_rows_apart(edges, attributes, treatment)
     edges += _behind_definitions(edges, traced=treatment is not None)
+    edges = phases.without_effects_on_the_past(edges) if phases else edges
     edges += _both_ways(
         [p for rule in model.unoriented for p in ends(rule.cause, rule.effect, 0)], edges, wanted
     )
@@ -115,15 +124,26 @@ def class_graph(
         out_of[edge.cause].append(edge)
     nodes = {*attributes, *into, *out_of}
     latent = [name for name in nodes if name not in attributes or attributes[name].latent]
-    graph = Graph.of(nodes, directed={(edge.cause, edge.effect) for edge in edges}, latent=latent)
-    return ClassGraph(graph, attributes, into, out_of, feedback)
+    directed = {(edge.cause, edge.effect) for edge in edges}
+    graph = Graph.of(nodes, directed=directed, latent=latent)
+    if phases:
+        # What the treatment affects is never adjusted for anyway, and may serve as a mediator.
+        affected = graph.descendants(node(model, phases.zero.treatment, 0))
+        unseen = phases.after | (late - affected - wanted)
+        graph = Graph.of(nodes, directed=directed, latent={*latent, *unseen})
+    return ClassGraph(graph, attributes, into, out_of, feedback, phases, frozenset(late))
+
+
+def _made_of(edges: list[Cause], sources: set[str], stop: Callable[[str], bool]) -> set[str]:
+    """Some nodes, and all that is computed or aggregated from them."""
+    return {*digraph([e for e in edges if e.defines and not stop(e.effect)], sources).descendants(sources)}
 
 
 def _dependencies(
     model: Model, asked: list[Attribute]
 ) -> Iterator[tuple[Attribute, Attribute, int, Pattern | None, Rule | None, bool]]:
     waiting = [*asked, *(end for rule in model.unoriented for end in (rule.effect, rule.cause))]
-    for rule in model.rules:
+    for rule in (rule for rule in model.rules if not rule.effect.dates):
         pattern = rule.pattern
         yield rule.effect, rule.cause, pattern.items[pattern.tail].lag, pattern, rule, False
         waiting += [rule.effect, rule.cause]
@@ -143,13 +163,9 @@ def _dependencies(
                 waiting.append(source)
 
 
-def _digraph(edges: list[Cause]) -> Graph:
-    return Graph.of(directed={(e.cause, e.effect) for e in edges if e.cause != e.effect}, kind="digraph")
-
-
 def _loops(edges: list[Cause]) -> list[frozenset[str]]:
     looped = {edge.cause for edge in edges if edge.cause == edge.effect}
-    graph = _digraph(edges)
+    graph = digraph(edges)
     try:
         graph.topological_order()
         loops = []
@@ -189,7 +205,7 @@ def _with_later_rows_apart(
     stated, parts = _stated_and_parts(edges)
     if not any(edge.effect in parts for edge in stated):
         return edges
-    graph = _digraph(edges + _behind_definitions(edges, traced=False))
+    graph = digraph(edges + _behind_definitions(edges, traced=False))
 
     def below(name: str, stops: frozenset[str]) -> list[str]:
         found = [name]
@@ -229,7 +245,7 @@ def _behind_definitions(edges: list[Cause], traced: bool) -> list[Cause]:
     stated, parts = _stated_and_parts(edges)
     added: list[Cause] = []
     for edge in (edge for edge in stated if edge.effect in parts):
-        earlier = _digraph(edges + added).ancestors(edge.cause) if edge.cause != edge.effect else {edge.cause}
+        earlier = digraph(edges + added).ancestors(edge.cause) if edge.cause != edge.effect else {edge.cause}
         declared = {other.cause for other in stated if other.effect == edge.effect}
         waiting = [(part, traced) for part in parts[edge.effect]]
         while waiting:
@@ -247,7 +263,7 @@ def _both_ways(unoriented: list[tuple[str, str]], edges: list[Cause], wanted: se
     if not unoriented:
         return []
     both = [Cause(*ends, None) for pair in unoriented for ends in (pair, pair[::-1])]
-    graph = _digraph(edges + both)
+    graph = digraph(edges + both)
 
     def leads_on(near: str, far: str) -> bool:
         return near == far or not wanted.isdisjoint(graph.closure(far, "->", "<-", avoiding=(near,)))

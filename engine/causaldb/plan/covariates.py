@@ -3,11 +3,14 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
+from causaldb.model.dates import date_of
+from causaldb.model.model import Model
 from causaldb.model.schema import Attribute, Schema
 from causaldb.plan.adjustment import Adjustment
 from causaldb.plan.class_graph import ClassGraph
 from causaldb.plan.plan import Covariate
 from causaldb.plan.route import Route, extend, hops, is_to_one, moves
+from causaldb.plan.time_zero import TimeZero
 
 
 def detect(
@@ -41,6 +44,22 @@ def detect(
     if own == ():
         causes += [size for size in sizes if len(moves(size.route)) == 1]
     return tuple(dict.fromkeys(causes)), tuple(dict.fromkeys(covariates + sizes))
+
+
+def with_dates(
+    model: Model, zero: TimeZero | None, covariates: tuple[Covariate, ...]
+) -> tuple[Covariate, ...]:
+    """Tells each set of dated rows its date, and time zero where the set starts from the treated unit."""
+
+    def dated(covariate: Covariate) -> Covariate:
+        sets = [hop for hop in moves(covariate.route) if not is_to_one(model.schema, (hop,))]
+        if not sets or covariate.attribute is None:
+            return covariate
+        date = date_of(model.schema, covariate.attribute, model.attribute)
+        is_anchored = date and zero and sets[-1].head_class == zero.treatment.owner
+        return replace(covariate, date=date, zero=zero.date if zero and is_anchored else None)
+
+    return tuple(map(dated, covariates))
 
 
 def carriers(schema: Schema, classes: ClassGraph, found: Adjustment, response: str) -> tuple[Covariate, ...]:

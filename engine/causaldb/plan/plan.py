@@ -12,6 +12,7 @@ from causaldb.model.schema import Attribute, Schema
 from causaldb.plan.class_graph import sources
 from causaldb.plan.detour import Detour
 from causaldb.plan.route import Route, describe
+from causaldb.plan.time_zero import TimeZero
 
 Role = Literal["confounder", "predictor", "selection", "size", "detour"]
 _REASONS: dict[Role, str] = {
@@ -97,6 +98,10 @@ class Plan:
     assumptions: tuple[str, ...]
     carriers: tuple[Covariate, ...] = field(default=(), kw_only=True)
     """Mediators. They are never adjusted for, but may tell which outcomes go unrecorded."""
+    zero: TimeZero | None = field(default=None, kw_only=True)
+    """If the treatment is dated. A unit without that date is read as having no treatment."""
+    compared: Pattern | None = field(default=None, kw_only=True)
+    """For `WHERE drug IN (...)`: what a treated unit must match. The others are read as having no treatment."""
     detours: tuple[Detour, ...] = ()
     """Where no adjustment will do: the other routes, in the order in which they are tried."""
 

@@ -1,25 +1,25 @@
 """Model + question -> plan."""
 
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
 from causaldb.errors import ModelError, NotIdentifiable
 from causaldb.model.model import Model
-from causaldb.model.pattern import Pattern
 from causaldb.model.question import Question
 from causaldb.model.rule import Rule
-from causaldb.model.schema import Attribute, Schema
-from causaldb.plan import clusters
+from causaldb.model.schema import ROW, Attribute, Schema
+from causaldb.plan import clusters, selection
 from causaldb.plan.adjustment import Adjustment, Border, adjustment, causal_routes
-from causaldb.plan.class_graph import ClassGraph, class_graph, conditioned, node, sources
-from causaldb.plan.covariates import carriers, detect
+from causaldb.plan.class_graph import ClassGraph, class_graph, node, sources
+from causaldb.plan.covariates import carriers, detect, with_dates
 from causaldb.plan.detours import Blocked, detoured
+from causaldb.plan.landmark import at_landmark
 from causaldb.plan.plan import Cluster, Plan
 from causaldb.plan.refusals import (
     refuse_affected_conditions,
     refuse_feedback,
+    refuse_response_among_covariates,
     refuse_unoriented,
     refuse_unreadable,
     refuse_untraced,
@@ -27,7 +27,6 @@ from causaldb.plan.refusals import (
 )
 from causaldb.plan.route import (
     Route,
-    bare,
     extend,
     here,
     hops,
@@ -35,9 +34,10 @@ from causaldb.plan.route import (
     is_to_one,
     lag,
     moves,
-    reverse,
     step_back,
 )
+from causaldb.plan.time_zero import time_zero
+from causaldb.plan.timing import refuse_errors_of_time, refuse_late_nodes
 from causaldb.plan.unbuilt import refuse_unbuilt
 
 MAX_PEER_KINDS = 8
@@ -47,6 +47,8 @@ def make_plan(model: Model, question: Question, *, detours: bool = True) -> Plan
     """Raises NotIdentifiable if no adjustment gives the effect, nor any of the `detours`."""
     refuse_unbuilt(model, question)
     model = model.asked(question)
+    if question.landmark:
+        model, question = at_landmark(model, question)
     rollup = _rollup(model, question)
     on_rows = question.row_selections or any(by.on_rows for by in question.by)
     # A detour's stages, which are planned without detours, must all keep to the same rows.
@@ -63,7 +65,14 @@ def _planned(model: Model, question: Question, rollup: Rule | None, detours: boo
     schema, treatment = model.schema, question.treatment.in_graph
     outcome = rollup.cause if rollup else question.response
     refuse_unreadable(question, outcome)
-    selected = list(_selected(model, question, rollup))
+    zero = time_zero(model, question.timed_by or treatment, question.response.owner)
+    selected, compared = (
+        list(selection.selected(model, question, rollup, zero)),
+        selection.compared_arms(question),
+    )
+    if question.timed_by is None:
+        refuse_errors_of_time(model, question, [attribute for _, attribute in selected])
+        question = replace(question, timed_by=zero.treatment) if zero else question
     assumptions = ["The rules name every common cause of the treatment and the response."]
     if treatment != question.treatment:
         assumptions.append(f"{treatment.name} acts only through {question.treatment.name}.")
@@ -71,13 +80,18 @@ def _planned(model: Model, question: Question, rollup: Rule | None, detours: boo
     def graph_of(model: Model) -> ClassGraph:
         asked = [treatment, outcome, question.response, *(attribute for _, attribute in selected)]
         depth = max([question.lag, *(lag(route) for route, _ in selected)])
-        return class_graph(model, asked, depth, not is_timed(schema, outcome.owner), treatment)
+        return class_graph(
+            model, asked, depth, not is_timed(schema, outcome.owner), treatment, zero, question.response
+        )
 
     classes, t, y = graph_of(model), node(model, treatment, question.lag), node(model, outcome)
-    required = frozenset(node(model, attribute, lag(route)) for route, attribute in selected)
+    required = frozenset(
+        classes.read_through(node(model, each, lag(way)), is_to_one(schema, way)) for way, each in selected
+    )
     refuse_unoriented(model, classes, t, y, required)
     refuse_feedback(model, classes, t, y)
     refuse_untraced(classes, t, y)
+    refuse_late_nodes(classes, t)
     if y not in classes.graph.descendants(t):
         refuse_without_path(model, classes, question, outcome)
         direct = Rule(
@@ -92,17 +106,28 @@ def _planned(model: Model, question: Question, rollup: Rule | None, detours: boo
     refuse_affected_conditions(model, classes, question, t, y, required)
 
     own, peers = _exposures(schema, question, outcome, causal_routes(schema, classes, t, y))
+    if compared and (peers or own is None):
+        raise ModelError(
+            f"The question keeps to some levels of {t}, but each response is reached by several treated units, which "
+            "may have any. Leave that condition out."
+        )
     refusal = None
     try:
         found, within = _adjust(model, classes, t, y, required, comparable=own is not None and not peers)
     except NotIdentifiable as error:
-        if not detours:
+        if not detours or compared:
             raise
         refusal, found, within = error, Adjustment(Border((), True), Border((), True), frozenset()), None
     causes, covariates = detect(schema, classes, found, own, peers, selected)
+    causes, covariates = (with_dates(model, zero, each) for each in (causes, covariates))
+    refuse_response_among_covariates(model, question, covariates)
     unit_own = _unit_own(schema, question, rollup, own, peers)
     if schema.relationships:
         assumptions.append("The links between rows were fixed before treatment.")
+    if zero:
+        assumptions.append(
+            f"Time zero is the date of {zero.treatment.name}. Only rows from before it are adjusted for."
+        )
     if peers:
         assumptions.append("Treated units of one kind act through the share of them that is treated.")
     affected = {
@@ -124,6 +149,8 @@ def _planned(model: Model, question: Question, rollup: Rule | None, detours: boo
         _shown_mediators(model, classes, found, outcome),
         tuple(assumptions),
         carriers=carriers(schema, classes, found, y),
+        zero=zero,
+        compared=compared,
     )
     if refusal is None:
         return plan
@@ -138,7 +165,7 @@ def _shown_mediators(
 ) -> tuple[str, ...]:
     """Without the keys by which rows are counted, nor what the response is just another form of."""
     schema = model.schema
-    keys = {Attribute(entity.name, name) for entity in schema.entities for name in entity.key}
+    keys = {Attribute(entity.name, name) for entity in schema.entities for name in (*entity.key, ROW)}
     forms = sources(model, outcome) if len(outcome.reads) == 1 else []
     return tuple(
         name for name in sorted(found.mediators) if classes.attributes.get(name) not in {*keys, *forms}
@@ -160,26 +187,6 @@ def _rollup(model: Model, question: Question) -> Rule | None:
             f"{question.response}. Put the condition in the rule that defines it."
         )
     return None
-
-
-def _selected(model: Model, question: Question, rollup: Rule | None) -> Iterator[tuple[Route, Attribute]]:
-    """The attributes that the question conditions on, with the routes to them from an outcome row."""
-    schema = model.schema
-    to_unit = hops(schema, reverse(schema, bare(rollup.pattern, rollup.pattern.tail))) if rollup else ()
-    patterns: list[tuple[Route, Pattern]] = [((), pattern) for pattern in question.row_selections]
-    patterns += [(to_unit, pattern) for pattern in question.selections]
-    patterns += [((), reverse(schema, rollup.pattern))] if rollup else []
-    for start, pattern in patterns:
-        for attribute, at, _ in conditioned(model, pattern):
-            yield extend(schema, start, bare(pattern, at)), attribute
-    for by in question.by:
-        if not is_to_one(schema, (by.pattern,)):
-            raise ModelError(
-                f"BY {by.attribute} needs one value for each {by.pattern.head_class}, and the model allows "
-                "several. Mark the relationship ONCE, or group by an aggregate."
-            )
-        start = to_unit if by.pattern.head_class == question.response.owner else ()
-        yield extend(schema, start, by.pattern), by.attribute
 
 
 def _exposures(
@@ -264,7 +271,9 @@ def _stays_within(schema: Schema, way: Route, to_parent: Route) -> bool:
 def _disguises(model: Model, classes: ClassGraph, t: str) -> frozenset[str]:
     """The treatment under other names: `precip` behind `Rain = precip > 0`, and what else is made of it."""
     found, name = set(), t
-    while len(sources(model, classes.attributes[name])) == 1:
+    while len(sources(model, classes.attributes[name])) == 1 and any(
+        e.defines for e in classes.into.get(name, ())
+    ):
         name = next(edge.cause for edge in classes.into[name] if edge.defines)
         found.add(name)
     for name in classes.graph.topological_order():

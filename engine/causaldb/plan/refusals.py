@@ -1,12 +1,18 @@
 """Questions that the model itself rules out."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 from causaldb.errors import ModelError, NotIdentifiable
 from causaldb.model.model import SETTLE, Model
 from causaldb.model.question import Question
 from causaldb.model.schema import Attribute
 from causaldb.model.tokens import quote
-from causaldb.plan.class_graph import ClassGraph, node, sources
-from causaldb.plan.route import is_timed
+from causaldb.plan.class_graph import ClassGraph, conditioned, node, sources
+from causaldb.plan.overlap import are_disjoint
+from causaldb.plan.plan import Covariate
+from causaldb.plan.route import hops, is_timed, is_to_one
+from causaldb.plan.time_zero import made_of
 
 
 def refuse_unreadable(question: Question, outcome: Attribute) -> None:
@@ -44,7 +50,8 @@ def refuse_unoriented(model: Model, classes: ClassGraph, t: str, y: str, selecte
 def refuse_feedback(model: Model, classes: ClassGraph, t: str, y: str) -> None:
     between = (classes.graph.descendants(t) & classes.graph.ancestors(y)) | {t, y}
     for loop in classes.feedback:
-        if loop & between:
+        # Later rows that act on each other do so in the order of their dates.
+        if loop & between and not (classes.phases and loop <= classes.phases.after):
             first = min(loop & between)
             name, members = classes.attributes[first].name, {classes.attributes[each] for each in loop}
             sums = [
@@ -103,13 +110,45 @@ def refuse_without_path(model: Model, classes: ClassGraph, question: Question, o
         )
 
 
+def refuse_response_among_covariates(
+    model: Model, question: Question, covariates: Sequence[Covariate]
+) -> None:
+    """A response that is whether, or when, there are certain rows can be read off a covariate of the same rows."""
+    for rule in filter(None, map(model.definitions.get, made_of(model, question.response))):
+        is_presence = rule.aggregate in ("COUNT", "DISTINCT", "ANY") or rule.cause.kind == "time"
+        tested = {
+            attribute for attribute, at, _ in conditioned(model, rule.pattern) if at == rule.pattern.tail
+        }
+        rows = [replace(hop, conditions=()) for hop in hops(model.schema, rule.pattern)]
+        for covariate in (
+            each for each in covariates if each.attribute in tested and is_presence and not each.date
+        ):
+            is_alike = [replace(hop, conditions=()) for hop in covariate.route] == rows and len(rows) == 1
+            if (
+                is_alike
+                and not is_to_one(model.schema, covariate.route)
+                and not are_disjoint(model, covariate.route[0], rule.pattern)
+            ):
+                cls = rule.cause.owner
+                raise ModelError(
+                    f"{covariate.attribute} would be adjusted for over all of a unit's rows, but "
+                    f"{question.response} is made of some of those very rows, through {rule.effect.name}. "
+                    "Only the rows from before the treatment can confound it. "
+                    f"Add DATED and its column to the line of {cls}, and date the treatment "
+                    f"with FIRST or DATED ... BY. Or give the rules for {covariate.attribute} a condition that keeps "
+                    "the earlier rows.",
+                    line=rule.line,
+                )
+
+
 def refuse_affected_conditions(
     model: Model, classes: ClassGraph, question: Question, t: str, y: str, selected: frozenset[str]
 ) -> None:
     affected = classes.graph.descendants(t)
     if t in selected:
         raise ModelError(
-            f"The question conditions on {t}, its treatment. For the effect on the treated, ask AMONG TREATED."
+            f"The question conditions on {t}, its treatment. For the effect on the treated, ask AMONG TREATED. "
+            "To compare two levels among those who got one of them, name both in FROM and TO, and after IN."
         )
     for name in sorted(selected & affected):
         raise ModelError(

@@ -12,7 +12,9 @@ from itertools import pairwise
 from sqlglot import exp
 
 from causaldb.errors import ModelError
-from causaldb.model.pattern import Item, Link, Pattern, Step, alias, position
+from causaldb.model.expressions import spelled
+from causaldb.model.pattern import Item, Link, Pattern, Step, alias, functions, position
+from causaldb.model.pattern import determined as determined
 from causaldb.model.schema import Schema
 from causaldb.model.scope import MAX_ITEMS
 
@@ -50,25 +52,6 @@ def lag(route: Route) -> int:
 
 def reads(condition: exp.Expr) -> set[int]:
     return {position(column) for column in condition.find_all(exp.Column)}
-
-
-def determined(schema: Schema, pattern: Pattern, known: Collection[int]) -> set[int]:
-    """The positions that can hold only one item, once those in `known` are fixed."""
-    found, functions = set(known), list(_functions(schema, pattern))
-    while True:
-        step_known = any(is_timed(schema, pattern.items[at].cls) for at in found)
-        reached = {
-            end
-            for start, end in functions
-            if start in found and (step_known or not is_timed(schema, pattern.items[end].cls))
-        }
-        # A symmetric row and one of its ends fix the other.
-        for row, _, end in pattern.links:
-            if row in found and end in found and schema.relationship(pattern.items[row].cls).symmetric:
-                reached |= {link.item for link in pattern.links if link.row == row}
-        if reached <= found:
-            return found
-        found |= reached
 
 
 def is_to_one(schema: Schema, route: Route) -> bool:
@@ -168,7 +151,7 @@ def _hops(schema: Schema, pattern: Pattern, across_time: bool) -> Route:
     edges = [other for _, other in _beside(rest, 0) if other in main]
     entangled = any(0 in tie and tie & main for tie in _ties(rest))
     loses_step = timed[0] and not timed[edges[0]] and any(timed[at] for at in main)
-    single = len(edges) == 1 and (0, edges[0]) in _functions(schema, rest)
+    single = len(edges) == 1 and (0, edges[0]) in functions(schema, rest)
     # Cut off from the end that it was entered by, a symmetric row would lead back to that end too.
     single &= not (
         schema.is_entity(rest.head_class)
@@ -253,19 +236,7 @@ def describe(schema: Schema, route: Route) -> str:
 
 @lru_cache(maxsize=1024)
 def _plain(condition: exp.Expr) -> str:
-    return condition.transform(lambda n: exp.var(n.name) if isinstance(n, exp.Column) else n).sql("duckdb")
-
-
-def _functions(schema: Schema, pattern: Pattern) -> Iterator[tuple[int, int]]:
-    for row, role, item in pattern.links:
-        relationship = schema.relationship(pattern.items[row].cls)
-        if not relationship.symmetric:
-            yield row, item
-        if relationship.participants[role].once:
-            yield item, row
-    for later, earlier in pattern.steps:
-        yield later, earlier
-        yield earlier, later
+    return spelled(condition, lambda column: column.name)
 
 
 def _beside(pattern: Pattern, at: int) -> Iterator[tuple[int, int]]:

@@ -19,8 +19,6 @@ UNBUILT = {
 
     "EVENT": "",
 
-    "DATED": "",
-
     "AMOUNT": "",
 
     "a ratio of totals": "Ask about each total by itself.",
@@ -47,7 +45,6 @@ def refuse_unbuilt(model: Model, question: Question) -> None:
         "WEIGHT": any(each.weight for each in schema.entities),
     }
     facts = {
-        "DATED": any(each.dated for each in schema.classes) or any(each.dated for each in schema.attributes),
         "AMOUNT": any(each.amount for each in schema.attributes),
         "RANDOMIZED": any(each.randomized for each in schema.attributes),
     }

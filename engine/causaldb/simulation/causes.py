@@ -28,6 +28,12 @@ class Sets:
         owners, values = self.owners[known], self.values[known]
         count = np.bincount(owners, minlength=self.size).astype(float)
         total = np.bincount(owners, values, self.size).astype(float)
+        if function == "ANY":
+            return (np.bincount(owners, values != 0, self.size) > 0).astype(float)
+        if function == "DISTINCT":
+            return np.bincount(
+                np.unique([owners, values], axis=1)[0].astype(int), minlength=self.size
+            ).astype(float)
         if function in ("COUNT", "SUM"):
             return count if function == "COUNT" else total
         mean = total / np.where(count > 0, count, np.nan)

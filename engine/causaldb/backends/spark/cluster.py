@@ -86,6 +86,10 @@ class SparkBackend:
         fields = self.run(lambda: self._frame(query).schema)
         return {field.name: _KINDS.get(field.dataType.typeName(), "other") for field in fields}
 
+    def dates(self, query: exp.Query) -> list[str]:
+        fields = self.run(lambda: self._frame(query).schema)
+        return [field.name for field in fields if field.dataType.typeName() == "date"]
+
     def fetch(self, query: exp.Query) -> pa.Table:
         return self.run(lambda: self._frame(query).toArrow())
 

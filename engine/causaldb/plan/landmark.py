@@ -1,0 +1,178 @@
+"""A landmark analysis (Anderson, Cain and Gelber 1983): treatment is judged at one time, and follow-up starts there."""
+
+from dataclasses import replace
+
+from sqlglot import exp
+
+from causaldb.errors import ModelError
+from causaldb.model.dates import SECONDS_A_DAY, clock_of, date_of, time_of
+from causaldb.model.expressions import substitute
+from causaldb.model.model import Model
+from causaldb.model.pattern import Pattern, condition_column, position
+from causaldb.model.question import Question, Span
+from causaldb.model.rule import Rule
+from causaldb.model.schema import Attribute, Event
+from causaldb.plan.time_zero import definitions, made_of, rows_date
+
+_USUAL = 30
+"""The landmark that a refusal offers, in days or in the data's own unit."""
+
+
+def offer_landmark(model: Model, question: Question) -> str:
+    response, event = question.response, question.response.event
+    if event is None or response.owner != question.treatment.owner:
+        return (
+            "Choose a landmark date for every unit. Define the treatment from the rows BEFORE it, date it with "
+            "DATED ... BY that date, and count the response AFTER it. Or compare two treatments that both have a date."
+        )
+    is_dated = clock_of(event.at, lambda column: model.attribute(response.owner, column.name)) != "number"
+    start = "Add SINCE and the date of entry to the EVENT line. " * (is_dated and not event.since)
+    usual = min(_USUAL, question.horizon.length / 4) if question.horizon and not is_dated else _USUAL
+    return (
+        f"{start}Judge the treatment at a landmark, and follow those who are left from there: "
+        f"{question.text.rstrip('; ')} LANDMARK {usual:g}{' DAYS' * is_dated}"
+    )
+
+
+def at_landmark(model: Model, question: Question) -> tuple[Model, Question]:
+    """The model and the question, with the landmark as the treatment's date and as the event's time zero."""
+    response, treatment, span = question.response, question.treatment, question.landmark
+    assert span is not None
+    if response.event is None or response.owner != treatment.owner or treatment.stands_for:
+        raise ModelError(
+            "LANDMARK is for a response that is an event, and a treatment that is an attribute of the same item."
+        )
+    landmark, date = (
+        _landmark(model, response, response.event, span),
+        date_of(model.schema, treatment, model.attribute),
+    )
+    defining = list(definitions(model, treatment))
+    if not defining and (date is None or treatment.kind not in ("boolean", "integer")):
+        raise ModelError(
+            f"LANDMARK needs to know who was treated by then. Define {treatment} from dated rows, or as a yes or a no "
+            "with a date: DATED ... BY."
+        )
+    own = {*made_of(model, treatment), *(rule.effect for rule in model.rules if rule.effect.dates)}
+    changed = _changed(model, {*(rule.effect for rule in defining), treatment}, date)
+    names = {
+        each: time_of(f"{each.dates} by {span}") if each.dates else f"{each.name} by {span}"
+        for each in changed
+    }
+
+    def renamed(owner: str, name: str, dates_move: bool = True) -> str:
+        moves = dates_move and Attribute(owner, name) == date
+        return landmark.name if moves else names.get(Attribute(owner, name), name)
+
+    def tree(owner: str, written: exp.Expr, dates_move: bool = True) -> exp.Expr:
+        return substitute(written, lambda c: exp.column(renamed(owner, c.name, dates_move), quoted=True))
+
+    def pattern(old: Pattern) -> Pattern:
+        def column(c: exp.Column) -> exp.Expr:
+            return condition_column(position(c), renamed(old.items[position(c)].cls, c.name))
+
+        return replace(old, conditions=tuple(substitute(each, column) for each in old.conditions))
+
+    def attribute(old: Attribute) -> Attribute:
+        new = replace(
+            old, name=names.get(old, old.name), dated=old.dated and renamed(old.owner, old.dated, False)
+        )
+        if old.expression:
+            new = replace(new, expression=tree(old.owner, old.expression, old not in own))
+        if old == treatment:
+            new = replace(new, dated=landmark.name)
+            new = (
+                new
+                if defining or date is None
+                else replace(new, expression=_treated_by(old, date, landmark), missing=())
+            )
+        if old.event:
+            at, *others = old.event.at, old.event.seen, old.event.until
+            seen, until = (each and tree(old.owner, each) for each in others)
+            since = exp.column(landmark.name, quoted=True) if old == response else old.event.since
+            unless = tuple(tree(old.owner, each) for each in old.event.unless)
+            new = replace(new, event=Event(tree(old.owner, at), seen, until, unless, since))
+        return new
+
+    def rule(old: Rule) -> Rule:
+        way, rows = pattern(old.pattern), rows_date(model, old)
+        if rows and any(
+            old.aggregate and old.pattern == each.pattern and old.effect in names for each in defining
+        ):
+            later = [condition_column(way.tail, rows.name), condition_column(0, landmark.name)]
+            way = replace(
+                way, conditions=(*way.conditions, exp.not_(exp.Anonymous(this="AFTER", expressions=later)))
+            )
+        return replace(old, effect=attribute(old.effect), cause=attribute(old.cause), pattern=way, path=None)
+
+    attributes = dict.fromkeys(
+        [
+            *map(attribute, model.schema.attributes),
+            landmark,
+            *([] if defining else [replace(treatment, dated=None)]),
+        ]
+    )
+    moved = replace(
+        model, schema=replace(model.schema, attributes=tuple(attributes)), rules=tuple(map(rule, model.rules))
+    )
+    return moved, replace(
+        question,
+        response=attribute(response),
+        treatment=attribute(treatment),
+        selections=tuple(map(pattern, question.selections)),
+        by=tuple(replace(each, attribute=attribute(each.attribute)) for each in question.by),
+        rules=(),
+        attributes=(),
+        landmark=None,
+    )
+
+
+def _landmark(model: Model, response: Attribute, event: Event, span: Span) -> Attribute:
+    clock = clock_of(event.since or event.at, lambda column: model.attribute(response.owner, column.name))
+    name = f"landmark at {span}"
+    if clock == "number":
+        if span.unit:
+            raise ModelError(
+                f"The times of {response} are numbers. Give LANDMARK in their unit, as in LANDMARK {span.length:g}."
+            )
+        at = exp.paren(event.since) + span.amount if event.since else exp.convert(span.amount)
+        return Attribute(response.owner, name, "real", expression=exp.cast(at, "DOUBLE"))
+    if event.since is None:
+        raise ModelError(
+            f"LANDMARK counts from the start of {response}. Add SINCE and the date of entry to its EVENT line."
+        )
+    seconds = exp.Interval(
+        this=exp.Literal.string(str(round(span.length * SECONDS_A_DAY))), unit=exp.var("SECOND")
+    )
+    at = (
+        exp.cast(event.since, "DATE") + int(span.length)
+        if clock == "date"
+        else exp.paren(event.since) + seconds
+    )
+    return Attribute(response.owner, name, "time", expression=at, is_date=clock == "date")
+
+
+def _treated_by(treatment: Attribute, date: Attribute, landmark: Attribute) -> exp.Expr:
+    """Unknown for a unit that was treated, but not known when."""
+    value, when, then = (exp.column(each.name, quoted=True) for each in (treatment, date, landmark))
+    no = exp.false() if treatment.kind == "boolean" else exp.convert(0)
+    later = exp.Anonymous(this="AFTER", expressions=[when, then])
+    return exp.case().when(exp.or_(later, value.eq(no)), no).when(exp.not_(later), value)
+
+
+def _changed(model: Model, redefined: set[Attribute], date: Attribute | None) -> list[Attribute]:
+    """What has other values at the landmark, and so needs another name: results are kept by name."""
+    changed, size = set(redefined), 0
+    while size < len(changed):
+        size = len(changed)
+        for each in model.schema.attributes:
+            rule = model.definitions.get(each)
+            read = {Attribute(each.owner, name) for name in (*each.reads, *filter(None, [each.dates]))}
+            for condition in rule.pattern.conditions if rule else ():
+                assert rule is not None
+                read |= {
+                    Attribute(rule.pattern.items[position(c)].cls, c.name)
+                    for c in condition.find_all(exp.Column)
+                }
+            if not each.event and not {*read, *([rule.cause] if rule else [])}.isdisjoint({*changed, date}):
+                changed.add(each)
+    return sorted(changed)
