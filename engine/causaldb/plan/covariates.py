@@ -1,6 +1,6 @@
 """An adjustment -> the covariates of each model, with the sizes of the sets on the way to them."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from causaldb.model.dates import date_of
@@ -20,8 +20,12 @@ def detect(
     own: Route | None,
     peers: tuple[Route, ...],
     selected: list[tuple[Route, Attribute]],
+    parts: Collection[Attribute] = (),
 ) -> tuple[tuple[Covariate, ...], tuple[Covariate, ...]]:
-    """The covariates of the treatment model, and those of the outcome model."""
+    """The covariates of the treatment model, and those of the outcome model.
+
+    `parts` are those of the response that come before the treatment only in other items. Its own may come after.
+    """
     causes = [
         Covariate(route, classes.attributes[name], "confounder") for route, name in found.confounders.items
     ]
@@ -31,8 +35,10 @@ def detect(
     confounders = {cause.attribute for cause in causes}
     for route, name in found.predictors.items:
         attribute = classes.attributes[name]
-        if attribute.latent or (
-            found.confounders.closed and _crosses_made_rows(schema, classes, found, route, exposures)
+        if (
+            attribute.latent
+            or (attribute in parts and not moves(route))
+            or (found.confounders.closed and _crosses_made_rows(schema, classes, found, route, exposures))
         ):
             continue
         covariates.append(

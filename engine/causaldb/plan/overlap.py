@@ -79,6 +79,8 @@ def with_disjoint_rows_apart(
         names = {column: f"{column} under {part.effect}" for column in columns}
         attributes |= {name: replace(attributes[column], latent=True) for column, name in names.items()}
         apart[apart.index(part)] = part._replace(cause=names[part.cause])
+        # Earlier rows are like later ones in ways that the rules need not name.
+        apart += [Cause(name, column, None) for column, name in names.items()]
         apart += [
             e._replace(cause=names.get(e.cause, e.cause) if e.defines else e.cause, effect=names[e.effect])
             for e in edges

@@ -14,6 +14,7 @@ from causaldb.plan.adjustment import Adjustment, Border, adjustment, causal_rout
 from causaldb.plan.class_graph import ClassGraph, class_graph, node, sources
 from causaldb.plan.covariates import carriers, detect, with_dates
 from causaldb.plan.detours import Blocked, detoured
+from causaldb.plan.edges import digraph
 from causaldb.plan.landmark import at_landmark
 from causaldb.plan.plan import Cluster, Plan
 from causaldb.plan.refusals import (
@@ -36,7 +37,7 @@ from causaldb.plan.route import (
     moves,
     step_back,
 )
-from causaldb.plan.time_zero import time_zero
+from causaldb.plan.time_zero import made_of, time_zero
 from causaldb.plan.timing import refuse_errors_of_time, refuse_late_nodes
 from causaldb.plan.unbuilt import refuse_unbuilt
 
@@ -118,7 +119,9 @@ def _planned(model: Model, question: Question, rollup: Rule | None, detours: boo
         if not detours or compared:
             raise
         refusal, found, within = error, Adjustment(Border((), True), Border((), True), frozenset()), None
-    causes, covariates = detect(schema, classes, found, own, peers, selected)
+    causes, covariates = detect(
+        schema, classes, found, own, peers, selected, _doubtful_parts(model, classes, t, y)
+    )
     causes, covariates = (with_dates(model, zero, each) for each in (causes, covariates))
     refuse_response_among_covariates(model, question, covariates)
     unit_own = _unit_own(schema, question, rollup, own, peers)
@@ -158,6 +161,21 @@ def _planned(model: Model, question: Question, rollup: Rule | None, detours: boo
     return detoured(
         Blocked(plan, classes, t, y, required, hidden, partial(make_plan, detours=False)), refusal
     )
+
+
+def _doubtful_parts(model: Model, classes: ClassGraph, t: str, y: str) -> set[Attribute]:
+    """What a response with rules of its own is computed from, where only other items' values cause the treatment."""
+    outcome = classes.attributes[y]
+    if not any(rule.effect == outcome and not rule.aggregate for rule in model.rules):
+        return set()
+    local = [
+        e
+        for edges in classes.into.values()
+        for e in edges
+        if e.pattern and is_to_one(model.schema, (e.pattern,))
+    ]
+    elsewhere = classes.graph.ancestors(t) - digraph(local, [t]).ancestors(t)
+    return {each for each in made_of(model, outcome) if node(model, each) in elsewhere}
 
 
 def _shown_mediators(

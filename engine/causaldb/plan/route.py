@@ -113,11 +113,14 @@ def extend(schema: Schema, route: Route, *patterns: Pattern) -> Route:
     result = list(route)
     for pattern in patterns:
         for hop in hops(schema, pattern):
-            shorter = _undone(result[-1], hop) if result and is_to_one(schema, (hop,)) else None
+            # A condition on the rows gone down to does not change where coming back up ends.
+            is_guarded = len(result) > 1 and is_guard(result[-1]) and not is_to_one(schema, (result[-2],))
+            last = -2 if is_guarded else -1
+            shorter = _undone(result[last], hop) if result and is_to_one(schema, (hop,)) else None
             if shorter is None:
                 result.append(hop)
             else:
-                result[-1:] = moves(hops(schema, shorter))
+                result[last:] = moves(hops(schema, shorter))
     if len(result) > MAX_ITEMS:
         raise ModelError(
             f"The rules chain more than {MAX_ITEMS} links and steps between the response and a cause. Ask about a "
