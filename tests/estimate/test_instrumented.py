@@ -173,10 +173,17 @@ def test_instruments_that_disagree_share_the_interval(rng):
     assert "instruments disagree" in str(effect)
 
 
-def test_a_useless_instrument_beside_a_weak_one_widens_the_interval(rng):
-    data = rows(rng, strength=0.25) | {"a": rng.integers(2, size=3000)}
-    alone, both = (ask({"rows": data}, MODEL + more, "y <= t?") for more in ("", "\nt <= a"))
-    assert alone.is_weak and both.is_weak and both.ci[0] < alone.ci[0] < alone.ci[1] < both.ci[1]
+@pytest.mark.parametrize("strength", [0.0, 2.0, 4.0, 10.0])
+def test_five_instruments_cover_however_weak_they_are(rng, strength):
+    """In the normal limit, with a first stage and a reduced form whose errors have a correlation of 0.9."""
+    held = 0
+    for shared, own in rng.normal(size=(1500, 2, 5)):
+        first, reduced = strength / 5**0.5 + shared, 0.9 * shared + 0.19**0.5 * own
+        f, estimate = first @ first, first @ reduced / (first @ first)
+        spread = (1 - 1.8 * estimate + estimate**2) ** 0.5
+        stage = FirstStage(f / 5, (0.9 - estimate) / spread, instruments=5)
+        held += any(low <= 0 <= high for low, high in stage.accepted(estimate, spread / f**0.5, 1.96))
+    assert 0.935 < held / 1500 < 0.985
 
 
 def test_an_instrument_on_many_children_needs_no_parent_where_all_have_it(rng):

@@ -31,7 +31,10 @@ def connection():
 
 def test_functions_compose_and_have_types(connection):
     effect = connection.sql("FROM causal_effect(?)", params=[QUESTION])
-    assert list(map(str, effect.types)) == ["VARCHAR"] * 2 + ["DOUBLE"] * 6 + ["BIGINT"]
+    assert (
+        list(map(str, effect.types))
+        == ["VARCHAR"] * 2 + ["DOUBLE"] * 6 + ["BIGINT"] + ["DOUBLE"] * 12 + ["BIGINT"] * 4
+    )
     connection.execute(f"CREATE TABLE units AS FROM causal_unit_table('{QUESTION}')")
     database = causaldb.connect(connection, MODEL)
     assert sorted(connection.sql("FROM units").fetchall()) == [
