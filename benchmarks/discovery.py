@@ -1,7 +1,7 @@
 """Structure learning: speed and accuracy beside andrey-core, the variants against each other, memory on a long
 table, and the level of the independence tests.
 
-python -m benchmarks.discovery [speed] [variants] [scale] [levels] [--long] [--sachs FOLDER]
+python -m benchmarks.discovery [speed] [variants] [scale] [levels] [contexts] [--long] [--sachs FOLDER]
 """
 
 import argparse
@@ -270,8 +270,44 @@ def levels(options):
     )
 
 
+def contexts(options):
+    """Arrows between the measured variables, with and without the columns that say where a row is from."""
+
+    def sites(seed):
+        rng = np.random.default_rng(seed)
+        dag, site = random_dag(10, 12, rng), rng.integers(6, size=4000)
+        data = {f"site{at}": (site == at).astype(int) for at in range(1, 6)}
+        shifts = {node: rng.normal(size=5) * (rng.random(5) < 0.25) for node in dag.nodes}
+        labels = np.array(list(data.values()))
+        for node in dag.topological_order():
+            parts = [rng.choice([-1, 1]) * rng.uniform(0.4, 1) * data[cause] for cause in dag.parents(node)]
+            data[node] = sum(parts) + shifts[node] @ labels + rng.normal(size=len(site))
+        return data, dag
+
+    studies = {"dag(10, 12) at 6 sites, 20 graphs": [sites(seed) for seed in range(20)]}
+    if options.sachs.is_dir():
+        cells, edges = (
+            pq.read_table(options.sachs / f"{name}.parquet").to_pydict()
+            for name in ("cells_with_conditions", "consensus_edges")
+        )
+        studies["Sachs"] = [(cells, Graph.of(directed=zip(*edges.values(), strict=True)))]
+
+    def row(name, is_told):
+        counts = np.zeros(4, dtype=int)
+        for data, truth in studies[name]:
+            context = [column for column in data if column not in truth] * is_told
+            learnt = discover.pc(data, columns=truth.nodes, context=context).graph.subgraph(truth.nodes)
+            links = [truth.link(a, b) for a, b in learnt.directed]
+            false = sum(not truth.is_adjacent(a, b) for a, _, b in learnt.edges)
+            counts += links.count("->"), links.count("<-"), false, len(learnt.edges)
+        return name, "with" if is_told else "without", *counts
+
+    header = ["Data", "`context`", "Arrows right", "Reversed", "False edges", "Edges"]
+    print_table(header, (row(name, is_told) for name in studies for is_told in (False, True)))
+
+
 def main():
-    parts = {part.__name__: part for part in (speed, variants, scale, levels)}
+    parts = {part.__name__: part for part in (speed, variants, scale, levels, contexts)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=["speed", "variants", "scale"], help=", ".join(parts))
     parser.add_argument("--long", action="store_true", help="more graphs and draws, and 100M rows")

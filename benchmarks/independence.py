@@ -1,6 +1,6 @@
 """The relational independence test and the model check: false alarms, power beside KCI, scaling, missing rules.
 
-python -m benchmarks.independence [--only nulls power speed scale rules] [--full] [--repeats N]
+python -m benchmarks.independence [--only nulls power speed scale rules answers flights] [--full] [--repeats N]
 """
 
 import argparse
@@ -8,6 +8,7 @@ import random
 import time
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -213,8 +214,73 @@ def rules(repeats, first_seed):
     print_table(header, map(row, [linear, one_table, small_and_mixed]))
 
 
+def confounded_model(rng):
+    """A table of eight columns in random order, its rules, and a rule by which a confounder reaches the response."""
+    while True:
+        order = rng.permutation([*"abcdef", "t", "y"]).tolist()
+        edges = [(a, b) for at, a in enumerate(order) for b in order[at + 1 :] if rng.random() < 0.35]
+        g = causaldb.Graph.of(order, edges)
+        causal = (g.descendants("t") & g.ancestors("y")) - {"t"}
+        behind = g.ancestors("t") - {"t"}
+        if doors := [(a, b) for a, b in edges if a in behind and b in causal]:
+            break
+    rows, columns = rng.choice([1000, 3000, 10_000]), {}
+    for node in order:
+        shapes = SHAPES[:2] if rng.random() < 0.7 else SHAPES
+        parts = [rng.uniform(0.3, 1) * rng.choice(shapes)(columns[cause]) for cause in g.parents(node)]
+        columns[node] = sum(parts) + rng.normal(size=rows)
+        columns[node] = (columns[node] - columns[node].mean()) / columns[node].std()
+        if node == "t" and rng.random() < 0.7:
+            columns[node] = 1.0 * (rng.logistic(size=rows) < 1.5 * columns[node])
+    table = pa.table({name: columns[name] for name in rng.permutation(order).tolist()})
+    return table, edges, doors[rng.integers(len(doors))]
+
+
+def answers(repeats, first_seed):
+    """Models are drawn until `repeats` of them have a confounder whose rule moves the answer."""
+    first = listed = passed = moved = drawn = 0
+    while moved < repeats:
+        table, edges, (cause, effect) = confounded_model(np.random.default_rng(first_seed + drawn))
+        lines, drawn = [f"{b} <= {a}" for a, b in edges], drawn + 1
+        rule = f"{effect} <= {cause}"
+        true = causaldb.connect(table, model="\n".join(lines)).check("y <= t?")
+        wrong = causaldb.connect(table, model="\n".join(each for each in lines if each != rule)).check(
+            "y <= t?"
+        )
+        passed += true.passed
+        if abs(true.effect.estimate - wrong.effect.estimate) >= 2 * wrong.effect.std_error:
+            named = [failure.rule for failure in wrong.failures]
+            moved, first, listed = moved + 1, first + (named[:1] == [rule]), listed + (rule in named)
+    print("\nA confounder's rule removed, and one question checked (target: 90% named first)\n")
+    header = [
+        "models",
+        "true model passes",
+        "answer moves by 2 standard errors",
+        "named first",
+        "named at all",
+    ]
+    print_table(header, [(drawn, passed, moved, first, listed)])
+
+
+def flights(repeats):
+    def row(question):
+        def checked():
+            with causaldb.connect(Path(__file__).parents[1] / "datasets" / "flights") as db:
+                return db.check(question)
+
+        start = time.process_time()
+        wall, result = seconds(checked, repeats)
+        cpu = (time.process_time() - start) / repeats
+        return question or "the whole model", len(result.tests), len(result.failures), wall, cpu
+
+    print("\nThe flights (target: the question in under 15 s, with at most five failures)\n")
+    print_table(
+        ["check", "tests", "failures", "seconds", "CPU seconds"], map(row, ["Dep_delay[F] <= Rain[W]?", None])
+    )
+
+
 def main():
-    parts = ["nulls", "power", "speed", "rules", "scale"]
+    parts = ["nulls", "power", "speed", "rules", "answers", "flights", "scale"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--full", action="store_true", help="enough repeats to judge each target")
@@ -226,6 +292,8 @@ def main():
         ("power", power, 5, 200),
         ("speed", speed, 1, 3),
         ("rules", partial(rules, first_seed=options.seed), 4, 100),
+        ("answers", partial(answers, first_seed=options.seed), 20, 300),
+        ("flights", flights, 1, 3),
     ):
         if name in options.only:
             part(options.repeats or (long if options.full else short))

@@ -3,6 +3,8 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
+from inspect import signature
 from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self
@@ -31,9 +33,11 @@ from causaldb.model import (
     path_pattern,
 )
 from causaldb.plan import Plan, make_plan
+from causaldb.plan.refusals import Unoriented
 
 if TYPE_CHECKING:
     from causaldb.discover import LearnedModel
+    from causaldb.discover.effects import PossibleEffects
     from causaldb.grounding import Distance
     from causaldb.independence.findings import Check
     from causaldb.independence.relational import RelationalIndependence
@@ -92,7 +96,26 @@ class Database:
         )
         with self._job([question]):
             self._refuse_named_items(question)
-            return effect(self._reader, self.model, question, options)
+            try:
+                return effect(self._reader, self.model, question, options)
+            except Unoriented as refusal:
+                possible = refusal.possible = self._possible(question, options)
+                if possible.agreed and (agreed := next(iter(possible.effects.values()))):
+                    return agreed
+                refusal.args = (f"The effect turns on directions that are UNORIENTED.\n{possible}",)
+                raise
+
+    def possible_effects(self, question: str, **options: Any) -> "PossibleEffects":
+        """The range of an effect over the directions of UNORIENTED rules. Takes the options of `effect`."""
+        with self._job([question]):
+            return self._possible(question, Options(**checked(options, Options)))
+
+    def _possible(self, question: str, options: Options) -> "PossibleEffects":
+        from causaldb.discover.directions import over_directions
+
+        return over_directions(
+            self.model, question, partial(effect, self._reader, question=question, options=options)
+        )
 
     def effects(self, questions: Sequence[str], **options: Any) -> list[Effect | Error]:
         """An effect, or the error in its place, for each question. They share their scans."""
@@ -208,11 +231,19 @@ class Database:
         for pattern in patterns:
             self._reader.integrity.refuse_explosion(self.model, (pattern,))
 
-    def check(self, **options: Any) -> "Check":
-        """The model's implied independences, tested on the data. docs/checking.md gives the options."""
+    def check(self, question: str | None = None, **options: Any) -> "Check":
+        """The independences that the model implies, or that one answer rests on, tested on the data.
+
+        docs/checking.md gives the options. With a question it also takes those of `effect`.
+        """
         from causaldb.independence.check import check
 
-        return check(self._reader, self.model, **checked(options, check))
+        if question is None:
+            return check(self._reader, self.model, None, **checked(options, check))
+        own = {name: options.pop(name) for name in signature(Options).parameters if name in options}
+        options["random_state"] = own.get("random_state", 0)
+        estimate = partial(effect, self._reader, question=question, options=Options(**own))
+        return check(self._reader, self.model, (question, estimate), **checked(options, check))
 
     def discover(self, hops: int = 2, **options: Any) -> "LearnedModel":
         """The model's rules, and those that the data add. docs/relational-discovery.md gives the options."""

@@ -1,6 +1,7 @@
 import json
 from contextlib import closing
 from datetime import date
+from itertools import permutations
 from unittest.mock import Mock
 
 import duckdb
@@ -11,10 +12,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from causaldb import discover, graph
+from causaldb import GraphError, discover, graph, independence
 from causaldb.backends import open_source, waiting
 from causaldb.errors import DataError
 from causaldb.graph import Graph
+from causaldb.independence.flat import prepare
+from causaldb.independence.knowledge import knowledge
+from causaldb.independence.table import open_table
 from tests.discover.graphs import linear, pdag, random_dag, seeds
 
 DIAMOND = "a -> b -> d ; a -> c -> d ; d -> e"
@@ -105,7 +109,7 @@ def test_useless_columns_are_left_out_and_reported(through):
         "one": (np.full(3000, 0.1), "is constant"),
         "twice_a": (3 - 2 * data["a"], "repeats a"),
         "row": (rng.permutation(3000) + 7, "looks like an identifier"),
-        "user_id": (rng.integers(0, 10**9, 3000), "looks like an identifier"),
+        "user_id": (rng.permutation(9000)[:3000], "looks like an identifier"),
         "name": ([f"n{i}" for i in range(3000)], "is text with more than 100 different values"),
         "day": ([date(2020, 1, 1 + i % 28) for i in range(3000)], "is neither numbers nor text"),
         "empty": (np.full(3000, np.nan), "has no values"),
@@ -135,8 +139,8 @@ def test_nulls_are_counted():
     data = linear(DIAMOND)
     data["b"][:100] = np.nan
     found = discover.pc(data)
-    assert (found.graph, found.rows) == (CLASS, 2900)
-    assert "100 of 3,000 rows are left out" in found.notes[0]
+    assert (found.graph, found.rows) == (CLASS, 3000)
+    assert "most in b (100). Each test uses" in found.notes[0]
 
 
 def test_a_sum_of_other_columns_cuts_no_edge():
@@ -225,3 +229,59 @@ def test_progress_goes_to_standard_error(capsys, monkeypatch):
     discover.pc(linear(DIAMOND), progress=True, resamples=2)
     printed = capsys.readouterr()
     assert (printed.out, "causaldb: working" in printed.err) == ("", True)
+
+
+@pytest.mark.parametrize("test", ["fisher_z", "mixed", "g_square"])
+def test_each_test_uses_its_own_complete_rows(test):
+    rng = np.random.default_rng(0)
+    values = rng.integers(3, size=(5, 2000)) + rng.integers(2, size=2000) * 1.0
+    values[1:][rng.random((4, 2000)) < 0.2] = np.nan
+    data = dict(zip("abcde", values, strict=True))
+    with open_table(data) as table:
+        ours = prepare(table, test).test
+    for order in range(3):
+        queries = np.array([rng.permutation(5)[: order + 2] for _ in range(8)])
+        named = [["abcde"[at] for at in query] for query in queries]
+        alone = [independence.test(data, x, y, given, method=test).p_value for x, y, *given in named]
+        assert ours.p_values(queries) == pytest.approx(alone)
+
+
+def test_scattered_gaps_leave_the_graph_its_copies_and_its_resamples():
+    data, rng = linear(DIAMOND), np.random.default_rng(1)
+    for values in data.values():
+        values[rng.random(3000) < 0.3] = np.nan
+    found = discover.pc(data | {"f": 2 * data["a"]}, resamples=2)
+    assert (found.graph, found.left_out) == (CLASS, {"f": "repeats a"})
+    assert found.stability[0].adjacent == 1
+
+
+@pytest.mark.parametrize("learn", [discover.pc, discover.flow_pc, discover.loci, discover.fci])
+def test_a_context_is_given_in_every_test_and_directs_edges(learn):
+    rng = np.random.default_rng(0)
+    site, (e, f, g) = rng.integers(3, size=3000), rng.normal(size=(3, 3000))
+    a = e + np.array([0, 2, 1])[site]
+    data = {"a": a, "b": a + f, "c": g + np.array([0, 2, -1])[site]}
+    assert learn(data).graph.is_adjacent("a", "c")
+    for context in {"site": site}, {f"in{at}": site == at for at in range(3)}:
+        found = learn(data | context, context=list(context))
+        assert found.graph.subgraph(list(data)).edges == (("a", "->", "b"),) and not found.conflicts
+        assert not any(found.graph.parents(name) for name in context if name in found.graph)
+
+
+def test_tetrad_s_knowledge_file(tmp_path):
+    file = tmp_path / "known.txt"
+    file.write_text(
+        "/knowledge\naddtemporal\n\n0* x*\n1- a\n2 b\n3 c\n\nforbiddirect\nb c\n\nrequiredirect\nx1 a\n"
+    )
+    known = knowledge(["a", "b", "c", "x1", "x2"], file=file)
+    assert known.required == {("x1", "a")}
+    allowed = {(cause, effect) for cause in ("x1", "x2") for effect in "abc"} | {("a", "b")}
+    assert set(permutations(["a", "b", "c", "x1", "x2"], 2)) - known.forbidden == allowed
+    file.write_text("/knowledge\nforbiddirect\na b c\n")
+    with pytest.raises(GraphError, match=r"line 3.*a cause and its effect"):
+        discover.pc(linear(DIAMOND), knowledge=file)
+
+
+def test_two_variables_that_do_not_cause_each_other_may_share_a_hidden_cause():
+    hidden = Graph.parse("dag { u [latent] ; u -> {a b} }")
+    assert discover.fci(hidden, forbidden="a -> b ; b -> a").graph == Graph.parse("pag { a <-> b }")

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from causaldb.discover import trial
+from causaldb.discover import budget
 from causaldb.discover.skeleton import thin
 from causaldb.discover.subsets import Pools, subsets
 from causaldb.errors import Error
@@ -36,7 +36,7 @@ def search(candidates, test, alpha=0.01, depth=None, required=()):
     """The candidates kept, what removed the others, and the number of tests of each order."""
     sides = np.array([(both[0], both[-1]) for both in candidates.values()])
     doubted, kept = np.array([name not in required for name in candidates]), np.ones((len(sides), 2), bool)
-    run = trial.Trial(test, alpha, depth)
+    run = budget.Budget(test, alpha, depth)
     found = thin(run, sides, doubted, kept)
     return tuple(compress(candidates, kept[:, 0])), found, run.tests
 
@@ -78,8 +78,8 @@ def test_required_candidates_and_the_depth():
 
 
 def test_a_search_that_cannot_end_is_refused_early(monkeypatch):
-    monkeypatch.setattr(trial, "MAX_TESTS", 500_000)
-    monkeypatch.setattr(trial, "MAX_BATCHES", 1)
+    monkeypatch.setattr(budget, "MAX_TESTS", 500_000)
+    monkeypatch.setattr(budget, "MAX_BATCHES", 1)
 
     class Dependent:
         variables, batch, asked = range(30), 500, 0

@@ -9,8 +9,7 @@ import pytest
 import causaldb
 from causaldb import DataError, Error, Graph, graph
 from causaldb.cli import main
-from causaldb.independence.check import _own
-from causaldb.independence.implied import candidates, claims
+from causaldb.independence.implied import candidates, claims, own
 from tests.independence import designs
 
 PAPERS = """
@@ -105,9 +104,7 @@ def test_every_claim_about_a_flat_model_with_latents_is_a_separation(seed):
         model = db.model
     recorded = [each for each in model.schema.attributes if not each.latent]
     cls, dag = recorded[0].owner, Graph.of(names, edges)
-    found = list(
-        claims(model, [_own(model, a) for a in recorded], {cls: candidates(model, cls, recorded, 0)})
-    )
+    found = list(claims(model, [own(model, a) for a in recorded], {cls: candidates(model, cls, recorded, 0)}))
     assert found
     for claim in found:
         assert graph.separated(dag, claim.effect.name, claim.cause.name, [z.name for z in claim.given])

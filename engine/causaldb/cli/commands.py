@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Argument, BadParameter, Exit, Option, Typer
 
@@ -22,7 +22,6 @@ from causaldb.cli.options import (
     Spill,
     Target,
     Threads,
-    connected,
     for_question,
     note,
     require_new,
@@ -64,6 +63,7 @@ def effect(
     report: Annotated[
         Path | None, Option(metavar="FILE", help="Also write a report, to an .html file.")
     ] = None,
+    check: Annotated[bool, Option("--check", help="Also test what the answer rests on.")] = False,
     estimator: Estimator = "auto",
     embedding: Embedding = "auto",
     seed: Seed = 0,
@@ -81,18 +81,23 @@ def effect(
 
         require_page(report)
     with for_question(data, model, memory_limit, threads, spill, encoding) as database:
-        result = database.effect(
-            question,
-            estimator=estimator,
-            embedding=embedding,
-            random_state=seed,
-            cluster=cluster or None,
-            extrapolate=extrapolate,
-            target=target,
+        options: dict[str, Any] = {
+            "estimator": estimator,
+            "embedding": embedding,
+            "random_state": seed,
+            "cluster": cluster or None,
+            "extrapolate": extrapolate,
+            "target": target,
+        }
+        checked = database.check(question, **options) if check else None
+        result = (
+            checked.effect if checked is not None and checked.effect else database.effect(question, **options)
         )
         show(result, json)
+        if checked is not None:
+            note(f"\n{checked}")
     if report is not None:
-        result.report(report)
+        (result if checked is None else checked).report(report)
         note(f"Wrote {report}.")
 
 
@@ -184,29 +189,6 @@ def table(
                 write(schema, rows, sys.stdout.buffer, "jsonl" if json else "csv")
             else:
                 write_file(schema, rows, output)
-
-
-@app.command()
-def check(
-    data: Data,
-    model: ModelFile = None,
-    json: Json = False,
-    alpha: Annotated[float, Option(help="The chance that a true model fails.")] = 0.01,
-    min_effect: Annotated[float, Option(help="Smaller departures are listed, and pass.")] = 0.05,
-    hops: Annotated[int | None, Option(min=0, help="The longest path to try. By default, up to 4.")] = None,
-    units: Annotated[int, Option(help="The most items of a class to test.")] = 20_000,
-    seed: Seed = 0,
-    memory_limit: MemoryLimit = None,
-    threads: Threads = None,
-    spill: Spill = None,
-    encoding: Encoding = None,
-) -> None:
-    """Test the independences that the model implies. Exit 1 if any fails."""
-    with connected(data, model, memory_limit, threads, spill, encoding) as database:
-        result = database.check(alpha=alpha, min_effect=min_effect, hops=hops, units=units, random_state=seed)
-    show(result, json)
-    if not result.passed:
-        raise Exit(1)
 
 
 @app.command()

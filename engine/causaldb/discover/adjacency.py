@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from causaldb.discover.budget import Budget
 from causaldb.discover.skeleton import Separations, thin
-from causaldb.discover.trial import Trial
 from causaldb.independence.interface import Indices, Mask
 
 
@@ -16,6 +16,8 @@ class Adjacency:
 
     required: Mask
     forbidden: Mask
+    context: Mask
+    """For each variable, whether every test is given it."""
     adjacent: Mask
     ruled_out: Mask
     """The directed edges that some independence excludes. Only flowPC and LOCI look for these."""
@@ -27,11 +29,11 @@ class Adjacency:
     separations: list[Separations] = field(default_factory=list)
 
     @classmethod
-    def complete(cls, required: Mask, forbidden: Mask) -> "Adjacency":
+    def complete(cls, required: Mask, forbidden: Mask, context: Mask) -> "Adjacency":
         nowhere = np.full(required.shape, -1)
-        others = ~np.eye(len(required), dtype=bool)
+        others = ~np.eye(len(required), dtype=bool) & ~np.outer(context, context)
         ruled_out, incompatible = np.zeros((2, *required.shape), dtype=bool)
-        return cls(required, forbidden, others, ruled_out, incompatible, nowhere, nowhere.copy())
+        return cls(required, forbidden, context, others, ruled_out, incompatible, nowhere, nowhere.copy())
 
     def record(self, found: Separations) -> None:
         a, b = found.queries[:, 0], found.queries[:, 1]
@@ -44,38 +46,39 @@ class Adjacency:
         if self.stage[a, b] < 0:
             return None
         given: list[int] = self.separations[self.stage[a, b]].queries[self.place[a, b], 2:].tolist()
-        return given
+        return given + [c for c in np.flatnonzero(self.context).tolist() if c not in (a, b, *given)]
 
     def drop_forbidden(self) -> None:
         self.adjacent &= ~(self.forbidden & self.forbidden.T)
 
 
 def thin_out(
-    trial: Trial,
+    budget: Budget,
     state: Adjacency,
     *,
     parents_only: bool = True,
-    rule_out: Callable[[Trial, Adjacency, Indices], None] | None = None,
+    rule_out: Callable[[Budget, Adjacency, Indices], None] | None = None,
 ) -> None:
     """PC's search. Without hidden causes a node's parents separate it, so only possible parents are tried.
 
-    A forbidden pair is still tested: its separating set tells whether a common neighbour is a collider.
+    A forbidden pair is still tested: its separating set tells whether a common neighbour is a collider. With
+    hidden causes it may even stay adjacent, though neither causes the other.
     """
     a, b = np.triu_indices(len(state.adjacent), 1)
     targets, neighbours = np.column_stack([a, b]), np.column_stack([b, a])
-    doubted = ~(state.required | state.required.T)[a, b]
-    barred = state.forbidden if parents_only else state.forbidden & state.forbidden.T
-    pooled = ~barred[neighbours, targets]
+    doubted = (state.adjacent & ~state.required & ~state.required.T)[a, b]
+    pooled = ~state.context[neighbours] & ~(state.forbidden & parents_only)[neighbours, targets]
 
     def after_order(found: Separations) -> None:
         state.record(found)
         if rule_out:
-            rule_out(trial, state, found.queries)
+            rule_out(budget, state, found.queries)
             doubted[:] &= state.adjacent[a, b]
             pooled[:] &= state.adjacent[neighbours, targets]
             # In a sample, one chance independence can rule out a true parent, which later tests will need.
-            if not trial.sampled:
+            if not budget.sampled:
                 pooled[:] &= ~state.ruled_out[neighbours, targets]
 
-    thin(trial, np.stack([targets, neighbours], axis=2), doubted, pooled, after_order)
-    state.drop_forbidden()
+    thin(budget, np.stack([targets, neighbours], axis=2), doubted, pooled, after_order)
+    if parents_only:
+        state.drop_forbidden()

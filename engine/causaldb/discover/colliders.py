@@ -11,8 +11,8 @@ from itertools import combinations, count
 import numpy as np
 
 from causaldb.discover.adjacency import Adjacency
+from causaldb.discover.budget import Budget
 from causaldb.discover.subsets import Pools, subsets
-from causaldb.discover.trial import Trial
 from causaldb.independence.interface import Floats, Indices, Mask
 
 RULES = ("vote", "max", "majority", "conservative", "separator")
@@ -31,15 +31,17 @@ class Triples:
     """That p, which ranks colliders of equal confidence."""
 
 
-def judge(trial: Trial, state: Adjacency, rule: str) -> Triples:
+def judge(budget: Budget, state: Adjacency, rule: str) -> Triples:
     nodes = _unshielded(state.adjacent)
+    # A context is no collider, and the edges from two contexts have their arrowheads already.
+    nodes = nodes[~state.context[nodes[:, 1]] & ~state.context[nodes[:, ::2]].all(axis=1)]
     a, c, b = nodes.T
     stage = state.stage[a, b]
     collider, non_collider = np.zeros((2, len(nodes)), dtype=bool)
     best = np.zeros((2, len(nodes)))  # Without c, and with it.
     votes = np.zeros((2, len(nodes)))
     if rule != "separator":
-        _retest(trial, state, nodes, rule, best, votes)
+        _retest(budget, state, nodes, rule, best, votes)
         score = {"max": best, "vote": votes + best / 2}.get(rule, votes)
         collider, non_collider = score[0] > score[1], score[1] > score[0]
         if rule == "conservative":
@@ -54,8 +56,8 @@ def judge(trial: Trial, state: Adjacency, rule: str) -> Triples:
         inside = (queries[:, 2:] == c[which, None]).any(axis=1)
         collider[which], non_collider[which] = ~inside, inside
         best[inside.astype(np.intp), which] = found.p_values[place]
-        if trial.sampled and trial.reaches(queries.shape[1] - 1):
-            opened = trial.p_values(np.column_stack([queries, c[which]])[~inside])
+        if budget.sampled and budget.reaches(queries.shape[1] - 1):
+            opened = budget.p_values(np.column_stack([queries, c[which]])[~inside])
             best[1, which[~inside]] = np.nan_to_num(opened)
     incompatible = unsettled & (stage < 0) & state.incompatible[a, b]
     pointed = state.ruled_out[c, a] & state.ruled_out[c, b]
@@ -75,28 +77,28 @@ def _unshielded(adjacent: Mask) -> Indices:
     return nodes[np.lexsort((nodes[:, 2], nodes[:, 0]))]
 
 
-def _retest(trial: Trial, state: Adjacency, nodes: Indices, rule: str, best: Floats, votes: Floats) -> None:
+def _retest(budget: Budget, state: Adjacency, nodes: Indices, rule: str, best: Floats, votes: Floats) -> None:
     """Tests the ends of each triple given the sets of either's neighbours, and fills `best` and `votes`."""
     n = len(state.adjacent)
     ends, first, sharing = np.unique(nodes[:, 0] * n + nodes[:, 2], return_index=True, return_counts=True)
     a, b = np.divmod(ends, n)
     x, y, first, sharing = np.append(a, b), np.append(b, a), np.tile(first, 2), np.tile(sharing, 2)
-    pools = Pools(x, y, state.adjacent, x, np.append(np.full(len(a), -1), a))
+    pools = Pools(x, y, state.adjacent & ~state.context, x, np.append(np.full(len(a), -1), a))
     # Keeping to sets at most two larger than the smallest that separates spares a hub most of its subsets.
     sizes = np.array([found.queries.shape[1] for found in state.separations] + [n])
     largest = sizes[state.stage[x, y]] if rule in ("vote", "max") else np.full(len(x), n)
     for order in count():
         wanted = largest >= order
         planned = pools.counts(order)[wanted].sum(dtype=float)
-        if not planned or not trial.reaches(order):
+        if not planned or not budget.reaches(order):
             return
-        trial.afford(order, planned / 2)
-        for pair, queries in subsets(pools, order, max(trial.batch, 256), wanted):
-            p_values = np.fmax(trial.p_values(queries), 0)
+        budget.afford(order, planned / 2)
+        for pair, queries in subsets(pools, order, max(budget.batch, 256), wanted):
+            p_values = np.fmax(budget.p_values(queries), 0)
             times = sharing[pair]
             query = np.repeat(np.arange(len(pair)), times)
             triple = np.repeat(first[pair] - np.cumsum(times) + times, times) + np.arange(len(query))
             inside = (queries.T[2:].take(query, axis=1) == nodes[triple, 1]).any(axis=0)
             cell = inside * len(nodes) + triple
             np.maximum.at(best.reshape(-1), cell, p_values[query])
-            np.add.at(votes.reshape(-1), cell[p_values[query] > trial.level(order)], 1.0)
+            np.add.at(votes.reshape(-1), cell[p_values[query] > budget.level(order)], 1.0)

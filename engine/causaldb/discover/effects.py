@@ -1,13 +1,13 @@
 """An effect under a learnt graph: one answer where its DAGs agree, else one for each set of parents that the
 treatment may have (IDA; Maathuis, Kalisch and Bühlmann 2009)."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
-from causaldb.discover.editing import Origin, rules
-from causaldb.discover.mending import changed_pairs
+from causaldb.discover.model_text import Origin, rules
+from causaldb.discover.pag_repair import changed_pairs
 from causaldb.errors import Error, ModelError, NotIdentifiable
 from causaldb.estimate import answer
 from causaldb.estimate.result import Effect
@@ -17,26 +17,37 @@ from causaldb.graph.pattern import Pattern, Triple
 from causaldb.independence.table import as_source, open_backend, spelled
 from causaldb.inference.intervals import bounds
 from causaldb.model import Model, bind, parse_question
+from causaldb.model.tokens import quote
 
 MAX_ANSWERS = 64
+_SHOWN = 8
 
 _CAVEAT = "The graph was learnt from the same rows. The interval allows for no mistake in it."
+
+Case = tuple[frozenset[str], Effect | None]
+"""Some directions, as rules, and the answer under them."""
 
 
 @dataclass(frozen=True, repr=False)
 class PossibleEffects:
     question: str
     effects: Mapping[tuple[str, ...], Effect | None]
-    """By the treatment's parents. None where the treatment then causes nothing in the response: an effect of 0."""
+    """By the treatment's parents in a graph, or by the rules taken in a model. None where the treatment then causes
+    nothing in the response: an effect of 0."""
     notes: tuple[str, ...] = (_CAVEAT,)
+    settle: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    """The two directions of the dependency that matters most, as rules, each with the range that it would leave."""
+    condition: str = "if the treatment's causes are"
+    is_whole: bool = True
+    """Whether every way to direct the edges was answered."""
 
     @property
     def agreed(self) -> bool:
-        return len(self.effects) == 1
+        return self.is_whole and len(self.effects) == 1
 
     @property
     def range(self) -> tuple[float, float]:
-        estimates = [effect.estimate if effect else 0.0 for effect in self.effects.values()]
+        estimates = list(map(_value, self.effects.values()))
         return min(estimates), max(estimates)
 
     @property
@@ -60,21 +71,46 @@ class PossibleEffects:
             "agreed": self.agreed,
             **numbers,
             "effects": effects,
+            "settle": {rule: list(ends) for rule, ends in self.settle.items()},
             "notes": list(self.notes),
         }
 
     def __repr__(self) -> str:
         low, high = self.range
-        head = (
-            f"{low:.4g}"
-            if self.agreed
-            else f"from {low:.4g} to {high:.4g}, as the graph leaves directions open"
-        )
+        head = f"{low:.4g}" if self.agreed else f"from {low:.4g} to {high:.4g}, as directions are left open"
         lines = [f"{self.question} {head} (95% interval {self.ci[0]:.4g} to {self.ci[1]:.4g})"]
-        for parents, effect in () if self.agreed else self.effects.items():
+        ranked = sorted(self.effects.items(), key=lambda item: _value(item[1]))
+        for parents, effect in (
+            () if self.agreed else ranked if len(ranked) <= _SHOWN else [ranked[0], ranked[-1]]
+        ):
             found = f"{effect.estimate:.4g}" if effect else "0, with no directed path"
-            lines.append(f"  if the treatment's causes are {', '.join(parents) or 'none'}: {found}")
+            lines.append(f"  {self.condition} {', '.join(parents) or 'none'}: {found}")
+        lines += ["One direction would settle most. State whichever of these rules is true:"] * bool(
+            self.settle
+        )
+        for rule, (low, high) in self.settle.items():
+            lines.append(f"  {rule}   -- leaves {low:.4g}" + f" to {high:.4g}" * (high > low))
         return "\n".join([*lines, *self.notes])
+
+
+def _value(effect: Effect | None) -> float:
+    return effect.estimate if effect else 0.0
+
+
+def most_settling(
+    cases: Sequence[Case], choices: Iterable[tuple[str, str]]
+) -> dict[str, tuple[float, float]]:
+    """Of pairs of opposite rules, the one that leaves the narrowest range whichever of its two is true."""
+
+    def ranges(choice: tuple[str, str]) -> dict[str, tuple[float, float]]:
+        values = {rule: [_value(effect) for taken, effect in cases if rule in taken] for rule in choice}
+        return {rule: (min(some), max(some)) for rule, some in values.items() if some}
+
+    def widths(left: dict[str, tuple[float, float]]) -> list[float]:
+        return sorted((high - low for low, high in left.values()), reverse=True)
+
+    splits = [left for left in map(ranges, choices) if len(set(left.values())) == 2]
+    return min(splits, key=widths, default={})
 
 
 def possible_effects(
@@ -108,7 +144,14 @@ def possible_effects(
             else None
             for dag in _cases(graph, treatment, response)
         }
-    return PossibleEffects(question, dict(sorted(effects.items())))
+    name = quote(treatment)
+    choices = {v: (f"{name} <= {quote(v)}", f"{quote(v)} <= {name}") for v in graph.neighbours(treatment)}
+    cases = [
+        (frozenset(both[v not in key] for v, both in choices.items()), one) for key, one in effects.items()
+    ]
+    return PossibleEffects(
+        question, dict(sorted(effects.items())), settle=most_settling(cases, choices.values())
+    )
 
 
 def _require_unmended(graph: Graph, unmended: Graph, treatment: str, response: str) -> None:

@@ -12,20 +12,22 @@ import numpy as np
 
 from causaldb.backends.waiting import ProgressBar
 from causaldb.discover.adjacency import Adjacency, thin_out
+from causaldb.discover.budget import Alpha, Budget, significance
 from causaldb.discover.colliders import RULES, judge
-from causaldb.discover.distant import thin_by_distant_sets
-from causaldb.discover.editing import Origin
-from causaldb.discover.knowledge import Edges, Knowledge, knowledge
+from causaldb.discover.context import WithinContexts, redundant
+from causaldb.discover.model_text import Origin
 from causaldb.discover.oracle import Oracle
 from causaldb.discover.orientation import to_cpdag, to_pag
 from causaldb.discover.parents import approximate, exhaust, spare_tests
+from causaldb.discover.possible_dsep import thin_by_possible_dsep
 from causaldb.discover.result import Discovery, Separators
 from causaldb.discover.stability import halves, stability
-from causaldb.discover.trial import Alpha, Trial, significance
 from causaldb.errors import DataError, Error, did_you_mean
+from causaldb.files import Location
 from causaldb.graph import Graph
 from causaldb.independence.flat import MAX_COLUMNS, check_seed, prepare
 from causaldb.independence.interface import IndependenceTest, OneByOne
+from causaldb.independence.knowledge import Edges, Knowledge, Tiers, knowledge
 from causaldb.independence.table import open_table, spelled
 
 MAX_RESAMPLES = 10_000
@@ -42,7 +44,9 @@ class Options(TypedDict, total=False):
     categories: str | Iterable[str]
     required: Edges
     forbidden: Edges
-    tiers: Iterable[str | Iterable[str]]
+    tiers: Tiers
+    knowledge: Location | None
+    context: str | Iterable[str]
     resamples: int
     random_state: int
     progress: bool | None
@@ -117,30 +121,31 @@ class _Learner:
     def run(
         self, test: IndependenceTest[str], known: Knowledge, sampled: bool, watch: Callable[[], None]
     ) -> Discovery:
-        trial, names = Trial(test, self.alpha, self.depth, watch, sampled), test.variables
-        state, notes = Adjacency.complete(*known.masks(names)), []
+        test = WithinContexts(test, sorted(known.context)) if known.context else test
+        budget, names = Budget(test, self.alpha, self.depth, watch, sampled), test.variables
+        state, notes = Adjacency.complete(*known.masks(names), np.isin(names, sorted(known.context))), []
         if self.method == "loci":
-            (exhaust if self.exhaustive else approximate)(trial, state)
+            (exhaust if self.exhaustive else approximate)(budget, state)
         elif self.method == "fci":
-            thin_out(trial, state, parents_only=False)
-            if (order := thin_by_distant_sets(trial, state)) is not None:
+            thin_out(budget, state, parents_only=False)
+            if (order := thin_by_possible_dsep(budget, state)) is not None:
                 notes.append(
                     f"Sets of {order} or more distant nodes were too many to try, so an edge may be false."
                 )
         else:
-            thin_out(trial, state, rule_out=None if self.method == "pc" else spare_tests)
+            thin_out(budget, state, rule_out=None if self.method == "pc" else spare_tests)
         # Every rule gives one verdict when the tests are never wrong.
-        triples = judge(trial, state, self.rule if sampled else "separator")
+        triples = judge(budget, state, self.rule if sampled else "separator")
         orient = partial(to_pag, selection=self.selection) if self.method == "fci" else to_cpdag
         graph, tested, v_structures, conflicts, ambiguous = orient(names, state, triples)
-        if not trial.reaches(deepest := max(trial.tests, default=0)):
+        if not budget.reaches(deepest := max(budget.tests, default=0)):
             notes.append(
                 f"To confirm incompatible pairs, some tests conditioned on up to {deepest} variables. They can only "
                 f"keep an edge. pc with depth={self.depth} never conditions on more than {self.depth}."
             )
-        if trial.untestable:
+        if budget.untestable:
             notes.append(
-                f"{trial.untestable:,} tests could not be run, for too few rows or because the conditions "
+                f"{budget.untestable:,} tests could not be run, for too few rows or because the conditions "
                 "determine a variable. They removed no edge, so some edges may be false."
             )
         incompatible = tuple((names[a], names[b]) for a, b in np.argwhere(np.triu(state.incompatible)))
@@ -148,7 +153,7 @@ class _Learner:
             graph,
             tested,
             self.method,
-            trial.tests,
+            budget.tests,
             Separators(names, state),
             v_structures,
             conflicts,
@@ -165,9 +170,8 @@ def _discover(learner: _Learner, data: object, options: Options) -> Discovery:
     resamples, seed = options.get("resamples", 0), options.get("random_state", 0)
 
     def known(names: Sequence[str]) -> Knowledge:
-        return knowledge(
-            names, options.get("required", ()), options.get("forbidden", ()), options.get("tiers", ())
-        )
+        stated = (options.get("required", ()), options.get("forbidden", ()), options.get("tiers", ()))
+        return knowledge(names, *stated, options.get("knowledge"), options.get("context", ()))
 
     if ready := _ready_test(data, test, columns, options.get("table")):
         if resamples:
@@ -179,12 +183,24 @@ def _discover(learner: _Learner, data: object, options: Options) -> Discovery:
         return replace(found, test="oracle" if exact else "custom", origin=origin)
     with open_table(data, options.get("table")) as table:
         facts = known(table.columns)
-        categories = tuple(spelled(options.get("categories", ()), table.columns))
+        categories = tuple(
+            dict.fromkeys([*spelled(options.get("categories", ()), table.columns), *sorted(facts.context)])
+        )
+        if columns is not None:
+            columns = [*spelled(columns, table.columns), *facts.context]
         origin = Origin(data, options.get("table"), tuple(table.columns), categories)
         prepared = prepare(table, str(test), columns, categories, seed)
+        if spare := redundant(prepared.test, spelled(options.get("context", ()), table.columns)):
+            notes = (*prepared.notes, f"The other contexts determine {', '.join(spare)}, which is left out.")
+            left_out = {**prepared.left_out, **dict.fromkeys(spare, "repeats the other contexts")}
+            prepared = prepare(table, str(test), prepared.reading.keys() - spare, categories, seed)
+            prepared = replace(prepared, left_out=left_out, notes=notes)
         for name in sorted({name for edge in facts.required for name in edge} - set(prepared.reading)):
             reason = prepared.left_out.get(name, "is not among columns=")
             raise DataError(f"A required edge names {name}, which {reason}.", column=name)
+        for name in sorted(facts.context - set(prepared.reading)):
+            if not prepared.left_out[name].startswith(("is constant", "repeats")):
+                raise DataError(f"The context {name} {prepared.left_out[name]}.", column=name)
         tests = halves(table, prepared, resamples, seed) if resamples else ()
     with _progress(options.get("progress"), resamples) as watch:
         found = learner.run(prepared.test, facts, True, partial(watch, 0))

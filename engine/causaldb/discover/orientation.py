@@ -7,7 +7,7 @@ import numpy as np
 
 from causaldb.discover.adjacency import Adjacency
 from causaldb.discover.colliders import Triples
-from causaldb.discover.mending import changed_pairs, mended
+from causaldb.discover.pag_repair import changed_pairs, repaired_pag
 from causaldb.discover.sinks import unavoidable
 from causaldb.errors import GraphError
 from causaldb.graph import ARROW, Graph
@@ -91,7 +91,7 @@ def to_pag(names: Sequence[str], state: Adjacency, triples: Triples, selection: 
 
     apply_zhang(pattern, separates, selection=selection)
     tested = pattern.graph("pag")
-    graph = mended(tested, _costs(confidence, ambiguous), required, forbidden)
+    graph = repaired_pag(tested, _costs(confidence, ambiguous), required, forbidden)
     conflicts += [
         f"The tests give no valid PAG, so {_edge(tested, a, b)} is changed to {_edge(graph, a, b)}."
         for a, b in changed_pairs(tested, graph)

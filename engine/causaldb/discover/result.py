@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from causaldb.discover.adjacency import Adjacency
-from causaldb.discover.editing import Origin, rules
+from causaldb.discover.model_text import Origin, rules
 from causaldb.discover.orientation import VStructure
 from causaldb.discover.stability import Stability
 from causaldb.errors import Error

@@ -10,8 +10,8 @@ from itertools import count
 
 import numpy as np
 
+from causaldb.discover.budget import Budget
 from causaldb.discover.subsets import Pools, subsets
-from causaldb.discover.trial import Trial
 from causaldb.independence.interface import Floats, Indices, Mask
 
 
@@ -25,7 +25,7 @@ class Separations:
 
 
 def thin(
-    trial: Trial,
+    budget: Budget,
     sides: Indices,
     doubted: Mask,
     pooled: Mask,
@@ -43,9 +43,9 @@ def thin(
     repeats = (a == d) & (b == c) | (a == c) & (b == d)
     separations = []
     for order in count():
-        if not trial.reaches(order):
+        if not budget.reaches(order):
             break
-        members = np.zeros((is_target.sum(), len(trial.variables)), dtype=bool)
+        members = np.zeros((is_target.sum(), len(budget.variables)), dtype=bool)
         members[rows[pooled], sides[:, :, 1][pooled]] = True
         live = np.flatnonzero(doubted)
         near, far, row = sides[live, 0], sides[live, 1], rows[live]
@@ -53,8 +53,8 @@ def thin(
             Pools(near[:, 0], near[:, 1], members, row[:, 0], np.full(len(live), -1)),
             Pools(far[:, 0], far[:, 1], members, row[:, 1], np.where(repeats[live], row[:, 0], -1)),
         ]
-        trial.expect(order, sum(pool.counts(order).sum(dtype=float) for pool in pools))
-        found = separate(trial, live, pools, order)
+        budget.expect(order, sum(pool.counts(order).sum(dtype=float) for pool in pools))
+        found = separate(budget, live, pools, order)
         if found is None:
             break
         doubted[found.candidates] = pooled[found.candidates] = False
@@ -64,7 +64,7 @@ def thin(
     return separations
 
 
-def separate(trial: Trial, candidates: Indices, pools: Sequence[Pools], order: int) -> Separations | None:
+def separate(budget: Budget, candidates: Indices, pools: Sequence[Pools], order: int) -> Separations | None:
     """Each candidate's first separating set of one size. None if no pool is that large."""
     if not any(pool.counts(order).any() for pool in pools):
         return None
@@ -72,9 +72,9 @@ def separate(trial: Trial, candidates: Indices, pools: Sequence[Pools], order: i
     best = np.zeros(len(candidates))
     separating = np.empty((len(candidates), order + 2), dtype=np.intp)
     for pool in pools:
-        for pair, queries in subsets(pool, order, trial.batch, wanted):
-            p_values = trial.p_values(queries)
-            hits = np.flatnonzero(p_values > trial.level(order))
+        for pair, queries in subsets(pool, order, budget.batch, wanted):
+            p_values = budget.p_values(queries)
+            hits = np.flatnonzero(p_values > budget.level(order))
             if len(hits):
                 hits = hits[np.diff(pair[hits], prepend=-1) > 0]
                 wanted[pair[hits]] = False

@@ -12,12 +12,12 @@ import numpy as np
 from causaldb.errors import DataError
 from causaldb.graph import Edge, Graph
 from causaldb.graph.edges import REVERSED
-from causaldb.independence.flat import Prepared, build, gather
+from causaldb.independence.deletion import MAX_CELLS, DeletingTest
+from causaldb.independence.flat import Prepared, on_rows
 from causaldb.independence.interface import IndependenceTest
-from causaldb.independence.sample import MAX_ROWS, Sample, sample_of
-from causaldb.independence.table import Streamed, Table
+from causaldb.independence.sample import Sample, sample_of
+from causaldb.independence.table import Table
 
-MAX_CELLS = 25_000_000
 MIN_ROWS = 40
 
 
@@ -41,19 +41,12 @@ def halves(table: Table, prepared: Prepared, resamples: int, seed: int) -> Itera
             f"Resampling these columns takes from {MIN_ROWS} to {most:,} rows, which it holds in memory, and the "
             f"table has {prepared.rows:,}. Leave out resamples=, or pass a sample of the rows."
         )
-    sample, rng = sample_of(table, prepared.reading), np.random.default_rng(seed)
-    return (_half(sample, prepared.method, rng, seed) for _ in range(resamples))
-
-
-def _half(sample: Sample, method: str, rng: np.random.Generator, seed: int) -> IndependenceTest[str]:
-    size = sample.values.shape[1]
-    rows, reading = sample.as_table(np.sort(rng.permutation(size)[: size // 2]))
-    table = Streamed(rows, list(reading))
-    statistics = gather(table, method, reading)
-    constants = statistics.constants()
-    reading = {name: levels for name, levels in reading.items() if name not in constants}
-    held = sample_of(table, reading) if method in MAX_ROWS and reading else None
-    return build(method, statistics.only(list(reading)), held, seed)
+    sample = sample_of(table, prepared.reading, complete=not isinstance(prepared.test, DeletingTest))
+    rng, size = np.random.default_rng(seed), sample.values.shape[1]
+    drawn = (
+        sample.values.take(np.sort(rng.permutation(size)[: size // 2]), axis=1) for _ in range(resamples)
+    )
+    return (on_rows(prepared.method, Sample(sample.reading, values), seed) for values in drawn)
 
 
 def stability(graph: Graph, seen: Counter[Edge], resamples: int) -> tuple[Stability, ...]:

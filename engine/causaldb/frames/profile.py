@@ -119,10 +119,13 @@ def _unknown_labels(labels: pa.Array) -> NDArray[np.bool_]:
     return np.asarray(is_unknown & ((~is_unknown).sum() > 1))
 
 
+def is_numbering(count: int, span: float) -> bool:
+    """Whether whole numbers that all differ do so by design: so many drawn from their range would often meet."""
+    return count**2 > 2 * _MANY_VALUES * span or span == count > _MANY_VALUES
+
+
 def _never_repeats(values: NDArray[np.generic], counts: NDArray[np.intp]) -> bool:
-    """Whether whole numbers are all different, though so many drawn from their range would often meet."""
-    span = float(values[-1]) - float(values[0]) + 1
-    return bool(counts.max() == 1 and len(values) ** 2 > 2 * _MANY_VALUES * span)
+    return bool(counts.max() == 1 and is_numbering(len(values), float(values[-1]) - float(values[0]) + 1))
 
 
 def _unknown_numbers(values: NDArray[np.float64], counts: NDArray[np.intp]) -> tuple[int, ...]:

@@ -18,39 +18,37 @@ Reading: TypeAlias = Mapping[str, Levels | None]
 
 
 @dataclass(frozen=True)
-class Profile:
+class ColumnSummary:
     kind: Literal["number", "text", "other"]
     missing: int
     levels: frozenset[float | str] | None
     """The distinct values, unless there are more than MAX_LEVELS."""
-    span: tuple[int, int, float] | None = None
-    """For an integer column: its least value, its greatest, and its sum."""
+    span: tuple[int, int] | None = None
+    """The least and greatest value of an integer column that no batch has seen repeat."""
 
 
-def profile(column: pa.Array, values: pa.Array | None) -> Profile:
+def summary_of(column: pa.Array, values: pa.Array | None) -> ColumnSummary:
     """`values` is the column made plain."""
     if values is None:
-        return Profile("other", column.null_count, None)
+        return ColumnSummary("other", column.null_count, None)
     # A look at the first few values spares a continuous column from being hashed whole.
     real = pa.types.is_floating(values.type) and not values.null_count
     if real and len(set(values.to_numpy()[: MAX_LEVELS + 28].tolist())) > MAX_LEVELS:
-        return Profile("number", 0, None)
+        return ColumnSummary("number", 0, None)
     span, distinct = None, pc.unique(values).drop_null()
     few = len(distinct) <= MAX_LEVELS
-    if pa.types.is_integer(values.type) and len(distinct):
-        bounds = pc.min_max(distinct if few else values)
-        total = values.drop_null().to_numpy().sum(dtype=float)
-        span = (bounds["min"].as_py(), bounds["max"].as_py(), float(total))
+    if pa.types.is_integer(values.type) and 0 < len(distinct) == len(values) - values.null_count:
+        span = (pc.min(distinct).as_py(), pc.max(distinct).as_py())
     kind: Literal["number", "text"] = "text" if pa.types.is_large_string(values.type) else "number"
-    return Profile(kind, values.null_count, frozenset(distinct.to_pylist()) if few else None, span)
+    return ColumnSummary(kind, values.null_count, frozenset(distinct.to_pylist()) if few else None, span)
 
 
-def merge_profiles(a: Profile, b: Profile) -> Profile:
+def merge_summaries(a: ColumnSummary, b: ColumnSummary) -> ColumnSummary:
     levels = None if a.levels is None or b.levels is None else a.levels | b.levels
-    span = a.span or b.span
-    if a.span and b.span:
-        span = (min(a.span[0], b.span[0]), max(a.span[1], b.span[1]), a.span[2] + b.span[2])
-    return Profile(a.kind, a.missing + b.missing, levels if len(levels or ()) <= MAX_LEVELS else None, span)
+    span = (min(a.span[0], b.span[0]), max(a.span[1], b.span[1])) if a.span and b.span else None
+    return ColumnSummary(
+        a.kind, a.missing + b.missing, levels if len(levels or ()) <= MAX_LEVELS else None, span
+    )
 
 
 def plain(column: pa.Array) -> pa.Array | None:
@@ -74,6 +72,13 @@ def plain(column: pa.Array) -> pa.Array | None:
     ):
         return column.cast(pa.large_string())
     return None
+
+
+def coded_rows(batch: pa.RecordBatch, reading: Reading) -> list[Floats]:
+    """Each column as numbers or as the positions of its categories, with NaN for what is missing."""
+    return [
+        _coded(batch.column(name), levels).to_numpy(zero_copy_only=False) for name, levels in reading.items()
+    ]
 
 
 def complete_rows(batch: pa.RecordBatch, reading: Reading) -> list[Floats]:

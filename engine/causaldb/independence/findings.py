@@ -3,9 +3,13 @@
 from dataclasses import dataclass
 from typing import Any
 
+from causaldb.errors import Error
+from causaldb.estimate.result import Effect
+from causaldb.files import Location
 from causaldb.independence.relational import RelationalIndependence
 
 _SHOWN = 10
+_WIDEST = 120
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,18 @@ class Failure:
     explains: tuple[RelationalIndependence, ...]
     """The other failed independences that the rule accounts for."""
     adjusted_p_value: float
+    hidden_cause: str | None = None
+    """A latent that explains the failure as well, as a line to add. It is `rule` too, if no direction fits."""
+    effect: Effect | None = None
+    """Where a question is checked: its answer with the rule added, unless there is a `refusal`."""
+    moved: float | None = None
+    """That answer's estimate, less the model's own."""
+    refusal: Error | None = None
+
+    @property
+    def oriented(self) -> bool:
+        """Whether the data favour the rule over both its reverse and a hidden common cause."""
+        return self.hidden_cause is None and self.equivalent is None
 
     @property
     def effect_size(self) -> float:
@@ -39,10 +55,27 @@ class Failure:
             "alternatives": list(self.alternatives),
             "equivalent": self.equivalent,
             "explains": [test.to_dict() for test in self.explains],
+            "hidden_cause": self.hidden_cause,
+            "oriented": self.oriented,
+            "effect": self.effect and self.effect.to_dict(),
+            "moved": self.moved,
+            "refusal": self.refusal and str(self.refusal),
         }
 
     def __str__(self) -> str:
         lines = [self.rule, f"   {_line(self.test)}"]
+        if self.effect is not None:
+            lines.append(f"   With it the answer moves by {self.moved:+.3g}, to {_answer(self.effect)}.")
+        if self.refusal is not None:
+            lines.append(f"   With it there is no answer. {self.refusal}")
+        if self.hidden_cause == self.rule:
+            lines.append(
+                "   No direction between the two stands out, so this gives them a hidden common cause."
+            )
+        elif self.hidden_cause:
+            lines.append(
+                f"   The direction is open, as a hidden common cause fits as well: {self.hidden_cause}"
+            )
         if self.equivalent:
             lines.append(f"   No test of independence can tell it from its reverse: {self.equivalent}")
         lines += [f"   This fits as well: {rule}" for rule in self.alternatives if rule != self.equivalent]
@@ -54,7 +87,7 @@ class Failure:
 @dataclass(frozen=True, repr=False)
 class Check:
     failures: tuple[Failure, ...]
-    """Largest first."""
+    """Largest first, or for a question those that move its answer most."""
     minor: tuple[RelationalIndependence, ...]
     """Departures that are beyond chance, but smaller than `min_effect`."""
     tests: tuple[RelationalIndependence, ...]
@@ -63,6 +96,8 @@ class Check:
     skipped: tuple[str, ...]
     """What could not be tested, and why."""
     notes: tuple[str, ...]
+    effect: Effect | None = None
+    """The answer that was checked."""
 
     @property
     def passed(self) -> bool:
@@ -81,20 +116,35 @@ class Check:
             "min_effect": self.min_effect,
             "skipped": list(self.skipped),
             "notes": list(self.notes),
+            "effect": self.effect and self.effect.to_dict(),
         }
+
+    def report(self, path: Location | None = None) -> str:
+        """The answer's own report, with a section on this check. It is also written to `path`."""
+        from causaldb.report.page import checked_report
+
+        if self.effect is None:
+            raise Error("A report is about one answer. Check a question, as in db.check('y <= t?').")
+        return checked_report(self, path)
 
     def summary(self) -> str:
         tested = (
             f"{_counted(len(self.tests), 'implied independence')} tested, at a joint level of {self.alpha:g}"
         )
+        subject, order = "The model", "largest first"
+        if self.effect is not None:
+            subject = (
+                f"The answer to {self.effect.plan.question} is {_answer(self.effect)}.\nWhat it rests on"
+            )
+            order = "by how far they move it"
         if self.passed:
-            lines = [f"The model passes: {tested}."]
+            lines = [f"{subject} passes: {tested}."]
             if self.tests and not self.minor:
                 lines.append(
                     f"The nearest to failing: {_line(min(self.tests, key=lambda test: test.p_value))}"
                 )
         else:
-            lines = [f"The model fails: {tested}. These rules would explain the failures, largest first.", ""]
+            lines = [f"{subject} fails: {tested}. These rules would explain the failures, {order}.", ""]
             lines += _some([f"{at}. {failure}" for at, failure in enumerate(self.failures, 1)], "failures")
         if self.minor:
             lines += ["", f"Beyond chance, but below an effect size of {self.min_effect:g}:"]
@@ -106,8 +156,13 @@ class Check:
     __str__ = __repr__ = summary
 
 
+def _answer(effect: Effect) -> str:
+    return f"{effect.estimate:.3g} (95% interval {effect.ci[0]:.3g} to {effect.ci[1]:.3g})"
+
+
 def _line(test: RelationalIndependence) -> str:
     given = f" | {', '.join(test.given)}" if test.given else ""
+    given = f" | its {len(test.given)} causes" if len(test.given) > 1 and len(given) > _WIDEST else given
     return f"{test.x} ⟂ {test.y}{given}: effect size {test.effect_size:.3f}, p = {test.p_value:.2g}"
 
 

@@ -8,21 +8,22 @@ from numbers import Integral
 import numpy as np
 
 from causaldb.errors import DataError, Error, did_you_mean
-from causaldb.independence import sample
+from causaldb.independence import deletion, sample
 from causaldb.independence.columns import Reading
-from causaldb.independence.counts import Contingency, Counts, merge_tallies, tally_of
-from causaldb.independence.interface import Independence
+from causaldb.independence.counts import Contingency, Counts, Tally, merge_tallies, tally_of
+from causaldb.independence.interface import Independence, IndependenceTest
 from causaldb.independence.moments import (
     Correlations,
     FisherZ,
-    Moments,
+    Scatter,
     Wilks,
+    column_moments,
     correlations,
     merge_moments,
     moments_of,
     widths_of,
 )
-from causaldb.independence.survey import Survey, survey
+from causaldb.independence.profile import TableProfile, profile_table
 from causaldb.independence.table import Table, open_table, spelled
 
 METHODS = ("auto", "fisher_z", "g_square", "chi_square", "mixed", "hsic", "kci", "kcipt", "sdcit")
@@ -32,12 +33,14 @@ MAX_INDICATORS = 4_000
 
 _COUNTING = ("g_square", "chi_square")
 
+Named = FisherZ | Wilks | Contingency | sample.KernelTest
+
 
 @dataclass(frozen=True)
 class Prepared:
     """A test that is ready to run, and what it made of the table."""
 
-    test: FisherZ | Wilks | Contingency | sample.KernelTest
+    test: Named | deletion.DeletingTest
     method: str
     reading: Reading
     rows: int
@@ -66,6 +69,7 @@ def test(
                 f"{y if y in given else x} appears twice. x, y and the conditions must all differ."
             )
         prepared = prepare(rows, method, [x, y, *given], categories, random_state, tested=(x, y))
+    assert not isinstance(prepared.test, deletion.DeletingTest)
     names = prepared.test.variables
     query = np.array([[names.index(name) for name in (x, y, *given) if name in names]])
     statistic, p_value, effect_size = (float(values[0]) for values in prepared.test.outcomes(query))
@@ -92,49 +96,114 @@ def prepare(
     names = sorted(set(table.columns if columns is None else spelled(columns, table.columns)))
     categories = spelled(categories, table.columns)
     _check_request(table, method, names, random_state)
-    found = survey(table, names, with_moments=method not in _COUNTING)
+    profile = profile_table(table, names, with_moments=method not in _COUNTING)
     left_out = {}
     for name in names:
-        reason = found.unreadable(name)
+        reason = profile.unreadable(name)
         if reason and columns is not None:
             raise DataError(f"The column {name} {reason}. Recode it, or leave it out.", column=name)
-        if len(found.profiles[name].levels or ()) == 1 and (not tested or name in tested):
+        if len(profile.columns[name].levels or ()) == 1 and (not tested or name in tested):
             reason = "is constant"
         if columns is None:
-            reason = reason or (None if name in categories else found.unpromising(name))
+            reason = reason or (None if name in categories else profile.unpromising(name))
         if reason:
             left_out[name] = reason
     _require_variables(names, left_out, tested)
-    reading = found.reading([name for name in names if name not in left_out], method, categories)
+    reading = profile.reading([name for name in names if name not in left_out], method, categories)
     if method == "auto":
-        method, reading = _suited(found, reading, categories)
-    statistics = gather(table, method, reading, found)
-    _require_rows(found, reading, statistics.rows, sample.MIN_ROWS if method in sample.MAX_ROWS else MIN_ROWS)
+        method, reading = _suited(profile, reading, categories)
+    statistics = _gather(table, method, reading, profile)
+    is_scarce = statistics.rows < min(profile.rows, deletion.ENOUGH_ROWS)
+    if is_scarce and not tested and len(reading) > 2 and profile.rows * len(reading) <= deletion.MAX_CELLS:
+        return _testwise(table, profile, method, reading, left_out, random_state)
+    _require_rows(profile, reading, statistics.rows, _fewest_rows(method))
     copies = {name: first for name, first in statistics.copies().items() if name not in tested}
     left_out |= {name: f"repeats {first}" for name, first in copies.items() if first not in tested}
     left_out |= dict.fromkeys(statistics.constants(), "is constant on the rows used")
     _require_variables(names, left_out, tested)
-    notes = _notes(found, reading, statistics.rows, left_out, method)
+    notes = _notes(profile, reading, statistics.rows, left_out, method)
     kept = {name: levels for name, levels in reading.items() if name not in left_out}
     if len(kept) < len(reading):
         statistics = statistics.only(list(kept))
-    held = None
-    if method in sample.MAX_ROWS:
-        held = sample.sample_of(table, reading)
-        held = sample.Sample(kept, held.values[[name in kept for name in reading]])
-    built = build(method, statistics, held, random_state)
+    held = sample.sample_of(table, reading).only(kept) if method in sample.MAX_ROWS else None
+    built = _build(method, statistics, held, random_state)
     return Prepared(built, method, kept, statistics.rows, dict(sorted(left_out.items())), notes)
 
 
-def gather(table: Table, method: str, reading: Reading, found: Survey | None = None) -> Correlations | Counts:
-    """A test's sufficient statistics. Those of the survey serve where they cover the same rows."""
+def _testwise(
+    table: Table, profile: TableProfile, method: str, reading: Reading, left_out: dict[str, str], seed: int
+) -> Prepared:
+    rows = sample.sample_of(table, reading, complete=False)
+    test = _deleting(method, rows, seed)
+    for pattern in np.unique(test.patterns):  # A copy is missing where its original is.
+        part = test.complete(np.flatnonzero(test.patterns == pattern))
+        _require_rows(profile, part.reading, part.values.shape[1], _fewest_rows(method))
+        left_out |= {name: f"repeats {first}" for name, first in _statistics(method, part).copies().items()}
+    _require_variables([*reading, *left_out.keys() - reading.keys()], left_out, ())
+    rows = rows.only(reading.keys() - left_out.keys())
+    notes = (
+        *_notes(profile, reading, profile.rows, left_out, method),
+        f"Values are missing or infinite, most in {_gaps(profile, reading)}. Each test uses the rows that have its "
+        "own variables.",
+    )
+    return Prepared(
+        _deleting(method, rows, seed),
+        method,
+        rows.reading,
+        profile.rows,
+        dict(sorted(left_out.items())),
+        notes,
+    )
+
+
+def on_rows(method: str, rows: sample.Sample, seed: int) -> IndependenceTest[str]:
+    """A test on rows in memory, which may have missing values and constant columns."""
+    return (None if np.isnan(rows.values).any() else _on_complete(method, seed, rows)) or _deleting(
+        method, rows, seed
+    )
+
+
+def _deleting(method: str, rows: sample.Sample, seed: int) -> deletion.DeletingTest:
+    batch = 1 if method in sample.MAX_ROWS else Contingency.batch
+    return deletion.DeletingTest(rows, partial(_on_complete, method, seed), batch)
+
+
+def _on_complete(method: str, seed: int, rows: sample.Sample) -> Named | None:
+    if rows.values.shape[1] < _fewest_rows(method):
+        return None
+    statistics = _statistics(method, rows)
+    if constants := statistics.constants():
+        rows = rows.only(rows.reading.keys() - constants)
+        statistics = statistics.only(list(rows.reading))
+    return (
+        _build(method, statistics, rows if method in sample.MAX_ROWS else None, seed)
+        if rows.reading
+        else None
+    )
+
+
+def _statistics(method: str, rows: sample.Sample) -> Correlations | Counts:
+    if method in _COUNTING:
+        weights = np.ones(rows.values.shape[1], dtype=np.intp)
+        return Counts(list(rows.reading), Tally((rows.values.astype(np.uint8),), (weights,)))
+    return correlations(column_moments(rows.reading, list(rows.values)), rows.reading)
+
+
+def _fewest_rows(method: str) -> int:
+    return sample.MIN_ROWS if method in sample.MAX_ROWS else MIN_ROWS
+
+
+def _gather(
+    table: Table, method: str, reading: Reading, profile: TableProfile | None = None
+) -> Correlations | Counts:
+    """A test's sufficient statistics. Those of the profile serve where they cover the same rows."""
     if method in _COUNTING:
         tally = table.reduce(list(reading), partial(tally_of, reading), merge_tallies)
         if tally is not None:
             return Counts(list(reading), tally)
-    elif found and _covers(found, reading):
-        kept, known = np.isin(found.numbers, list(reading)), found.moments
-        return correlations(Moments(known.rows, known.mean[kept], known.scatter[np.ix_(kept, kept)]), reading)
+    elif profile and _covers(profile, reading):
+        kept, known = np.isin(profile.numbers, list(reading)), profile.moments
+        return correlations(Scatter(known.rows, known.mean[kept], known.scatter[np.ix_(kept, kept)]), reading)
     elif (width := sum(widths_of(reading))) > MAX_INDICATORS:
         raise DataError(
             f"The columns have {width:,} categories in all, and the limit is {MAX_INDICATORS:,}. "
@@ -145,9 +214,9 @@ def gather(table: Table, method: str, reading: Reading, found: Survey | None = N
     raise DataError("The table had rows, and has none on a second reading. Store it in a table first.")
 
 
-def build(
+def _build(
     method: str, statistics: Correlations | Counts, held: sample.Sample | None, random_state: int
-) -> FisherZ | Wilks | Contingency | sample.KernelTest:
+) -> Named:
     if isinstance(statistics, Counts):
         return Contingency(statistics, pearson=method == "chi_square")
     if held is not None:
@@ -176,18 +245,18 @@ def _check_request(table: Table, method: str, names: Sequence[str], random_state
         )
 
 
-def _suited(found: Survey, reading: Reading, categories: Collection[str]) -> tuple[str, Reading]:
+def _suited(profile: TableProfile, reading: Reading, categories: Collection[str]) -> tuple[str, Reading]:
     if all(levels is not None for levels in reading.values()):
         return "chi_square", reading
     if all(levels is None or len(levels) <= 2 for levels in reading.values()):
-        return "fisher_z", found.reading(list(reading), "fisher_z", categories)
+        return "fisher_z", profile.reading(list(reading), "fisher_z", categories)
     return "mixed", reading
 
 
-def _covers(found: Survey, reading: Reading) -> bool:
-    others = set(found.numbers) - set(reading)
+def _covers(profile: TableProfile, reading: Reading) -> bool:
+    others = set(profile.numbers) - set(reading)
     all_numbers = all(levels is None for levels in reading.values())
-    return all_numbers and not any(found.profiles[name].missing for name in others)
+    return all_numbers and not any(profile.columns[name].missing for name in others)
 
 
 def _require_variables(names: Sequence[str], left_out: Mapping[str, str], tested: Collection[str]) -> None:
@@ -199,29 +268,29 @@ def _require_variables(names: Sequence[str], left_out: Mapping[str, str], tested
         raise DataError(f"Fewer than two columns can be used: {reasons}.")
 
 
-def _require_rows(found: Survey, reading: Reading, rows: int, least: int) -> None:
+def _require_rows(profile: TableProfile, reading: Reading, rows: int, least: int) -> None:
     if rows < least:
-        gaps = _gaps(found, reading)
+        gaps = _gaps(profile, reading)
         cause = f" Values are missing in {gaps}: fill them, or leave those columns out." if gaps else ""
         raise DataError(f"The test needs {least} complete rows, and the table has {rows}.{cause}", count=rows)
 
 
-def _gaps(found: Survey, reading: Reading) -> str:
-    worst = sorted((-found.profiles[name].missing, name) for name in reading)
+def _gaps(profile: TableProfile, reading: Reading) -> str:
+    worst = sorted((-profile.columns[name].missing, name) for name in reading)
     return ", ".join(f"{name} ({-count:,})" for count, name in worst[:5] if count)
 
 
 def _notes(
-    found: Survey, reading: Reading, rows: int, left_out: Mapping[str, str], method: str
+    profile: TableProfile, reading: Reading, rows: int, left_out: Mapping[str, str], method: str
 ) -> tuple[str, ...]:
     notes = [f"The column {name} {reason}, and is left out." for name, reason in sorted(left_out.items())]
-    if rows < found.rows:
+    if rows < profile.rows:
         notes.append(
-            f"{found.rows - rows:,} of {found.rows:,} rows are left out for a missing or infinite value, "
-            f"most in {_gaps(found, reading)}."
+            f"{profile.rows - rows:,} of {profile.rows:,} rows are left out for a missing or infinite value, "
+            f"most in {_gaps(profile, reading)}."
         )
     coded = [
-        n for n, levels in reading.items() if len(levels or ()) > 2 and found.profiles[n].kind == "number"
+        n for n, levels in reading.items() if len(levels or ()) > 2 and profile.columns[n].kind == "number"
     ]
     if coded and method not in _COUNTING:
         notes.append(f"These columns of numbers are read as categories: {', '.join(coded)}.")

@@ -10,7 +10,7 @@ from itertools import islice
 
 from causaldb.independence.embedding import Variable, is_flat, tested_only, variable_of
 from causaldb.lifted.candidates import temporal_paths
-from causaldb.model import Attribute, Model, Path, RelationalVariable
+from causaldb.model import Attribute, Model, Path, RelationalVariable, Stop
 from causaldb.plan.class_graph import PAST, ClassGraph, class_graph, node
 from causaldb.plan.edges import Cause
 from causaldb.plan.route import Route, describe, extend, is_timed
@@ -34,6 +34,16 @@ class Claim:
     def pair(self) -> tuple[Variable, Variable]:
         return self.effect, self.cause
 
+    @property
+    def ends(self) -> tuple[Attribute, Attribute]:
+        """The attributes of the cause and the effect."""
+        assert self.cause.attribute and self.effect.attribute
+        return self.cause.attribute, self.effect.attribute
+
+    @property
+    def variables(self) -> tuple[Variable, ...]:
+        return self.effect, self.cause, *self.given
+
 
 @dataclass(frozen=True)
 class _Blanket:
@@ -41,6 +51,10 @@ class _Blanket:
     barred: frozenset[str]
     """The nodes that may depend on the effect all the same."""
     own_noise: bool
+
+
+def own(model: Model, attribute: Attribute) -> Variable:
+    return variable_of(model, RelationalVariable(Path((Stop(attribute.owner),)), attribute.name))
 
 
 def deepest_lag(model: Model) -> int:

@@ -14,13 +14,13 @@ from causaldb.compiler.scope import frame
 from causaldb.compiler.values import identity
 from causaldb.errors import DataError
 from causaldb.independence import kernels, sample
+from causaldb.independence.dependence import UnitDependence
 from causaldb.independence.embedding import amount, degrees, size
 from causaldb.independence.features import Embedded
 from causaldb.independence.interface import Floats, Indices
 from causaldb.independence.regression import Regression
 from causaldb.independence.residuals import MIN_UNITS, Comparison, Outcome, testable
 from causaldb.independence.sharing import Sharing
-from causaldb.independence.ties import Ties
 from causaldb.independence.units import Units, code_of
 
 MAX_UNITS = sample.MAX_ROWS["kci"]
@@ -38,15 +38,15 @@ def refuse_many(count: int, what: str, most: int) -> None:
 
 
 def outcome(
-    units: Units, ties: Ties, variables: Sequence[Embedded], structure: bool, notes: list[str]
+    units: Units, dependence: UnitDependence, variables: Sequence[Embedded], structure: bool, notes: list[str]
 ) -> Outcome:
     """`variables` are x, y and then the conditions."""
     x, y, *given = variables
     rows = testable(x, y, given)
     compared = Comparison(Regression(given, rows, units.seed), x, y)
     firsts = np.hstack([compared.x[:, :1], compared.y[:, :1]])
-    alike = [way for way in ties.among([]) if compared.space.evidence(way, firsts).min() > 2]
-    sets = [ties.terminal_sets(each.variable.route) for each in variables]
+    alike = [way for way in dependence.among([]) if compared.space.evidence(way, firsts).min() > 2]
+    sets = [dependence.terminal_sets(each.variable.route) for each in variables]
     kept = _distant(rows, variables[:2], sets[:2], alike, units.seed)
     if len(kept) < MIN_UNITS:
         raise DataError(

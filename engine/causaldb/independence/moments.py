@@ -19,7 +19,7 @@ _CELLS = 1 << 16
 
 
 @dataclass(frozen=True)
-class Moments:
+class Scatter:
     rows: int
     mean: Floats
     scatter: Floats
@@ -30,14 +30,14 @@ def widths_of(reading: Reading) -> list[int]:
     return [1 if levels is None else max(1, len(levels) - 1) for levels in reading.values()]
 
 
-def moments_of(reading: Reading, batch: pa.RecordBatch) -> Moments:
+def moments_of(reading: Reading, batch: pa.RecordBatch) -> Scatter:
     return column_moments(reading, complete_rows(batch, reading))
 
 
-def column_moments(reading: Reading, columns: Sequence[Floats]) -> Moments:
+def column_moments(reading: Reading, columns: Sequence[Floats]) -> Scatter:
     widths = widths_of(reading)
     width = sum(widths)
-    total = Moments(0, np.zeros(width), np.zeros((width, width)))
+    total = Scatter(0, np.zeros(width), np.zeros((width, width)))
     step = max(2048, 2 * _CELLS // max(width, 1))
     rows = len(columns[0]) if columns else 0
     buffer = np.empty((width, min(step, rows)))
@@ -50,11 +50,11 @@ def column_moments(reading: Reading, columns: Sequence[Floats]) -> Moments:
         with np.errstate(over="ignore", invalid="ignore"):
             mean = block.mean(axis=1)
             block -= mean[:, None]
-            total = merge_moments(total, Moments(block.shape[1], mean, block @ block.T))
+            total = merge_moments(total, Scatter(block.shape[1], mean, block @ block.T))
     return total
 
 
-def merge_moments(a: Moments, b: Moments) -> Moments:
+def merge_moments(a: Scatter, b: Scatter) -> Scatter:
     """The update of Chan, Golub and LeVeque, which stays exact when a mean dwarfs its spread."""
     if not a.rows or not b.rows:
         return a if a.rows else b
@@ -62,7 +62,7 @@ def merge_moments(a: Moments, b: Moments) -> Moments:
     with np.errstate(over="ignore", invalid="ignore"):
         shift = b.mean - a.mean
         scatter = a.scatter + b.scatter + np.outer(shift, shift * (a.rows * b.rows / rows))
-        return Moments(rows, a.mean + shift * (b.rows / rows), scatter)
+        return Scatter(rows, a.mean + shift * (b.rows / rows), scatter)
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ class Correlations:
         return {names[i]: names[same[i].argmax()] for i in np.flatnonzero(same.any(axis=1))}
 
 
-def correlations(moments: Moments, reading: Reading) -> Correlations:
+def correlations(moments: Scatter, reading: Reading) -> Correlations:
     names, widths = tuple(reading), np.array(widths_of(reading), dtype=np.intp)
     owner = np.repeat(np.arange(len(names)), widths)
     spread = np.sqrt(np.diag(moments.scatter))

@@ -10,6 +10,7 @@ from causaldb.errors import DataError, Error, ModelError, did_you_mean
 from causaldb.frames.frame import SAMPLE_ROWS
 from causaldb.frames.reader import MAX_SHARES, Reader
 from causaldb.independence import flat, krcit
+from causaldb.independence.dependence import UnitDependence
 from causaldb.independence.embedding import Variable, extent, structure, tested_only, variable_of
 from causaldb.independence.features import MAX_LABELS, Embedded
 from causaldb.independence.interface import Independence
@@ -21,7 +22,6 @@ from causaldb.independence.residuals import (
     complete,
     testable,
 )
-from causaldb.independence.ties import Ties
 from causaldb.independence.units import Units
 from causaldb.lifted.candidates import check_count
 from causaldb.model import Model, RelationalVariable, parse_variable
@@ -58,11 +58,11 @@ class RelationalTest:
         flat.check_seed(random_state)
         self._reader, self._model, self._most = reader, model, most
         self._structure, self._seed = structure, int(random_state)
-        self._perspectives: dict[str, tuple[Units, Ties]] = {}
+        self._perspectives: dict[str, tuple[Units, UnitDependence]] = {}
         self._regressions: dict[tuple[tuple[Embedded, ...], bytes], Regression] = {}
         self._shapes: dict[tuple[Embedded, bool], list[Embedded]] = {}
 
-    def perspective(self, cls: str) -> tuple[Units, Ties]:
+    def perspective(self, cls: str) -> tuple[Units, UnitDependence]:
         if cls not in self._perspectives:
             self.restrict(cls, ())
         return self._perspectives[cls]
@@ -75,7 +75,7 @@ class RelationalTest:
         values = [self.units(cls).columns(variable) for variable in among]
         known = [found.get("label") or found["value 0"] for found in values]
         units = Units(self._reader, self._model, cls, self._most, self._seed, known)
-        self._perspectives[cls] = units, Ties(units)
+        self._perspectives[cls] = units, UnitDependence(units)
 
     def prepare(self, variable: RelationalVariable | Variable) -> Embedded:
         return self.prepare_all([variable])[0]
@@ -111,7 +111,7 @@ class RelationalTest:
     ) -> Outcome:
         """With `trusting`, y's errors are taken as independent unless they show otherwise once x is fitted too."""
         notes = [] if notes is None else notes
-        units, ties = self._perspectives[y.variable.perspective]
+        units, dependence = self._perspectives[y.variable.perspective]
         for z in given:
             if z.coarse:
                 raise DataError(
@@ -132,7 +132,9 @@ class RelationalTest:
         first, second = x.variable, y.variable
         mirrored = first.attribute == second.attribute and lag(first.route) == lag(second.route)
         tested = {first.attribute, second.attribute}
-        offered = [way for way in ties.among([first.route, second.route]) if not tested & set(way.attributes)]
+        offered = [
+            way for way in dependence.among([first.route, second.route]) if not tested & set(way.attributes)
+        ]
         whole = every_unit and units.is_sample
         share = len(x.cells.values) / units.total if whole else 1.0
         ways = compared.material(offered, mirrored, trusting, share)

@@ -1,11 +1,12 @@
 """Which of a database's attributes a model makes claims about."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from causaldb.frames.reader import Reader
 from causaldb.lifted.influence import influences
-from causaldb.model import Attribute, Model
+from causaldb.model import Attribute, Model, Rule
+from causaldb.model.dagitty import is_graph
 from causaldb.model.tokens import tokenize
-from causaldb.plan.clusters import clusters
 
 _FEW_UNNAMED = 3
 
@@ -17,10 +18,20 @@ class Roles:
     causes: tuple[Attribute, ...]
     named: frozenset[Attribute]
     """Two attributes are compared if one is here. A wide table's other columns are none of the model's business."""
+    used: frozenset[Attribute]
+    """Those in a rule."""
 
 
-def roles(model: Model) -> Roles:
-    schema = model.schema
+def is_numbering(reader: Reader, model: Model, attribute: Attribute) -> bool:
+    if attribute.kind != "integer" or attribute.amount:
+        return False
+    sample = reader.sample(model, attribute.owner)
+    return attribute in sample.columns and sample.profile(attribute).is_identifier
+
+
+def roles(reader: Reader, model: Model, required: tuple[Rule, ...]) -> Roles:
+    text = model.text if model.text and not is_graph(model.text) else ""
+    schema, model = model.schema, replace(model, rules=model.rules + required)
     used = {attribute for each in influences(model) for attribute in (each.effect, each.cause)}
     stated = {rule.effect for rule in model.rules if not rule.aggregate}
     defined = {rule.effect for rule in model.rules if rule.aggregate}
@@ -28,10 +39,8 @@ def roles(model: Model) -> Roles:
     for each in schema.relationships:
         owner = each.name if each.own is None else each.participants[each.own].entity
         keys |= {(owner, name) for name in (each.time, *(c for p in each.participants for c in p.columns))}
-    # Columns that look like keys or times serve to group the rows.
-    like_keys = {
-        a for cls in schema.classes for each in clusters(schema, cls.name, used) for a in each.attributes
-    }
+    # Times and numberings serve to group the rows.
+    like_keys = {a for a in schema.attributes if a.kind == "time" or is_numbering(reader, model, a)}
     causes = [
         a
         for a in schema.attributes
@@ -39,13 +48,19 @@ def roles(model: Model) -> Roles:
         and a.kind != "other"
         and (a in used or not ((a.owner, a.name) in keys or a in like_keys))
     ]
+    # The rules of a computed attribute speak for a column that it alone reads.
+    spoken_for = {(a.owner, name) for a in stated if a.expression for name in a.reads}
+    spoken_for -= {(rule.effect.owner, rule.effect.name) for rule in model.rules}
+    spoken_for -= {(rule.cause.owner, rule.cause.name) for rule in model.rules}
     effects = [
         a
         for a in causes
-        if (a.owner, a.name) not in keys and a not in defined and (a in stated or not a.expression)
+        if (a.owner, a.name) not in keys | spoken_for
+        and a not in defined
+        and (a in stated or not a.expression)
     ]
-    words = {token.value.casefold() for token in tokenize(model.text or "")}
+    words = {token.value.casefold() for token in tokenize(text)}
     named = {a for a in causes if a in used or a.name.casefold() in words}
     if not model.rules or len(causes) - len(named) <= _FEW_UNNAMED:
         named = set(causes)
-    return Roles(tuple(effects), tuple(causes), frozenset(named))
+    return Roles(tuple(effects), tuple(causes), frozenset(named), frozenset(used))

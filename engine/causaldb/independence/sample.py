@@ -1,6 +1,6 @@
-"""A table's rows held in memory, for kernel tests and for resampling."""
+"""A table's rows held in memory, for kernel tests, test-wise deletion and resampling."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from causaldb.errors import Error
 from causaldb.independence import kernels
-from causaldb.independence.columns import Reading, complete_rows
+from causaldb.independence.columns import Reading, coded_rows, complete_rows
 from causaldb.independence.interface import Floats, Indices
 from causaldb.independence.moments import Wilks
 from causaldb.independence.table import Table
@@ -26,25 +26,23 @@ class Sample:
     reading: Reading
     values: Floats
 
-    def as_table(self, rows: Indices) -> tuple[pa.Table, Reading]:
-        """Some of the rows, and how to read them."""
-        reading = {
-            name: None if levels is None else tuple(range(len(levels)))
-            for name, levels in self.reading.items()
-        }
-        return pa.table(list(self.values.take(rows, axis=1)), names=list(reading)), reading
+    def only(self, names: Container[str]) -> "Sample":
+        kept = {name: levels for name, levels in self.reading.items() if name in names}
+        return Sample(kept, self.values[[name in kept for name in self.reading]])
 
 
 @dataclass(frozen=True)
 class _Rows:
     reading: Reading
+    complete: bool
 
     def __call__(self, batch: pa.RecordBatch) -> list[Floats]:
-        return [np.array(complete_rows(batch, self.reading), dtype=float)]
+        return [np.array((complete_rows if self.complete else coded_rows)(batch, self.reading), dtype=float)]
 
 
-def sample_of(table: Table, reading: Reading) -> Sample:
-    parts = table.reduce(list(reading), _Rows(reading), list.__add__)
+def sample_of(table: Table, reading: Reading, complete: bool = True) -> Sample:
+    """Unless only the `complete` rows are wanted, NaN stands for what is missing."""
+    parts = table.reduce(list(reading), _Rows(reading, complete), list.__add__)
     values = np.hstack(parts or [np.empty((len(reading), 0))])
     return Sample(reading, values.take(np.lexsort(values), axis=1))
 

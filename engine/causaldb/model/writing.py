@@ -8,7 +8,7 @@ from sqlglot import exp
 from causaldb.errors import ModelError
 from causaldb.model.dates import time_of
 from causaldb.model.expressions import DIALECT, spelled
-from causaldb.model.path import RelationalVariable, Semantics
+from causaldb.model.path import Path, RelationalVariable, Semantics
 from causaldb.model.pattern import Pattern, position
 from causaldb.model.question import spell_level
 from causaldb.model.rule import Rule, call
@@ -27,9 +27,15 @@ def write(schema: Schema, rules: Sequence[Rule], semantics: Semantics, unoriente
         [_class(each) for each in schema.classes],
         list(_attributes(schema, defined)),
         [_rule(rule, schema, semantics) for rule in rules if not rule.effect.dates],
-        [f"UNORIENTED {_rule(rule, schema, semantics)}" for rule in unoriented],
+        [unoriented_line(rule) for rule in unoriented],
     ]
     return "\n".join("".join(f"{line}\n" for line in lines) for lines in sections if lines)
+
+
+def unoriented_line(rule: Rule) -> str:
+    assert rule.path, "only a path can be turned round"
+    effect = RelationalVariable(Path(rule.path.stops[:1]), rule.effect.name)
+    return f"UNORIENTED {RelationalVariable(rule.path, rule.cause.name)} ~ {effect}"
 
 
 def _names(names: Sequence[str]) -> str:

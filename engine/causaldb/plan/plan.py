@@ -1,5 +1,6 @@
 """What a question comes to, before any row is read: units, exposures, covariates, and why."""
 
+import json
 from dataclasses import dataclass, field
 from os import PathLike
 from typing import Any, Literal
@@ -145,6 +146,14 @@ class Plan:
             ]
             waiting += [source for source in sources(self.model, attribute) if source not in waiting]
         return {*asked, *(hop for route in routes for hop in route)}
+
+    @property
+    def design(self) -> str:
+        """The same for two plans of one question just if they would be estimated alike."""
+        remarks = ("mediators", "clusters_tried", "assumptions")
+        return json.dumps(
+            {k: v for k, v in self.to_dict().items() if k not in remarks}, sort_keys=True, default=str
+        )
 
     def to_dict(self) -> dict[str, Any]:
         schema = self.model.schema

@@ -6,6 +6,7 @@ from dataclasses import replace
 from causaldb.errors import ModelError, NotIdentifiable
 from causaldb.model.model import SETTLE, Model
 from causaldb.model.question import Question
+from causaldb.model.rule import Rule
 from causaldb.model.schema import Attribute
 from causaldb.model.tokens import quote
 from causaldb.plan.class_graph import ClassGraph, conditioned, node, sources
@@ -33,6 +34,13 @@ def refuse_unreadable(question: Question, outcome: Attribute) -> None:
         raise ModelError(f"{question.treatment} is both the treatment and the response.")
 
 
+class Unoriented(NotIdentifiable):
+    """The effect may turn on the directions of `rules`. `possible` has its range, where that was worked out."""
+
+    rules: tuple[Rule, ...] = ()
+    possible: object = None
+
+
 def refuse_unoriented(model: Model, classes: ClassGraph, t: str, y: str, selected: frozenset[str]) -> None:
     """Elsewhere, the graph allows for both directions."""
     treated = [t]
@@ -41,10 +49,12 @@ def refuse_unoriented(model: Model, classes: ClassGraph, t: str, y: str, selecte
     between = (classes.graph.descendants(t) & classes.graph.ancestors([y, *selected])) | {y, *treated}
     looped = {classes.attributes[name] for loop in classes.feedback if loop & between for name in loop}
     if doubts := [rule for rule in model.unoriented if {rule.cause, rule.effect} <= looped]:
-        raise NotIdentifiable(
-            f"The effect of {t} on {y} may turn on directions that are UNORIENTED: "
-            f"{'; '.join(map(str, doubts))}. {SETTLE}"
+        pairs = "; ".join(dict.fromkeys(f"{rule.cause} and {rule.effect}" for rule in doubts))
+        refusal = Unoriented(
+            f"The effect of {t} on {y} may turn on directions that are UNORIENTED: {pairs}. {SETTLE}"
         )
+        refusal.rules = tuple(doubts)
+        raise refusal
 
 
 def refuse_feedback(model: Model, classes: ClassGraph, t: str, y: str) -> None:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jinja2
 from markupsafe import Markup
@@ -20,6 +20,9 @@ from causaldb.report import forest, text
 from causaldb.report.diagram import Diagram
 from causaldb.report.drawing import View, draw, plan_diagram
 from causaldb.report.output import require_page
+
+if TYPE_CHECKING:
+    from causaldb.independence.findings import Check
 
 _MOST_ARROWS = 120
 """More than this cannot be followed at the width of a page."""
@@ -50,6 +53,10 @@ class Answer:
 
 def report(effect: Effect, path: Location | None = None) -> Page:
     return _page("report.html", path, effect=effect)
+
+
+def checked_report(check: "Check", path: Location | None = None) -> Page:
+    return _page("report.html", path, effect=check.effect, check=check)
 
 
 def job_report(answers: Sequence[Answer], path: Location | None = None) -> Page:

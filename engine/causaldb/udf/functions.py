@@ -13,6 +13,7 @@ from causaldb.discover.result import EDGES
 from causaldb.discover.rules.result import DEPENDENCIES
 from causaldb.errors import ModelError
 from causaldb.estimate.result import GROUP_CURVES, TIDY, group_curves
+from causaldb.independence.findings import Failure
 
 _SQL_TYPES = {"string": "VARCHAR", "double": "DOUBLE", "int64": "BIGINT", "bool": "BOOLEAN"}
 
@@ -67,7 +68,11 @@ def _independence(database: Database, **arguments: Any) -> Iterable[Mapping[str,
 
 
 def _check(database: Database, **arguments: Any) -> Iterable[Mapping[str, Any]]:
-    return [failure.to_dict() for failure in database.check(**arguments).failures]
+    def row(failure: Failure) -> Mapping[str, Any]:
+        numbers = (failure.effect.estimate, *failure.effect.ci) if failure.effect else (None,) * 3
+        return failure.to_dict() | dict(zip(("estimate", "ci_low", "ci_high"), numbers, strict=True))
+
+    return list(map(row, database.check(**arguments).failures))
 
 
 def _discover(database: Database, **arguments: Any) -> Iterable[Mapping[str, Any]]:
@@ -89,9 +94,10 @@ _ESTIMATING: dict[str, object] = {
     "cluster": None,
 }
 _ESTIMATING |= {"extrapolate": False, "target": "population"}
+_KNOWLEDGE = ("required", "forbidden", "tiers", "context")
 _LEARNING: dict[str, object] = {"hops": 2, "method": "robust", "alpha": 0.01, "min_effect": 0.05}
 _LEARNING |= {"cyclic": False, "fresh": False, "test": "auto", "units": 10_000, "random_state": 0}
-_LEARNING |= dict.fromkeys(("lags", "depth", "attributes", "required", "forbidden", "tiers"))
+_LEARNING |= dict.fromkeys(("lags", "depth", "attributes", *_KNOWLEDGE))
 _TESTED = {"x": "VARCHAR", "y": "VARCHAR", "given": "VARCHAR[]", "statistic": "DOUBLE", "p_value": "DOUBLE"}
 _TESTED |= {"effect_size": "DOUBLE", "units": "BIGINT", "effective_units": "DOUBLE", "notes": "VARCHAR[]"}
 
@@ -107,8 +113,12 @@ FUNCTIONS: dict[str, Computed | Compiled] = {
     ),
     "causal_check": Computed(
         _check,
-        {"rule": "VARCHAR", **_TESTED, "adjusted_p_value": "DOUBLE", "alternatives": "VARCHAR[]"},
-        optional={"alpha": 0.01, "min_effect": 0.05, "hops": None, "units": 20_000, "random_state": 0},
+        {"rule": "VARCHAR", **_TESTED, "adjusted_p_value": "DOUBLE", "alternatives": "VARCHAR[]"}
+        | {"hidden_cause": "VARCHAR", "oriented": "BOOLEAN"}
+        | dict.fromkeys(("estimate", "ci_low", "ci_high", "moved"), "DOUBLE")
+        | {"refusal": "VARCHAR"},
+        optional={"question": None, "alpha": 0.01, "min_effect": 0.05, "random_state": 0}
+        | dict.fromkeys(("hops", "units", *_KNOWLEDGE)),
         every_column=True,
     ),
     "causal_discover": Computed(
@@ -116,7 +126,7 @@ FUNCTIONS: dict[str, Computed | Compiled] = {
         columns_of(EDGES),
         ("table",),
         {"method": "pc", "alpha": 0.01, "test": "auto", "resamples": 0, "random_state": 0}
-        | dict.fromkeys(("depth", "columns", "categories", "required", "forbidden", "tiers")),
+        | dict.fromkeys(("depth", "columns", "categories", *_KNOWLEDGE)),
         reads="table",
     ),
     "causal_discover_rules": Computed(

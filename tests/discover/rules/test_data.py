@@ -231,7 +231,7 @@ def test_the_embedding_test_sees_a_cause_that_acts_through_its_spread():
 
 def test_keys_and_free_text_are_never_candidates():
     n = np.arange(400)
-    columns = {"row": n, "shop_id": n // 20, "remark": [f"said {each}" for each in n], "same": n * 0}
+    columns = {"row": n, "ticket": 3 * n[::-1], "remark": [f"said {each}" for each in n], "same": n * 0}
     columns["born"] = np.datetime64("2000-01-01") + n * 7 % 400
     oriented, unoriented, found = flat(**columns, y=n + np.random.default_rng(0).normal(size=400))
     assert oriented == unoriented == set()

@@ -90,3 +90,57 @@ def test_the_statement():
     ):
         with pytest.raises(ModelError, match="needs every direction"):
             call(model)
+
+
+def test_the_range_over_directions_and_the_one_that_settles_most():
+    z, w, e, f = np.random.default_rng(0).normal(size=(4, 2000))
+    t = z + 0.3 * w + e
+    rows = pa.table({"z": z, "w": w, "t": t, "y": 2 * t + 3 * z + w + f})
+    model = "y <= t, z, w\nUNORIENTED z <= t\nUNORIENTED t <= w\n"
+    with causaldb.connect(rows, model) as db:
+        possible = db.possible_effects("y <= t?", estimator="regression")
+        with pytest.raises(NotIdentifiable, match=r"from [\d.]+ to [\d.]+(.|\n)*  t <= z   -- leaves"):
+            db.effect("y <= t?", "regression")
+    answers = {
+        (a, b): causaldb.connect(rows, f"{model}{a}\n{b}").effect("y <= t?", "regression").estimate
+        for a, b in product(["t <= z", "z <= t"], ["t <= w", "w <= t"])
+    }
+    assert possible.range == pytest.approx((min(answers.values()), max(answers.values())))
+    assert possible.settle.keys() == {"t <= z", "z <= t"}
+    for rule, ends in possible.settle.items():
+        assert ends == pytest.approx(sorted(value for key, value in answers.items() if rule in key))
+
+
+def test_a_response_that_may_cause_the_treatment_has_zero_in_its_range():
+    t, e = np.random.default_rng(0).normal(size=(2, 500))
+    possible = causaldb.connect(pa.table({"t": t, "y": t + e}), "UNORIENTED y <= t").possible_effects(
+        "y <= t?"
+    )
+    assert possible.range == pytest.approx((0, 1), abs=0.15) and possible.settle["t <= y"] == (0, 0)
+
+
+def test_many_open_directions_give_a_range_that_says_it_is_partial():
+    names = [*"abcd", "t", "y"]
+    rows = pa.table(
+        dict(zip(names, np.random.default_rng(0).normal(size=(6, 200)).cumsum(axis=0), strict=True))
+    )
+    model = "\n".join(f"UNORIENTED {b} <= {a}" for a, b in combinations(names, 2))
+    possible = causaldb.connect(rows, model).possible_effects("y <= t?", estimator="regression")
+    assert possible.range[0] <= 0 and possible.range[1] >= 0.9 and "may be wider" in repr(possible)
+
+
+def test_a_dependency_without_a_direction_is_written_without_an_arrow():
+    model = Model.parse(PUPILS + "UNORIENTED [P, At, S].Funds -> [P].Mark")
+    assert "UNORIENTED [P, At, S].Funds ~ [P].Mark" in str(model) and Model.parse(str(model)) == model
+
+
+@pytest.mark.parametrize("placed", ["", "\nMark[X] <= U[Y] WHERE At(X, Y)\nFunds[Y] <= U[Y]"])
+def test_what_a_declared_latent_explains_is_not_reported_as_a_rule(placed):
+    rng = np.random.default_rng(0)
+    u, at = rng.normal(size=500), rng.integers(500, size=1500)
+    schools = pa.table({"s": np.arange(500), "Funds": u + 0.2 * rng.normal(size=500)})
+    pupils = pa.table({"p": np.arange(1500), "s": at, "Mark": u[at] + rng.normal(size=1500)})
+    model = "ENTITY S KEY s\nENTITY P KEY p\nRELATIONSHIP At(P ONCE, S) FROM P\n"
+    assert causaldb.connect({"S": schools, "P": pupils}, model).discover().oriented
+    learned = causaldb.connect({"S": schools, "P": pupils}, model + "LATENT U[S]" + placed).discover()
+    assert all(rule.cause.latent for rule in learned.model.rules)

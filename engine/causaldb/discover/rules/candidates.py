@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from itertools import islice
 
 from causaldb.compiler.embedding import is_label
-from causaldb.discover.knowledge import Edges, knowledge
 from causaldb.errors import Error, ModelError
+from causaldb.independence.background import Stated
 from causaldb.independence.table import spelled
 from causaldb.lifted.candidates import temporal_paths
 from causaldb.lifted.feedback import refuse_feedback
@@ -21,7 +21,6 @@ from causaldb.model import (
     Path,
     RelationalVariable,
     Schema,
-    parse_dependency,
     reverse,
     turned,
 )
@@ -51,34 +50,17 @@ class Background:
         return not (loops or ends[1] in self.defined or ends in self.barred or dependency in self.forbidden)
 
 
-def background(
-    prior: Model,
-    required: Edges,
-    forbidden: Edges,
-    tiers: Iterable[str | Iterable[str]],
-    cyclic: bool,
-) -> Background:
-    """The prior's rules are required too. `required` and `forbidden` hold dependencies, or pairs of attributes."""
-    schema = prior.schema
-    named = {name: attribute for attribute, name in short_names(schema).items()}
-    (stated, needed), (excluded, pairs) = (_sorted_out(each, schema) for each in (required, forbidden))
-    barred = knowledge(list(named), (), pairs, tiers).forbidden if pairs or tiers else frozenset()
-    for pair in sorted(knowledge(list(named), needed, (), ()).required) if needed else ():
-        cause, effect = (named[name] for name in pair)
-        if cause.owner != effect.owner:
-            raise ModelError(
-                f"{cause} and {effect} belong to different classes, so say how they are linked, as in "
-                f"'[{effect.owner}, ..., {cause.owner}].{cause.name} -> {canonical(effect)}'."
-            )
-        stated.append(Dependency(canonical(cause), effect.name))
+def background(prior: Model, said: Stated, cyclic: bool) -> Background:
+    """The prior's rules are required too."""
+    schema, stated = prior.schema, said.required
     defined = {rule.effect for rule in prior.rules if rule.aggregate}
     among = influences(replace(prior, rules=prior.rules + Model.of(schema, stated).rules))
     if not cyclic:
         refuse_feedback(prior, among, "Without cyclic=True the known rules must have no feedback")
     known = Background(
         tuple(dict.fromkeys(each.dependency for each in among if each.dependency)),
-        frozenset(excluded),
-        frozenset((named[cause], named[effect]) for cause, effect in barred),
+        said.forbidden,
+        said.barred,
         frozenset(() if cyclic else _upstream(schema, among)),
         frozenset(defined | {attribute for attribute in schema.attributes if attribute.expression}),
     )
@@ -91,19 +73,6 @@ def background(
     spoken_for = {(each.cause, each.effect) for each in among if not each.path}
     timeless = {(cause, effect) for cause, effect in known.upstream if not schema.is_timed(cause.owner)}
     return replace(known, barred=known.barred | spoken_for | timeless)
-
-
-def _sorted_out(given: Edges, schema: Schema) -> tuple[list[Dependency], list[str | Sequence[str]]]:
-    """The dependencies, and the edges between attributes."""
-    if not isinstance(given, Iterable | Dependency):
-        raise Error(f"Expected a dependency such as '[A].X -> [A].Y', or a list of them, not {given!r}.")
-    listed = [given] if isinstance(given, str | Dependency) else list(given)
-    paths = [parse_dependency(str(each), schema) for each in listed if _is_dependency(each)]
-    return paths, [each for each in listed if not _is_dependency(each)]
-
-
-def _is_dependency(given: object) -> bool:
-    return isinstance(given, Dependency) or (isinstance(given, str) and given.lstrip().startswith("["))
 
 
 def _upstream(schema: Schema, among: tuple[Influence, ...]) -> Iterator[tuple[Attribute, Attribute]]:

@@ -1,35 +1,34 @@
 """Learning a database's rules: which columns take part, the options, and the choice of learner."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-
-from sqlglot import exp
+from itertools import permutations
 
 from causaldb.backends.numerals import refuse_numbers_as_text
 from causaldb.backends.waiting import ProgressBar
-from causaldb.compiler import trees
-from causaldb.compiler.embedding import is_label, label
-from causaldb.compiler.scope import frame
-from causaldb.compiler.values import Read
-from causaldb.discover.knowledge import Edges
+from causaldb.compiler.embedding import is_label
+from causaldb.discover.budget import significance
 from causaldb.discover.rules.candidates import learnable, recorded
 from causaldb.discover.rules.learner import method_named, pose, solve
 from causaldb.discover.rules.orientation import METHODS, by_votes
 from causaldb.discover.rules.result import LearnedModel
 from causaldb.discover.rules.robust import robust
-from causaldb.discover.rules.sample import Sample, Tests
-from causaldb.discover.trial import significance
+from causaldb.discover.rules.sample import Candidates, Tests
 from causaldb.errors import DataError, Error, ModelError, did_you_mean
+from causaldb.files import Location
 from causaldb.frames.reader import Reader
+from causaldb.frames.sampling import table_sample
+from causaldb.independence.background import Stated, definitions, stated
 from causaldb.independence.features import MAX_LABELS
 from causaldb.independence.flat import check_seed
+from causaldb.independence.functional import Ends, facts_of
+from causaldb.independence.knowledge import Edges, Tiers
 from causaldb.independence.relational import RelationalTest, check_sizes
-from causaldb.independence.survey import FEW_LEVELS
+from causaldb.independence.roles import is_numbering
 from causaldb.lifted.candidates import check_count
 from causaldb.lifted.ground import short_names
 from causaldb.lifted.influence import influences, longest_lag
 from causaldb.model import Attribute, Model
-from causaldb.plan.clusters import clusters
 
 TESTS = ("auto", "embedding")
 _RULES_DEPTH = 3
@@ -47,7 +46,9 @@ def discover(
     attributes: str | Iterable[str] | None = None,
     required: Edges | None = None,
     forbidden: Edges | None = None,
-    tiers: Iterable[str | Iterable[str]] | None = None,
+    tiers: Tiers | None = None,
+    knowledge: Location | None = None,
+    context: str | Iterable[str] | None = None,
     alpha: float = 0.01,
     min_effect: float = 0.05,
     depth: int | None = None,
@@ -60,6 +61,12 @@ def discover(
     method = method_named(method, ("robust", *METHODS), model)
     _check(model, test, alpha, min_effect, depth, units)
     check_seed(random_state)
+    said, confounded = (
+        stated(model.schema, required, forbidden, tiers, knowledge, context),
+        _confounded(model),
+    )
+    placed = {each.cause for each in influences(model)}
+    unplaced = tuple(each for each in model.schema.attributes if each.latent and each not in placed)
     model = replace(model, unoriented=())  # They are learned again.
     if fresh:
         model = replace(model, rules=tuple(rule for rule in model.rules if rule.aggregate))
@@ -70,7 +77,9 @@ def discover(
     bar.start()
     try:
         with reader.job():
-            names, notes = _chosen(reader, model, attributes)
+            chosen, notes = _chosen(reader, model, attributes)
+            chosen, said, remarks = _informed(reader, model, chosen, attributes is not None, said, confounded)
+            names, notes = [short_names(model.schema)[each] for each in chosen], notes + remarks
             problem = pose(
                 model,
                 hops=hops,
@@ -78,16 +87,17 @@ def discover(
                 cyclic=cyclic,
                 drifting=by_order and lags != 0,
                 attributes=names,
-                required=required or (),
-                forbidden=forbidden or (),
-                tiers=tiers or (),
+                said=said,
             )
+            problem = replace(problem, unplaced=unplaced)
             limit = _RULES_DEPTH if depth is None else depth
             if test == "embedding":
                 thorough = RelationalTest(reader, model, most=units, random_state=random_state)
                 found = solve(problem, thorough, orient, alpha, limit, lambda _: bar.show(-1))
                 return replace(found, notes=tuple(notes))
-            sample = Sample(reader, problem, units, lags, random_state, lambda share: bar.show(100 * share))
+            sample = Candidates(
+                reader, problem, units, lags, random_state, lambda share: bar.show(100 * share)
+            )
             problem = sample.narrowed(problem)
             if by_order:
                 found = robust(problem, sample, alpha, min_effect, depth, lambda _: bar.show(-1))
@@ -114,16 +124,15 @@ def _check(model: Model, test: str, alpha: float, min_effect: float, depth: int 
     check_sizes(min_effect, units)
 
 
-def _chosen(reader: Reader, model: Model, named: str | Iterable[str] | None) -> tuple[list[str], list[str]]:
+def _chosen(
+    reader: Reader, model: Model, named: str | Iterable[str] | None
+) -> tuple[list[Attribute], list[str]]:
     """The attributes to learn about, and a note on each column that is left out."""
-    schema, short = model.schema, short_names(model.schema)
+    schema = model.schema
     offered = learnable(schema, named)
     reasons: dict[Attribute, str] = {}
     if named is None:
-        groups = [each for cls in schema.classes for each in clusters(schema, cls.name, set())]
-        keys = {each.attributes[0] for each in groups if not each.declared and not each.ordered}
-        reasons = {attribute: "is named like a key" for attribute in offered if attribute in keys}
-        reasons |= dict.fromkeys(_row_numbers(reader, model, offered), "numbers the rows")
+        reasons = {each: "numbers the rows" for each in offered if is_numbering(reader, model, each)}
         unusable = (attribute for attribute in recorded(schema) if attribute not in offered)
         reasons |= dict.fromkeys(
             unusable, "is neither a number nor a label, though an ATTRIBUTE can make it one"
@@ -131,11 +140,11 @@ def _chosen(reader: Reader, model: Model, named: str | Iterable[str] | None) -> 
     labelled = [attribute for attribute in offered if is_label(attribute) and attribute not in reasons]
     refuse_numbers_as_text(reader.backend, schema, labelled)
     for attribute in labelled:
-        value = trees.column("label")
-        counts = {"rows": trees.count(value), "labels": trees.count(exp.Distinct(expressions=[value.copy()]))}
-        query = trees.select(counts, frame(model, attribute.owner, {"label": label(attribute)}))
-        rows, labels = reader.backend.fetch(query).to_pylist()[0].values()
-        if labels > MAX_LABELS or (labels > FEW_LEVELS and 2 * labels > rows):
+        sample = reader.sample(model, attribute.owner)
+        if attribute not in sample.columns:  # It is computed.
+            sample = table_sample(reader.backend, model, attribute.owner, sample.size, [attribute])
+        labels, rows = sample.profile(attribute).distinct, sample.profile(attribute).known
+        if labels > MAX_LABELS or sample.profile(attribute).is_identifier:
             reasons[attribute] = f"is free text or a key, with {labels:,} different values in {rows:,} rows"
             if named is not None:
                 raise DataError(
@@ -150,25 +159,45 @@ def _chosen(reader: Reader, model: Model, named: str | Iterable[str] | None) -> 
         for attribute in schema.attributes
         if attribute.latent
     ]
-    chosen = [short[attribute] for attribute in offered if attribute not in reasons]
+    chosen = [attribute for attribute in offered if attribute not in reasons]
     if not chosen:
         raise DataError(" ".join(["There is no attribute to learn about, besides keys and times.", *notes]))
     return chosen, notes
 
 
-def _row_numbers(reader: Reader, model: Model, attributes: Iterable[Attribute]) -> Iterator[Attribute]:
-    """Keys that nobody declared: whole numbers in one unbroken run."""
-    whole = [
-        attribute for attribute in attributes if attribute.kind == "integer" and not attribute.expression
+def _confounded(model: Model) -> dict[Ends, Attribute]:
+    """The pairs that the model's rules give a latent common cause, with it."""
+    arrows = {(each.cause, each.effect) for each in influences(model)}
+    pairs: dict[Ends, Attribute] = {}
+    for latent in (attribute for attribute in model.schema.attributes if attribute.latent):
+        reached = {latent}
+        while more := {effect for cause, effect in arrows if cause in reached and cause.latent} - reached:
+            reached |= more
+        pairs |= dict.fromkeys(permutations(sorted(a for a in reached if not a.latent), 2), latent)
+    return pairs
+
+
+def _informed(
+    reader: Reader,
+    model: Model,
+    chosen: list[Attribute],
+    is_named: bool,
+    said: Stated,
+    confounded: Mapping[Ends, Attribute],
+) -> tuple[list[Attribute], Stated, list[str]]:
+    """The attributes without copies, the knowledge with what the data and the latents add to it, and notes."""
+    required = Model.of(model.schema, said.required, model.semantics).rules
+    model = replace(model, rules=model.rules + required)
+    arrows = {(each.cause, each.effect) for each in influences(model)}
+    facts = facts_of(reader, model, chosen, {*(end for ends in arrows for end in ends), *chosen * is_named})
+    defining = definitions(model, facts, said)
+    barred = {*facts.barred, *confounded, *((each, rule.effect) for rule in defining for each in chosen)}
+    barred -= arrows | {(rule.cause, rule.effect) for rule in defining}
+    dependencies = tuple(rule.dependency for rule in defining if rule.dependency)
+    notes = [
+        f"{latent} causes both {a} and {b}, so the data cannot show a rule between them."
+        for (a, b), latent in confounded.items()
+        if a < b and {(a, b), (b, a)} <= barred
     ]
-    for owner in dict.fromkeys(attribute.owner for attribute in whole):
-        own = {f"v{at}": attribute for at, attribute in enumerate(whole) if attribute.owner == owner}
-        flags = {}
-        for name, value in trees.columns(own).items():
-            low, high = (trees.double(kind(this=value.copy())) for kind in (exp.Min, exp.Max))
-            middle = trees.total(trees.double(value)) * 2
-            even = [(high - low + 1).eq(trees.count()), middle.eq((low + high) * trees.count())]
-            flags[name] = trees.all_of([*even, trees.count() > FEW_LEVELS])
-        rows = frame(model, owner, {name: Read(attribute) for name, attribute in own.items()})
-        (row,) = reader.backend.fetch(trees.select(flags, rows)).to_pylist()
-        yield from (attribute for name, attribute in own.items() if row[name])
+    said = replace(said, required=said.required + dependencies, barred=said.barred | barred)
+    return [each for each in chosen if each not in facts.copies], said, [*notes, *facts.notes]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from math import isnan
 
-from causaldb.discover.rules.inquiry import Inquiry
+from causaldb.discover.rules.cache import CachedTest
 from causaldb.discover.rules.orientation import Verdict
 from causaldb.lifted.triples import canonical, cause_of, effect_of, lag_of
 from causaldb.model import Attribute, Dependency
@@ -41,12 +41,12 @@ def reason(dependency: Dependency, reasons: Reasons) -> str:
     return str(reasons.get(ends, "the reverse would make a cycle, or a collider that the tests rule out"))
 
 
-def evidence(sides: tuple[Dependency, ...], inquiry: Inquiry, direction: str) -> Evidence:
-    asked = (inquiry.answers(canonical(effect_of(side)), side.cause) for side in sides)
+def evidence(sides: tuple[Dependency, ...], cache: CachedTest, direction: str) -> Evidence:
+    asked = (cache.answers(canonical(effect_of(side)), side.cause) for side in sides)
     answers = {given: p_value for some in asked for given, p_value in some.items()}
     weakest = max(
         (given for given in answers if not isnan(answers[given])), key=answers.__getitem__, default=None
     )
     if weakest is None:
         return Evidence(len(answers), None, (), direction)
-    return Evidence(len(answers), answers[weakest], tuple(map(str, inquiry.named(weakest))), direction)
+    return Evidence(len(answers), answers[weakest], tuple(map(str, cache.named(weakest))), direction)

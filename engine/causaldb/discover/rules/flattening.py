@@ -18,11 +18,11 @@ from causaldb.compiler.values import STEP, Field, Value, follow
 from causaldb.discover.rules.candidates import times
 from causaldb.errors import DataError
 from causaldb.frames.reader import Reader
+from causaldb.independence.dependence import UnitDependence
 from causaldb.independence.embedding import Variable, amount, columns, size
 from causaldb.independence.features import cells_of, commonest
 from causaldb.independence.interface import Floats, Mask
 from causaldb.independence.sharing import Sharing
-from causaldb.independence.ties import Ties
 from causaldb.independence.units import Units
 from causaldb.model import Model, Pattern
 from causaldb.plan.route import Route, follows_keys, is_timed, is_to_one, links, step_back
@@ -101,7 +101,7 @@ class Flattened:
         self.total = self._units.total if self._units.is_sample else self.fetched
         self.weight = share * self.total / self.fetched if self.fetched else 1.0
         """How many of the class's items each unit stands for."""
-        self.ways: list[Sharing] = Ties(self._units).groupings()
+        self.ways: list[Sharing] = UnitDependence(self._units).groupings()
 
     def column(self, variable: Variable) -> Column:
         if variable not in self.columns:

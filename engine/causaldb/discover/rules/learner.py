@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from causaldb.discover.knowledge import Edges
+from causaldb.discover.budget import Budget
+from causaldb.discover.rules.cache import CachedTest, RelationalTest
 from causaldb.discover.rules.candidates import (
     Background,
     Sides,
@@ -18,16 +19,15 @@ from causaldb.discover.rules.candidates import (
     narrowed,
 )
 from causaldb.discover.rules.evidence import Evidence, Reasons, directed_by, evidence, reason
-from causaldb.discover.rules.inquiry import Inquiry, RelationalTest
-from causaldb.discover.rules.orientation import Orient, Survey
+from causaldb.discover.rules.orientation import Orient, Skeleton
 from causaldb.discover.rules.result import LearnedModel
 from causaldb.discover.skeleton import thin
-from causaldb.discover.trial import Trial
 from causaldb.errors import Error, ModelError, did_you_mean
+from causaldb.independence.background import NOTHING, Stated
 from causaldb.lifted.candidates import check_count
 from causaldb.lifted.directions import Directions
 from causaldb.lifted.triples import Adjacencies, canonical, cause_of, effect_of, lag_of
-from causaldb.model import Dependency, Model
+from causaldb.model import Attribute, Dependency, Model
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,15 @@ class Problem:
     known: Background
     sides: Sides
     """The candidates. The required ones come first."""
+    unplaced: tuple[Attribute, ...] = ()
+    """The latents that are declared, but in no rule."""
+
+    def mimic(self, dependency: Dependency) -> Attribute | None:
+        """A latent that could be the common cause behind a dependency."""
+        owners = (
+            () if lag_of(dependency.cause.path) else (cause_of(dependency).owner, effect_of(dependency).owner)
+        )
+        return next((latent for latent in self.unplaced if latent.owner in owners), None)
 
 
 def pose(
@@ -46,15 +55,13 @@ def pose(
     cyclic: bool = False,
     drifting: bool = False,
     attributes: str | Iterable[str] | None = None,
-    required: Edges = (),
-    forbidden: Edges = (),
-    tiers: Iterable[str | Iterable[str]] = (),
+    said: Stated = NOTHING,
 ) -> Problem:
     """`drifting` offers time itself as a cause."""
     schema = prior.schema
     check_count("hops", hops)
     check_count("lags", lags)
-    known = background(prior, required, forbidden, tiers, cyclic)
+    known = background(prior, said, cyclic)
     chosen = learnable(schema, attributes)
     trends = drifts(schema, chosen if drifting else ())
     known = replace(known, defined=known.defined | set(map(cause_of, trends)))
@@ -72,11 +79,11 @@ def solve(
 ) -> LearnedModel:
     """Adds to the known rules the dependencies that `test` finds, assuming no hidden common cause."""
     schema, known = problem.prior.schema, problem.known
-    kept, inquiry = adjacent(problem, test, alpha, depth, watch)
+    kept, cache = adjacent(problem, test, alpha, depth, watch)
     directions = Directions(schema, list(kept))
     reasons, conflicts = direct_known(known, kept, directions)
-    survey = Survey(Adjacencies(schema, list(kept)), directions, inquiry, depth, informed=bool(reasons))
-    for verdict, taken in orient(survey).items():
+    skeleton = Skeleton(Adjacencies(schema, list(kept)), directions, cache, depth, informed=bool(reasons))
+    for verdict, taken in orient(skeleton).items():
         if taken:
             reasons = dict.fromkeys(directed_by(verdict), verdict) | reasons
         else:
@@ -87,11 +94,13 @@ def solve(
     stated = {side for each in known.required for side in kept[each]}
     directed, undirected = ([each for each in some if each not in stated] for some in directions.sorted_out())
     oriented = dict.fromkeys(known.required, "required")
-    oriented |= {each: reason(each, reasons) for each in directed if known.allows(each)}
+    oriented |= {
+        each: reason(each, reasons) for each in directed if known.allows(each) and not problem.mimic(each)
+    }
     unoriented = [min(both_ways[each], key=str) for each in undirected + directed if each not in oriented]
     why = oriented | dict.fromkeys(unoriented, "the tests cannot tell")
-    found = {each: evidence(both_ways[each], inquiry, direction) for each, direction in why.items()}
-    return conclude(problem, found, oriented, inquiry.tests, conflicts)
+    found = {each: evidence(both_ways[each], cache, direction) for each, direction in why.items()}
+    return conclude(problem, found, oriented, cache.tests, conflicts)
 
 
 def conclude(
@@ -123,18 +132,18 @@ def adjacent(
     alpha: float,
     depth: int | None,
     watch: Callable[[int], None] | None = None,
-) -> tuple[Sides, Inquiry]:
+) -> tuple[Sides, CachedTest]:
     """The candidates that no test removes, and the tests. The required ones are not tested."""
     sides = problem.sides
     own = {(each.owner, each.name): canonical(each) for each in problem.prior.schema.attributes}
     pairs = [[(own[d.cause.path.perspective, d.effect], d.cause) for d in both] for both in sides.values()]
-    inquiry = Inquiry(pairs, test, alpha, watch)
-    trial = Trial(inquiry, alpha, depth)
+    cache = CachedTest(pairs, test, alpha, watch)
+    budget = Budget(cache, alpha, depth)
     doubted = np.arange(len(sides)) >= len(problem.known.required)
     alive = np.ones((len(sides), 2), dtype=bool)
     if sides:
-        thin(trial, np.array([(each[0], each[-1]) for each in inquiry.sides], dtype=np.intp), doubted, alive)
-    return dict(compress(sides.items(), alive[:, 0].tolist())), inquiry
+        thin(budget, np.array([(each[0], each[-1]) for each in cache.sides], dtype=np.intp), doubted, alive)
+    return dict(compress(sides.items(), alive[:, 0].tolist())), cache
 
 
 def method_named(method: str, choices: Collection[str], prior: Model) -> str:

@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from causaldb.discover.knowledge import Edges
 from causaldb.discover.rules.learner import method_named, pose, solve
 from causaldb.discover.rules.orientation import METHODS
 from causaldb.discover.rules.result import LearnedModel
 from causaldb.errors import ModelError
+from causaldb.independence.background import stated
+from causaldb.independence.knowledge import Edges
 from causaldb.lifted.candidates import check_count
 from causaldb.lifted.feedback import refuse_feedback
 from causaldb.lifted.influence import influences, longest_lag, longest_route
@@ -98,9 +99,7 @@ def relational(
         lags=lags,
         cyclic=cyclic,
         attributes=attributes,
-        required=required,
-        forbidden=forbidden,
-        tiers=tiers,
+        said=stated(model.schema, required, forbidden, tiers),
     )
     # The oracle's p-values are 0 and 1, so any level will do.
     found = solve(problem, Oracle(model, hops, max(lags, longest) if timed else 0), orient, 0.5, depth)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import combinations, islice
 
-from causaldb.discover.rules.inquiry import Inquiry
+from causaldb.discover.rules.cache import CachedTest
 from causaldb.lifted.directions import Directions
 from causaldb.lifted.triples import Adjacencies, ClassTriple, Triple, View, lag_of
 from causaldb.model import Attribute, RelationalVariable
@@ -38,12 +38,12 @@ class Verdict:
 
 
 @dataclass(frozen=True)
-class Survey:
+class Skeleton:
     """What the adjacency search leaves for orientation. `directions` starts with the background knowledge."""
 
     adjacencies: Adjacencies
     directions: Directions
-    inquiry: Inquiry
+    cache: CachedTest
     depth: int | None
     informed: bool
     """Whether there was any such knowledge."""
@@ -51,9 +51,9 @@ class Survey:
     def recalled(self, triple: Triple) -> Iterator[Verdict]:
         """The verdicts of tests that have already been run."""
         for view in triple.views:
-            for numbers, p_value in list(self.inquiry.answers(view.near, view.far).items()):
-                if p_value > self.inquiry.alpha:
-                    given = self.inquiry.named(numbers)
+            for numbers, p_value in list(self.cache.answers(view.near, view.far).items()):
+                if p_value > self.cache.alpha:
+                    given = self.cache.named(numbers)
                     # Where paths cross, a variable that is no longer a neighbour may also hold the middle item.
                     if triple.tree or set(given) <= set(self._pool(view)):
                         yield Verdict(triple.classes, view, given, p_value)
@@ -69,7 +69,7 @@ class Survey:
         for size in range(1 + (largest if self.depth is None else min(largest, self.depth))):
             for view, pool in zip(views, pools, strict=True):
                 for given in combinations(pool, size):
-                    if (p_value := self.inquiry.p_value(view.near, view.far, given)) > self.inquiry.alpha:
+                    if (p_value := self.cache.p_value(view.near, view.far, given)) > self.cache.alpha:
                         yield Verdict(triple.classes, view, given, p_value)
 
     def _pool(self, view: View) -> list[RelationalVariable]:
@@ -83,61 +83,63 @@ class Survey:
         return sorted(pool, key=lambda each: each not in view.middle)
 
 
-Orient = Callable[[Survey], Mapping[Verdict, bool]]
-"""Records verdicts in `survey.directions`, and returns each with whether it was kept."""
+Orient = Callable[[Skeleton], Mapping[Verdict, bool]]
+"""Records verdicts in `skeleton.directions`, and returns each with whether it was kept."""
 
 
-def rcd(survey: Survey) -> dict[Verdict, bool]:
+def rcd(skeleton: Skeleton) -> dict[Verdict, bool]:
     kept = {}
-    for classes in survey.adjacencies.class_triples():
-        for triple in survey.adjacencies.triples(classes, crossing=False):
-            if verdict := next(survey.recalled(triple), None) or next(survey.tested(triple), None):
-                kept[verdict] = survey.directions.record(classes, verdict.collider)
+    for classes in skeleton.adjacencies.class_triples():
+        for triple in skeleton.adjacencies.triples(classes, crossing=False):
+            if verdict := next(skeleton.recalled(triple), None) or next(skeleton.tested(triple), None):
+                kept[verdict] = skeleton.directions.record(classes, verdict.collider)
     return kept
 
 
-def rcd_light(survey: Survey, crossing: bool = False) -> dict[Verdict, bool]:
+def rcd_light(skeleton: Skeleton, crossing: bool = False) -> dict[Verdict, bool]:
     """Verdicts that cost no test come first, since each may spare others."""
     kept = {}
-    waiting = survey.adjacencies.class_triples()
-    for examine, crosses in ((survey.recalled, False), (survey.tested, crossing)):
+    waiting = skeleton.adjacencies.class_triples()
+    for examine, crosses in ((skeleton.recalled, False), (skeleton.tested, crossing)):
         for classes in list(waiting):
             # What background knowledge has settled is still checked, where that is free.
-            if survey.directions.is_in_doubt(classes) or (survey.informed and examine == survey.recalled):
-                triples = survey.adjacencies.triples(classes, crossing=crosses)
+            if skeleton.directions.is_in_doubt(classes) or (
+                skeleton.informed and examine == skeleton.recalled
+            ):
+                triples = skeleton.adjacencies.triples(classes, crossing=crosses)
                 if verdict := next((each for triple in triples for each in examine(triple)), None):
-                    kept[verdict] = survey.directions.record(classes, verdict.collider)
+                    kept[verdict] = skeleton.directions.record(classes, verdict.collider)
                     waiting.remove(classes)
     return kept
 
 
-def rpcd(survey: Survey) -> dict[Verdict, bool]:
-    kept = rcd_light(survey, crossing=True)
-    survey.directions.complete()
+def rpcd(skeleton: Skeleton) -> dict[Verdict, bool]:
+    kept = rcd_light(skeleton, crossing=True)
+    skeleton.directions.complete()
     return kept
 
 
-def by_votes(survey: Survey) -> dict[Verdict, bool]:
+def by_votes(skeleton: Skeleton) -> dict[Verdict, bool]:
     """For tests that can err (Lee and Honavar 2019). Every separating set of a triple's ends has a vote, which
     halves with each member. The clearest verdicts are taken first, and any that contradicts them is set aside."""
 
     def hinges_on_middle(verdict: Verdict) -> bool:
         near, far, middle = verdict.view
         other = {*verdict.given, *middle} if verdict.collider else set(verdict.given) - middle
-        return survey.inquiry.p_value(near, far, sorted(other)) <= survey.inquiry.alpha
+        return skeleton.cache.p_value(near, far, sorted(other)) <= skeleton.cache.alpha
 
     elected = []
-    for classes in survey.adjacencies.class_triples():
-        triples = islice(survey.adjacencies.triples(classes, crossing=False), _MOST_TRIPLES)
-        verdicts = (each for triple in triples for each in islice(survey.tested(triple), _MOST_VOTES))
+    for classes in skeleton.adjacencies.class_triples():
+        triples = islice(skeleton.adjacencies.triples(classes, crossing=False), _MOST_TRIPLES)
+        verdicts = (each for triple in triples for each in islice(skeleton.tested(triple), _MOST_VOTES))
         votes = {each: 0.5 ** len(each.given) for each in verdicts if hinges_on_middle(each)}
         lead = sum(vote if each.collider else -vote for each, vote in votes.items())
         if abs(lead) > sum(votes.values()) / 3:
             winner = max((each for each in votes if each.collider == (lead > 0)), key=votes.__getitem__)
             elected.append((abs(lead), winner))
     elected.sort(key=lambda each: -each[0])
-    kept = {each: survey.directions.record(each.classes, each.collider) for _, each in elected}
-    survey.directions.complete()
+    kept = {each: skeleton.directions.record(each.classes, each.collider) for _, each in elected}
+    skeleton.directions.complete()
     return kept
 
 

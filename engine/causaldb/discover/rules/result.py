@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from causaldb.discover.rules.evidence import Evidence
 from causaldb.model import Model, turned
+from causaldb.model.writing import unoriented_line
 
 DEPENDENCIES = pa.schema(
     [
@@ -41,8 +42,10 @@ class LearnedModel:
     def carl(self) -> str:
         """The model's text, with both directions of each unoriented dependency as comments."""
         lines = ["", _HOW_TO_SETTLE] if self.unoriented else []
-        for each in (rule.dependency for rule in self.model.unoriented if rule.dependency):
-            lines += ["", f"UNORIENTED {each}", *_comments([each, turned(each, self.model.schema)])]
+        for rule in self.model.unoriented:
+            assert rule.dependency
+            both = [rule.dependency, turned(rule.dependency, self.model.schema)]
+            lines += ["", unoriented_line(rule), *_comments(both)]
         for title, remarks in (("CONFLICTS", self.conflicts), ("NOTES", self.notes)):
             lines += ["", *_comments([title, *remarks])] if remarks else []
         return str(replace(self.model, unoriented=())) + "".join(f"{line}\n" for line in lines)

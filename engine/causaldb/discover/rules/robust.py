@@ -20,7 +20,7 @@ from causaldb.discover.rules.learner import Problem, adjacent, conclude, direct_
 from causaldb.discover.rules.ordering import Family, Orders, Term
 from causaldb.discover.rules.partial import Finding, Shared
 from causaldb.discover.rules.result import LearnedModel
-from causaldb.discover.rules.sample import Sample, Tests
+from causaldb.discover.rules.sample import Candidates, Tests
 from causaldb.independence.residuals import MIN_UNITS
 from causaldb.lifted.directions import Directions
 from causaldb.lifted.equivalence import record_triples
@@ -46,7 +46,7 @@ class Fit:
 
 def robust(
     problem: Problem,
-    sample: Sample,
+    sample: Candidates,
     alpha: float,
     least: float,
     depth: int | None,
@@ -55,18 +55,18 @@ def robust(
     """`alpha` is about the chance that an attribute gets a false cause. `least` is the smallest correlation."""
     screen = Tests(sample, least / 2, _SCREENING_UNITS, grouped=False)
     depth = _SCREENING_DEPTH if depth is None else depth
-    kept, inquiry = adjacent(problem, screen, max(alpha, _SCREENING_LEVEL), depth, watch)
+    kept, cache = adjacent(problem, screen, max(alpha, _SCREENING_LEVEL), depth, watch)
     learner = _Learner(problem, sample, alpha, least, watch)
     fit = learner.fit([side for both in kept.values() for side in both])
     found, oriented, conflicts = learner.directed(fit)
-    return conclude(problem, found, oriented, inquiry.tests + len(learner.findings), conflicts)
+    return conclude(problem, found, oriented, cache.tests + len(learner.findings), conflicts)
 
 
 class _Learner:
     def __init__(
         self,
         problem: Problem,
-        sample: Sample,
+        sample: Candidates,
         alpha: float,
         least: float,
         watch: Callable[[int], None] | None,
@@ -150,6 +150,8 @@ class _Learner:
             return True, "required"
         if lag_of(side.cause.path):
             return True, "the cause comes first in time"
+        if latent := self._problem.mimic(side):
+            return False, f"the latent {latent} could mimic either direction"
         if not all(map(known.allows, self._both[side])):
             return True, "background knowledge"
         if not directions.runs(*ends):

@@ -25,7 +25,7 @@ _FEWEST_DRAWN = 1_000
 _STRUCTURE_PENALTY = 14.0
 
 
-class Sample:
+class Candidates:
     def __init__(
         self,
         reader: Reader,
@@ -134,7 +134,9 @@ class Sample:
 class Tests:
     """The sample as the test that the adjacency search and the orientation rules ask for."""
 
-    def __init__(self, sample: Sample, least: float, most: int | None = None, grouped: bool = True) -> None:
+    def __init__(
+        self, sample: Candidates, least: float, most: int | None = None, grouped: bool = True
+    ) -> None:
         self._sample = sample
         self.of = {
             cls: PartialTest(flat, sample.structure[cls], least, most, grouped)

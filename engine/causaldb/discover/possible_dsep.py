@@ -9,10 +9,10 @@ from itertools import count
 import numpy as np
 
 from causaldb.discover.adjacency import Adjacency
+from causaldb.discover.budget import Budget
 from causaldb.discover.colliders import judge
 from causaldb.discover.skeleton import separate
 from causaldb.discover.subsets import Pools
-from causaldb.discover.trial import Trial
 from causaldb.graph import Graph
 from causaldb.independence.interface import Indices, Mask
 
@@ -21,15 +21,15 @@ _BATCHES = 200
 _LEAST_TESTS = 5_000
 
 
-def thin_by_distant_sets(trial: Trial, state: Adjacency) -> int | None:
+def thin_by_possible_dsep(budget: Budget, state: Adjacency) -> int | None:
     """Returns the order at which it gave up, if it did."""
-    names = [str(name) for name in trial.variables]
+    names = [str(name) for name in budget.variables]
     number = {name: i for i, name in enumerate(names)}
-    triples = judge(trial, state, "separator")
+    triples = judge(budget, state, "separator")
     blocked = {
         (c, *ends) for a, c, b in triples.nodes[triples.non_collider].tolist() for ends in ((a, b), (b, a))
     }
-    causes = state.adjacent & ~_not_ancestors(trial, state, triples.nodes[triples.collider])
+    causes = state.adjacent & ~_not_ancestors(budget, state, triples.nodes[triples.collider])
     arcs = [(names[a], names[b]) for a, b in np.argwhere(causes).tolist()]
     possible = Graph.of(names, arcs, kind="digraph")
     around = [np.flatnonzero(row).tolist() for row in state.adjacent]
@@ -54,18 +54,20 @@ def thin_by_distant_sets(trial: Trial, state: Adjacency) -> int | None:
     for order in count(1):
         live = np.flatnonzero(state.adjacent[near_ends, far_ends])
         pools = Pools(near_ends[live], far_ends[live], members, live + len(names), near_ends[live])
-        if not trial.reaches(order):
+        if not budget.reaches(order):
             break
-        if trial.sampled and pools.counts(order).sum(dtype=float) > max(_LEAST_TESTS, _BATCHES * trial.batch):
+        if budget.sampled and pools.counts(order).sum(dtype=float) > max(
+            _LEAST_TESTS, _BATCHES * budget.batch
+        ):
             return order
-        found = separate(trial, live, [pools], order)
+        found = separate(budget, live, [pools], order)
         if found is None:
             break
         state.record(found)
     return None
 
 
-def _not_ancestors(trial: Trial, state: Adjacency, colliders: Indices) -> Mask:
+def _not_ancestors(budget: Budget, state: Adjacency, colliders: Indices) -> Mask:
     """If a ⟂ b | S but not given c as well, c is an ancestor of none of them, whichever edges are spurious."""
     barred = np.zeros_like(state.adjacent)
     stages = state.stage[colliders[:, 0], colliders[:, 2]]
@@ -73,8 +75,8 @@ def _not_ancestors(trial: Trial, state: Adjacency, colliders: Indices) -> Mask:
         a, c, b = colliders[stages == stage].T
         queries = state.separations[stage].queries[state.place[a, b]]
         order = queries.shape[1] - 1
-        if trial.reaches(order):
-            opened = trial.p_values(np.column_stack([queries, c])) <= trial.level(order)
+        if budget.reaches(order):
+            opened = budget.p_values(np.column_stack([queries, c])) <= budget.level(order)
             barred[c[opened, None], queries[opened]] = True
     return barred
 

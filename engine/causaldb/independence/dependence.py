@@ -27,7 +27,7 @@ _ENOUGH_GROUPS = 30
 """A column that only looks like a key or a time is taken for one if it gives this many groups."""
 
 
-class Ties:
+class UnitDependence:
     def __init__(self, units: Units) -> None:
         self._units, self._schema = units, units.model.schema
         self._along: dict[Route, list[Sharing]] = {}

@@ -1,4 +1,4 @@
-"""One run of a search: its test and significance levels, and the count of what it has asked."""
+"""A search's budget: its test and significance levels, the limit on tests, and the count of those made."""
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
@@ -18,7 +18,7 @@ MAX_BATCHES = 10_000
 """A test that is cheap in bulk may pass MAX_TESTS, up to this many of its batches."""
 
 
-class Trial:
+class Budget:
     def __init__(
         self,
         test: IndependenceTest[Hashable],

@@ -13,7 +13,7 @@ from causaldb.graph.pattern import Pattern, Triple
 from causaldb.graph.zhang import apply_zhang
 
 
-def mended(
+def repaired_pag(
     tested: Graph, costs: Mapping[Triple, float], required: list[Pair], forbidden: list[Pair]
 ) -> Graph:
     """`tested` if it is a PAG. Otherwise that of a MAG without selection, which keeps what marks it can.

@@ -21,7 +21,7 @@ class RelationalTest(Protocol[P]):
         """`near` is an attribute of the base item itself. NaN, for cannot tell, separates nothing."""
 
 
-class Inquiry:
+class CachedTest:
     """Also the skeleton search's `IndependenceTest`, whose variables are the numbers in `sides`."""
 
     batch = 512

@@ -3,7 +3,6 @@
 It gathers the numeric columns' moments as it goes, so that a table of numbers is read only once.
 """
 
-import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -11,35 +10,34 @@ from functools import partial
 import pyarrow as pa
 
 from causaldb.errors import DataError
+from causaldb.frames.profile import is_numbering
 from causaldb.independence.columns import (
     MAX_LEVELS,
-    Profile,
+    ColumnSummary,
     Reading,
-    merge_profiles,
+    merge_summaries,
     plain,
-    profile,
+    summary_of,
     without_gaps,
 )
-from causaldb.independence.moments import Moments, column_moments, merge_moments
+from causaldb.independence.moments import Scatter, column_moments, merge_moments
 from causaldb.independence.table import Table
 
 FEW_LEVELS = 10
 """Whole numbers that take at most this many values are read as categories, unless a test says otherwise."""
 
-_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid))$|[a-z]I[Dd]$")
-
 
 @dataclass(frozen=True)
-class Survey:
+class TableProfile:
     rows: int
-    profiles: Mapping[str, Profile]
+    columns: Mapping[str, ColumnSummary]
     numbers: tuple[str, ...]
-    moments: Moments
+    moments: Scatter
     """Of the columns in `numbers`, on the rows that have them all."""
 
     def unreadable(self, name: str) -> str | None:
         """Why no test can use a column."""
-        column = self.profiles[name]
+        column = self.columns[name]
         if column.missing == self.rows:
             return "has no values"
         if column.kind == "other":
@@ -50,12 +48,12 @@ class Survey:
 
     def unpromising(self, name: str) -> str | None:
         """Why a search should leave out a readable column, unless it was asked for by name."""
-        column = self.profiles[name]
+        column = self.columns[name]
         present = self.rows - column.missing
         values = present if column.levels is None else len(column.levels)
         if column.kind == "text" and values > FEW_LEVELS and 2 * values > present:
             return "is text with a different value in most rows"
-        if values > FEW_LEVELS and (_ID_NAME.search(name) or _numbers_the_rows(column, present)):
+        if values > FEW_LEVELS and _numbers_the_rows(column, present):
             return "looks like an identifier"
         if column.missing > present:
             return f"is missing in {column.missing:,} of {self.rows:,} rows"
@@ -65,7 +63,7 @@ class Survey:
         """Each column as categories or as a number, to suit a test."""
         reading = {}
         for name in names:
-            column = self.profiles[name]
+            column = self.columns[name]
             levels = None if column.levels is None else tuple(sorted(column.levels))
             labels = column.kind == "text" or name in categories
             if method in ("g_square", "chi_square") or labels:
@@ -91,30 +89,26 @@ class Survey:
         return len(levels) <= 2 or all(float(level).is_integer() for level in levels)
 
 
-def survey(table: Table, names: Sequence[str], with_moments: bool) -> Survey:
-    found = table.reduce(names, partial(_survey_of, with_moments), _merge)
-    if found is None:
+def profile_table(table: Table, names: Sequence[str], with_moments: bool) -> TableProfile:
+    profile = table.reduce(names, partial(_profile_of, with_moments), _merge)
+    if profile is None:
         raise DataError("The table has no rows.")
-    return found
+    return profile
 
 
-def _survey_of(with_moments: bool, batch: pa.RecordBatch) -> Survey:
+def _profile_of(with_moments: bool, batch: pa.RecordBatch) -> TableProfile:
     columns = dict(zip(batch.schema.names, batch.columns, strict=True))
     values = {name: plain(column) for name, column in columns.items()}
-    profiles = {name: profile(column, values[name]) for name, column in columns.items()}
+    profiles = {name: summary_of(column, values[name]) for name, column in columns.items()}
     numbers = tuple(name for name, column in profiles.items() if with_moments and column.kind == "number")
     moments = column_moments(dict.fromkeys(numbers), without_gaps([values[name] for name in numbers]))
-    return Survey(batch.num_rows, profiles, numbers, moments)
+    return TableProfile(batch.num_rows, profiles, numbers, moments)
 
 
-def _merge(a: Survey, b: Survey) -> Survey:
-    profiles = {name: merge_profiles(column, b.profiles[name]) for name, column in a.profiles.items()}
-    return Survey(a.rows + b.rows, profiles, a.numbers, merge_moments(a.moments, b.moments))
+def _merge(a: TableProfile, b: TableProfile) -> TableProfile:
+    profiles = {name: merge_summaries(column, b.columns[name]) for name, column in a.columns.items()}
+    return TableProfile(a.rows + b.rows, profiles, a.numbers, merge_moments(a.moments, b.moments))
 
 
-def _numbers_the_rows(column: Profile, present: int) -> bool:
-    """Whether a column has the range and the sum of consecutive integers, one a row."""
-    if column.span is None:
-        return False
-    low, high, total = column.span
-    return high - low + 1 == present and abs(total - (low + high) * present / 2) <= 1e-12 * abs(total)
+def _numbers_the_rows(column: ColumnSummary, present: int) -> bool:
+    return column.span is not None and is_numbering(present, column.span[1] - column.span[0] + 1)

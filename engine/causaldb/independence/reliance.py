@@ -1,0 +1,170 @@
+"""The claims that one answer rests on, and how far it moves when those that fail are given up."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from math import inf, sqrt
+
+from causaldb.errors import DataError, Error
+from causaldb.estimate.result import Effect
+from causaldb.independence.findings import Failure
+from causaldb.independence.implied import Claim
+from causaldb.independence.repairs import MOST_REPAIRS, Amendment, Repairs, written
+from causaldb.independence.testing import Claims, Tests
+from causaldb.model import Attribute, Model, parse_question
+from causaldb.plan import make_plan
+from causaldb.plan.class_graph import class_graph, node
+
+MOST_ANSWERS = 5
+"""Each costs as much as the question itself."""
+_CHANCE = 0.05
+
+
+@dataclass(frozen=True)
+class _Suspect:
+    amendment: Amendment
+    failure: Failure
+    reach: Callable[[], float]
+    """About how many standard errors its rule could move the answer."""
+
+
+class Reliance:
+    def __init__(self, implied: Claims, question: str) -> None:
+        self._implied, self._question, self.notes = implied, question, list[str]()
+        plan = make_plan(implied.stated, parse_question(question, implied.stated))
+        model, self._treatment = plan.model, plan.treatment.in_graph
+        self._design = self._design_of(implied.stated)
+        classes = class_graph(
+            model, [self._treatment, plan.outcome], plan.question.lag, summed_over_time=False
+        )
+
+        def attributes(nodes: frozenset[str]) -> set[Attribute]:
+            return {classes.attributes[name] for name in nodes if name in classes.attributes}
+
+        treated = [name for name, attribute in classes.attributes.items() if attribute == self._treatment]
+        above = classes.graph.ancestors([*treated, node(model, plan.outcome)])
+        self._affected, self._upstream = attributes(classes.graph.descendants(treated)), attributes(above)
+        self._upstream |= {c.attribute for c in plan.covariates if c.attribute}
+        self._is_plain = plan.route == "adjustment" and above.isdisjoint(classes.graph.latent)
+        # What the response is a band of is the response again.
+        self._disguises = set(implied.facts.definitions.get(plan.outcome, ()))
+        self._disguises = self._disguises if len(self._disguises) == 1 else set()
+        implied.effects = [each for each in implied.effects if each.attribute in self._upstream]
+
+    def relied_on(self, claims: Sequence[Claim]) -> list[Claim]:
+        """Those whose rule would change the plan. With no latent, a rule between covariates does no harm."""
+
+        def matters(claim: Claim) -> bool:
+            cause, effect = claim.ends
+            if self._is_plain and self._affected.isdisjoint(claim.ends):
+                return False
+            is_later = (cause, self._treatment) in self._implied.later and cause not in self._affected
+            if cause in self._disguises or (is_later and effect != self._treatment):
+                return False
+            amended = Amendment((self._implied.rule(claim),), claim).added_to(self._implied.stated)
+            return self._design_of(amended) != self._design
+
+        return list(filter(matters, claims))
+
+    def failures(
+        self, tests: Tests, least: float, estimate: Callable[[Model], Effect], answer: Effect
+    ) -> list[Failure]:
+        """Ranked by how far the answer moves. `tests` fail by their p-value alone."""
+        suspects = [s for s in self._suspects(tests) if s.failure.effect_size >= least or s.reach() >= 1]
+        if len(suspects) > MOST_ANSWERS:
+            suspects.sort(key=lambda suspect: -suspect.reach())
+        if others := [suspect.failure.rule for suspect in suspects[MOST_ANSWERS:]]:
+            self.notes.append(
+                f"These rules would explain more failures, and seem to matter less: {' | '.join(others)}"
+            )
+        failures = []
+        for suspect in suspects[:MOST_ANSWERS]:
+            try:
+                moved = estimate(suspect.amendment.added_to(self._implied.stated))
+            except Error as refusal:
+                failures.append(replace(suspect.failure, refusal=refusal))
+            else:
+                failures.append(
+                    replace(suspect.failure, effect=moved, moved=moved.estimate - answer.estimate)
+                )
+        return sorted(failures, key=lambda failure: -inf if failure.moved is None else -abs(failure.moved))
+
+    def _suspects(self, tests: Tests) -> list[_Suspect]:
+        """The rule that gains most is added, and the claims that failed are tested again, until none does."""
+        implied, repairs, suspects = self._implied, Repairs(self._implied, tests), []
+        model, failing = implied.model, tests.failing(tests.made)
+        for _ in range(2 * MOST_REPAIRS):
+            if not failing:
+                break
+            claim = max(failing, key=tests.gain)
+            chosen = repairs.plain(model, claim)
+            amendment = self._as_consequence(tests, model, claim) or chosen
+            if (
+                chosen.equivalent
+                and chosen.claim != claim
+                and chosen.claim.pair not in {c.pair for c in failing}
+            ):
+                # The data cannot choose, and only this direction bears on the answer.
+                amendment = chosen = Amendment((chosen.equivalent,), claim, chosen.rules[0])
+            amended, pairs = amendment.added_to(model), {each.pair for each in failing} - {claim.pair}
+            left = tests.failing([each for each in implied.implied(amended) if each.pair in pairs])
+            if amendment is chosen:
+                still, hidden = {each.pair for each in left}, repairs.hidden_cause(model, claim)
+                fits = {each.pair for each in repairs.left_by(hidden, model, failing)} <= still
+                gone = [each for each in failing if each.pair not in still]
+                failure = repairs.failure(chosen, chosen.claim, gone, (), hidden if fits else None)
+                suspects.append(_Suspect(chosen, failure, cache(partial(self._reach, tests, claim))))
+            else:
+                self.notes.append(
+                    f"{claim.cause} goes with {claim.effect}, but as its effect, which leaves the answer as it is: "
+                    f"{written(model, amendment.rules[0])}"
+                )
+            model, failing = amended, left
+        return suspects
+
+    def _as_consequence(self, tests: Tests, model: Model, claim: Claim) -> Amendment | None:
+        """The reverse rule, if the effect screens the supposed cause off from the treatment and its other causes."""
+        implied, (cause, effect) = self._implied, claim.ends
+        others = {z.attribute for z in claim.given}
+        if self._treatment not in others or cause in self._upstream or cause not in implied.roles.effects:
+            return None
+        before = implied.every(model, cause)
+        back = next(filter(implied.allows, implied.turned(claim, before)), None)
+        if back is None or not tests.failing([c for c in before if c.cause.attribute == self._treatment][:1]):
+            return None
+        amendment = Amendment((implied.rule(back),), back)
+        after = [
+            c
+            for c in implied.every(amendment.added_to(model), cause)
+            if c.cause.attribute in others - {effect}
+        ]
+        for each in sorted(after, key=lambda c: c.cause.attribute != self._treatment):
+            tests.run([each])
+            if each in tests and tests[each].p_value < _CHANCE / len(after):
+                return None
+        return amendment if any(each in tests for each in after) else None
+
+    def _reach(self, tests: Tests, claim: Claim) -> float:
+        """Omitted-variable bias in standard errors, from two partial correlations (Cinelli and Hazlett 2020)."""
+        treated = [z for z in claim.given if z.attribute == self._treatment]
+        if not treated:
+            is_mediator = claim.effect.attribute != self._treatment
+            return tests[claim].effect_size * sqrt(tests[claim].effective_units) * is_mediator
+        x, t, *given = tests.test.prepare_all(
+            [claim.cause, treated[0], *(z for z in claim.given if z != treated[0])]
+        )
+        try:
+            tie = tests.test.outcome(x, t, given)
+        except DataError:
+            return inf
+        units = tests.test.units(claim.effect.perspective)
+        # More rows of the same few clusters would tell little more.
+        growth = max(1, units.total / units.most) if 2 * tie.effective_units > tie.units else 1
+        odds = tie.effect_size**2 / max(1 - tie.effect_size**2, 1e-9)
+        return float(tests[claim].effect_size * (odds * tie.effective_units * growth) ** 0.5)
+
+    def _design_of(self, model: Model) -> object:
+        try:
+            return make_plan(model, parse_question(self._question, model)).design
+        except Error:
+            return None

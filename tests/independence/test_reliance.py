@@ -1,0 +1,169 @@
+"""Checking one answer, and what a check may suggest."""
+
+import json
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import causaldb
+from causaldb import Error, Graph, Model
+from causaldb.cli import main
+from tests.independence import designs
+
+QUESTION = "y <= t?"
+LACKING = "t <= z, w\ny <= t"
+
+
+def study(n=2000, **more):
+    """z confounds strongly, and w hardly. The effect is 1."""
+    z, w, a, b, e, f = np.random.default_rng(0).normal(size=(6, n))
+    t = 1.0 * (z + 0.2 * w + 1.5 * e > 0)
+    columns = {"z": z, "w": w, "a": a, "b": a + b, "t": t, "y": t + 0.7 * z + w + f}
+    noise = np.random.default_rng(1).normal(size=n)
+    return pa.table(columns | {name: make(noise, **columns) for name, make in more.items()})
+
+
+def check(source, model, question=None, **options):
+    with causaldb.connect(source, model=model) as db:
+        return db.check(question, **options)
+
+
+def rules(result):
+    return [failure.rule for failure in result.failures]
+
+
+def test_failures_are_ranked_by_how_far_the_answer_moves():
+    result = check(study(), LACKING, QUESTION, estimator="regression")
+    assert rules(result) == ["y <= z", "y <= w"]
+    assert result.failures[0].effect_size < result.failures[1].effect_size
+    for failure in result.failures:
+        amended = causaldb.connect(study(), f"{LACKING}\n{failure.rule}").effect(QUESTION, "regression")
+        assert failure.effect.estimate == pytest.approx(amended.estimate)
+        assert failure.moved == pytest.approx(amended.estimate - result.effect.estimate)
+
+
+def test_a_false_claim_that_the_answer_does_not_rest_on_is_not_tested():
+    model = "t <= z, w\ny <= t, z, w"
+    assert rules(check(study(), model)) == ["b <= a"]
+    result = check(study(), model, QUESTION)
+    assert result.passed and result.tests
+    assert all({test.x, test.y} & {"t", "y"} for test in result.tests)
+
+
+def test_what_follows_the_response_is_never_offered_as_its_cause():
+    rows = study(
+        after=lambda noise, y, **_: y + noise, high=lambda _, y, **__: y > 1, twice=lambda _, y, **__: 2 * y
+    )
+    result = check(rows, "t <= z, w\ny <= t, z, w", QUESTION)
+    assert result.passed, str(result)
+    assert "after <= y" in str(result) and "twice[" in str(result)
+
+
+def test_a_column_of_a_later_tier_is_no_confounder():
+    rows = study(m=lambda noise, t, y, **_: y + t + noise)
+    model = "t <= z, w\ny <= t, z, w"
+    assert rules(check(rows, model, QUESTION)) == ["y <= m"]
+    assert check(rows, model, QUESTION, tiers=["t", "m"]).passed
+
+
+def test_a_rule_that_takes_the_answer_away_says_so():
+    z, e, f = np.random.default_rng(0).normal(size=(3, 2000))
+    t = z + 0.01 * e > 0
+    (failure,) = check(pa.table({"z": z, "t": t, "y": t + z + f}), "t <= z\ny <= t", QUESTION).failures
+    assert (failure.rule, failure.effect) == ("y <= z", None) and str(failure.refusal) in str(failure)
+
+
+def test_a_confounder_in_another_table_is_named():
+    tables = "ENTITY School KEY s\nENTITY Pupil KEY p\nRELATIONSHIP At(Pupil ONCE, School)\n"
+    kept = tables + "[Pupil, At, School].z -> [Pupil].t\n[Pupil].t -> [Pupil].y\n"
+    removed = "[Pupil, At, School].z -> [Pupil].y"
+    data = causaldb.simulate(kept + removed, {"School": 300, "Pupil": 2000}, binary=["t"])
+    assert rules(check(data, kept, "y[P] <= t[P]?", hops=2)) == [removed]
+
+
+def test_the_command_the_report_and_the_sql_function(tmp_path, capsys):
+    pq.write_table(study(600), tmp_path / "rows.parquet")
+    (tmp_path / "model.carl").write_text(LACKING)
+    page = tmp_path / "page.html"
+    for command, status in (["check"], 1), (["effect", "--check"], 0):
+        with pytest.raises(SystemExit) as exit_:
+            main([*command, str(tmp_path), QUESTION, "--json", "--report", str(page)])
+        assert exit_.value.code == status and "<code>y &lt;= z</code>" in page.read_text()
+        page.unlink()
+        if status:
+            first = json.loads(capsys.readouterr().out)["failures"][0]
+    with duckdb.connect() as connection:
+        connection.from_arrow(study(600)).create("rows")
+        causaldb.register(connection, model=LACKING)
+        row = connection.sql("SELECT rule, estimate FROM causal_check('y <= t?')").fetchall()[0]
+    assert row == ("y <= z", pytest.approx(first["effect"]["estimate"]))
+    with pytest.raises(Error, match="one answer"):
+        check(study(200), LACKING).report()
+
+
+def test_background_knowledge_directs_a_suggestion(tmp_path):
+    rows = study().select(["a", "b"])
+    (tmp_path / "known.txt").write_text("/knowledge\naddtemporal\n1 b\n2 a*\n")
+    for known in (
+        {"tiers": ["b", "a"]},
+        {"forbidden": "a -> b"},
+        {"knowledge": tmp_path / "known.txt"},
+        {"context": "b"},
+    ):
+        assert rules(check(rows, "", **known)) == ["a <= b"]
+        assert causaldb.connect(rows).discover(**known).model == causaldb.connect(rows, "a <= b").model
+    assert check(rows, "", required="b -> a").passed
+    (failure,) = check(rows, "", forbidden="a -- b").failures
+    assert failure.rule == failure.hidden_cause and check(rows, failure.rule).passed
+
+
+def test_dates_order_attributes():
+    day = np.datetime64("2020-01-01") + np.random.default_rng(0).integers(900, size=2000)
+    rows = study().select(["a", "b"]).append_column("first", [day]).append_column("second", [day + 30])
+    assert rules(check(rows, "DATED b BY first\nDATED a BY second")) == ["a <= b"]
+
+
+def test_a_hidden_cause_is_named_where_no_direction_fits():
+    p, q, u, e, f = np.random.default_rng(0).normal(size=(5, 2000))
+    rows = pa.table({"p": p, "q": q, "a": p + u + e, "b": q + u + f})
+    (failure,) = check(rows, "a <= p\nb <= q").failures
+    assert failure.rule.startswith("LATENT") and not failure.oriented
+    assert check(rows, f"a <= p\nb <= q\n{failure.rule}").passed
+    rows = pa.table({"p": p, "q": q, "a": p + e, "b": q + p + e + f})
+    (failure,) = check(rows, "a <= p\nb <= q").failures
+    assert (failure.rule, failure.oriented) == ("b <= a", True)
+
+
+def test_a_hidden_cause_across_tables_can_be_pasted():
+    design = designs.shared_parents(np.random.default_rng(0), 1000, effect=1)
+    failure = check(design.tables, design.model).failures[0]
+    assert check(design.tables, f"{design.model}\n{failure.hidden_cause}").passed
+
+
+def test_functions_and_copies_are_taken_as_given():
+    a, b, e = np.exp(np.random.default_rng(0).normal(size=(3, 1000)) / 3)
+    town = np.arange(1000) % 20
+    columns = {"total": a + b, "band": np.floor(3 * e), "region": [f"r{each // 4 * 7 % 5}" for each in town]}
+    columns |= {"a": a, "b": b, "e": e, "town": [f"t{each}" for each in town], "inches": np.log(b)}
+    result = check(pa.table(columns), "")
+    assert result.passed, str(result)
+    learned = causaldb.connect({"d": pa.table(columns)}).discover()
+    pairs = {(rule.cause.name, rule.effect.name) for rule in learned.model.rules}
+    assert (
+        pairs == {("a", "total"), ("b", "total"), ("e", "band"), ("town", "region")}
+        and not learned.unoriented
+    )
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_suggestions_together_have_no_cycle(seed):
+    rng = np.random.default_rng(seed)
+    values = rng.normal(size=(400, 9)) @ rng.normal(size=(9, 9))
+    rows, model = pa.table(dict(zip("abcdefghi", values.T, strict=True))), "b <= a\nc <= b"
+    result = check(rows, model)
+    assert len(result.failures) > 6
+    amended = Model.parse("\n".join([model, *rules(result)]))
+    Graph.of(directed=[(rule.cause.name, rule.effect.name) for rule in amended.rules])  # It refuses a cycle.
