@@ -5,6 +5,7 @@ import shutil
 import socket
 import subprocess
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,12 @@ PASSWORD = "s3cr@t/word"
 
 @pytest.fixture(scope="module")
 def postgres():
+    with started() as url:
+        yield url
+
+
+@contextmanager
+def started():
     pytest.importorskip("adbc_driver_postgresql")
     initdb = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
     if initdb is None:
@@ -48,3 +55,11 @@ def execute(url, script):
     with connect(url) as connection, connection.cursor() as cursor:
         for statement in script.split(";"):
             cursor.executescript(statement)
+
+
+def load(url, tables):
+    """Arrow tables, by name."""
+    with connect(url) as connection, connection.cursor() as cursor:
+        for name, table in tables.items():
+            cursor.adbc_ingest(name, table, "replace")
+        cursor.executescript("ANALYZE")

@@ -7,9 +7,9 @@ import pytest
 
 from causaldb import DataError, connect
 from causaldb.backends import open_source
-from causaldb.backends.link import Link
 from causaldb.backends.passwords import without_passwords
-from causaldb.backends.sqlite_link import SQLiteLink
+from causaldb.backends.postgresql.link import Link
+from causaldb.backends.sqlite.link import SQLiteLink
 from causaldb.model.catalog import ForeignKey, TableKeys
 from tests.backends.postgres import execute, postgres  # noqa: F401
 from tests.backends.reading import kinds, query, rows
@@ -39,7 +39,11 @@ def sent(monkeypatch):
         return lambda link, text: (
             (
                 texts.append(text)
-                if text and "pragma_" not in text and "sqlite_schema" not in text and "LIMIT 100" not in text
+                if text
+                and "pragma_" not in text
+                and "sqlite_schema" not in text
+                and "LIMIT 100" not in text
+                and "_rowid_" not in text
                 else None
             )
             or batches(link, text)

@@ -212,6 +212,11 @@ class DuckDBBackend:
         with self.workspace():
             return self.session.text(self._ready(self._spellings.applied(query)))
 
+    def placed(self, query: exp.Query) -> str:
+        """A query's SQL, laid out for reading, with what runs where."""
+        with self.workspace():
+            return self.source.placed(query) or self.sql(query)
+
     @staticmethod
     def sql(query: exp.Query) -> str:
         return text_of(query, pretty=True)

@@ -1,65 +1,25 @@
 """Tables of another database. What it does not compute itself is copied into DuckDB, and only the columns named."""
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Protocol
 
 import pyarrow as pa
 from sqlglot import exp
 
 from causaldb.backends.batches import spooled
-from causaldb.backends.directory import Directory, Key, Place, unambiguous
+from causaldb.backends.directory import Directory, Place, unambiguous
+from causaldb.backends.pushdown import Pushdown
 from causaldb.backends.references import Mentions, tables_in, work_name
-from causaldb.backends.session import Session, named
+from causaldb.backends.server import Piece, Server, Wider, typed
+from causaldb.backends.session import Session, named, text_of
 from causaldb.backends.source import Source, require_distinct
 from causaldb.errors import DataError
 from causaldb.model.catalog import TableKeys
 
-
-class Server(Protocol):
-    """All that it reads between two calls of `release` comes from one snapshot."""
-
-    def places(self) -> Mapping[Place, bool]:
-        """Every table and view, and whether its bare name finds it."""
-
-    def keys(self) -> Sequence[Key]: ...
-
-    def types(self, place: Place) -> dict[str, str]:
-        """A table's columns, with the DuckDB types that they get."""
-
-    def read(self, place: Place, types: Mapping[str, str]) -> Iterator[pa.RecordBatch]:
-        """These columns, as Arrow values for `received`."""
-
-    def received(self, column: exp.Column, type_: str) -> exp.Expr:
-        """DuckDB's SQL for a value of this type, from what was sent."""
-
-    def version(self) -> Hashable | None: ...
-
-    def verify(self) -> None:
-        """Raise DataError if the snapshot has not held."""
-
-    def cancel(self) -> None:
-        """Stop the running statement. It is called from another thread."""
-
-    def release(self) -> None: ...
-
-    def close(self) -> None: ...
-
-
-def typed(value: exp.Expr, type_: str) -> exp.Expr:
-    """A value as one of DuckDB's types, or as CITEXT, which is text that is compared without its case."""
-    if type_ == "CITEXT":
-        return exp.Collate(this=exp.cast(value, "TEXT"), expression=exp.var("NOCASE"))
-    return exp.cast(value, type_, dialect="duckdb")
-
-
-class Wider(Exception):
-    """A column turned out to hold values that its type cannot, such as fractions among integers."""
-
-    def __init__(self, column: str, type_: str) -> None:
-        self.column, self.type = column, type_
+LONG_ROWS = 100_000
+"""A shorter table is copied in less time than its queries would take to send."""
 
 
 @dataclass
@@ -72,6 +32,7 @@ class _Copy:
     """Columns that this job has yet to ask for."""
     refused: dict[str, DataError] = field(default_factory=dict)
     fetched: bool = False
+    length: float | None = None
     names: set[tuple[str, str]] = field(default_factory=set)
 
 
@@ -80,6 +41,9 @@ class Mirror(Source):
         super().__init__(folder)
         self._session, self._server = session, server
         self._copies: dict[Place, _Copy] = {}
+        self._pieces: dict[str, exp.Table | None] = {}
+        """What the server has computed in this job, by its SQL; None where it failed."""
+        self._holds = False
         self._seen = server.version()
         try:
             places = server.places()
@@ -103,6 +67,28 @@ class Mirror(Source):
             if rows and not (copy.fetched and needed <= copy.held):
                 self._session.with_room(partial(self._fetch, place, needed))
 
+    def prepared(self, query: exp.Query) -> exp.Query:
+        return super().prepared(self._pushed(query, self._computed))
+
+    def placed(self, query: exp.Query) -> str:
+        """A query's SQL, after that of the parts which the server would run."""
+        parts: list[str] = []
+
+        def described(piece: Piece) -> exp.Table:
+            name = f"from_server_{len(parts) + 1}"
+            parts.append(f"-- {self._server.name} runs this, and its rows are {name}:\n{piece.text};")
+            return named(name)
+
+        rest = self._pushed(query, described)
+        copied = "; ".join(
+            f"{place[-1]} ({', '.join(sorted(names))})" for place, names in self._columns_of(rest).items()
+        )
+        words = " ".join(f"DuckDB runs this{f', on copies of {copied}' if copied else ''}:".split())
+        return "\n\n".join([*parts, f"-- {words}\n{text_of(rest, pretty=True)}"])
+
+    def hold(self) -> None:
+        self._holds = True
+
     def expect(self, queries: Iterable[exp.Query]) -> None:
         for query in queries:
             for place, needed in self._columns_of(query).items():
@@ -113,11 +99,14 @@ class Mirror(Source):
         if version is None or version != self._seen:
             self._seen = version
             for copy in self._copies.values():
-                copy.types, copy.refused, copy.fetched = {}, {}, False
+                copy.types, copy.refused, copy.fetched, copy.length = {}, {}, False, None
 
     def release(self) -> None:
         for copy in self._copies.values():
             copy.expected.clear()
+        for table in () if self._holds else filter(None, self._pieces.values()):
+            self._session.drop("TABLE", table.name)
+        self._pieces, self._holds = {}, False
         self._server.release()
 
     def verify(self) -> None:
@@ -129,6 +118,31 @@ class Mirror(Source):
 
     def close(self) -> None:
         self._server.close()
+
+    def _pushed(self, query: exp.Query, run: Callable[[Piece], exp.Table | None]) -> exp.Query:
+        long, named_here = {}, self._columns_of(query)
+        for place, needed in named_here.items():
+            copy = self._copies[place]
+            if copy.length is None:
+                copy.length = self._server.length(place)
+            if copy.length >= LONG_ROWS and not (copy.fetched and needed <= copy.held):
+                long[place] = copy.length
+        if not long:
+            return query
+        rest = Pushdown(self._session, self._server, self._directory, long, run).rest(query)
+        left = self._columns_of(rest)
+        for place, columns in named_here.items():
+            # A copy that is needed later will do without the columns that the server has dealt with.
+            if len(columns) > 1 and place not in left:
+                self._copies[place].expected -= columns
+        return rest
+
+    def _computed(self, piece: Piece) -> exp.Table | None:
+        if piece.text not in self._pieces:
+            table, self._pieces[piece.text] = named(work_name()), None
+            self._load(piece.read(), piece.types, table, temporary=True)
+            self._pieces[piece.text] = table
+        return self._pieces[piece.text]
 
     def _columns_of(self, query: exp.Query) -> dict[Place, set[str]]:
         mentions = Mentions(query)
@@ -179,7 +193,14 @@ class Mirror(Source):
         copy.held, copy.fetched = wanted | set(types), True
         return self._show(copy)
 
-    def _load(self, batches: Iterator[pa.RecordBatch], types: Mapping[str, str], into: exp.Table) -> None:
+    def _load(
+        self,
+        batches: Iterator[pa.RecordBatch],
+        types: Mapping[str, str],
+        into: exp.Table,
+        *,
+        temporary: bool = False,
+    ) -> None:
         session, server = self._session, self._server
         values = [server.received(exp.column(c), t).as_(c, quoted=True) for c, t in types.items()]
         empty = pa.record_batch([pa.nulls(0)] * len(types), list(types))
@@ -191,7 +212,7 @@ class Mirror(Source):
                 batch = session.run(lambda: next(batches, None), server.cancel)
 
         with session.explained(), spooled(stream(), session.limits.spill) as rows, session.lent(rows) as lent:
-            session.publish("TABLE", into, exp.select(*values).from_(lent))
+            session.create("TABLE", into, exp.select(*values).from_(lent), temporary=temporary)
 
     def _show(self, copy: _Copy) -> None:
         """Views with all of a table's columns. Reading one that was not fetched is an error, never a NULL."""

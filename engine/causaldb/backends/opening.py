@@ -18,12 +18,12 @@ from causaldb.backends.instance import Limits
 from causaldb.backends.mirror import Mirror
 from causaldb.backends.native import Catalogue, DatabaseFile
 from causaldb.backends.passwords import without_passwords
-from causaldb.backends.postgresql import PostgreSQL
+from causaldb.backends.postgresql.server import PostgreSQL
 from causaldb.backends.session import Session
 from causaldb.backends.source import Source
 from causaldb.backends.spark.opening import is_address, is_spark, open_spark
-from causaldb.backends.sqlite import SQLite
-from causaldb.backends.sqlite_link import header_of
+from causaldb.backends.sqlite.link import header_of
+from causaldb.backends.sqlite.server import SQLite
 from causaldb.errors import DataError
 
 _DUCKDB = b"DUCK"

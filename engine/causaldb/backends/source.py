@@ -42,6 +42,10 @@ class Source:
         self.provide(query, rows=True)
         return query
 
+    def placed(self, query: exp.Query) -> str | None:
+        """A query's SQL with what runs where, if any of it could run outside DuckDB."""
+        return None
+
     def hold(self) -> None:
         """What this job has put in place must last, since a relation that reads it is handed out."""
 

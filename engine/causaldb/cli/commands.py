@@ -153,8 +153,14 @@ def explain(
     with for_question(data, model, None, None, None, encoding) as database:
         if sql or dialect:
             from causaldb.backends.dialects import translate
+            from causaldb.backends.duck import DuckDBBackend
 
-            print(translate(database.unit_query(question, embedding=embedding), dialect or "duckdb"))
+            query, backend = database.unit_query(question, embedding=embedding), database.backend
+            print(
+                backend.placed(query)
+                if isinstance(backend, DuckDBBackend) and dialect is None
+                else translate(query, dialect or "duckdb")
+            )
         else:
             show(database.explain(question), json)
 

@@ -1,7 +1,8 @@
 """Reading SQLite, in which any cell may hold any type."""
 
 import re
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 
@@ -9,9 +10,10 @@ import pyarrow as pa
 from sqlglot import exp
 
 from causaldb.backends.directory import Key, Place
-from causaldb.backends.mirror import Wider, typed
+from causaldb.backends.references import tables_in
+from causaldb.backends.server import Lent, Local, Piece, Wider, typed
 from causaldb.backends.session import call
-from causaldb.backends.sqlite_link import SQLiteLink
+from causaldb.backends.sqlite.link import SQLiteLink
 from causaldb.backends.watch import stamp
 from causaldb.errors import DataError
 
@@ -40,6 +42,10 @@ _WIDER = {
 
 
 class SQLite:
+    """It groups and joins more slowly than it sends rows, so it only counts a table, and picks rows by their codes."""
+
+    name = "SQLite"
+
     def __init__(self, path: Path) -> None:
         self._path = path
         self.link = SQLiteLink(path)
@@ -77,7 +83,45 @@ class SQLite:
         fits = (type_ for form, type_ in _TEXT_TYPES.items() if all(re.fullmatch(form, v) for _, v in sample))
         return next(fits, "TEXT") if sample else "TEXT"
 
-    def read(self, place: Place, types: Mapping[str, str]) -> Iterator[pa.RecordBatch]:
+    def length(self, place: Place) -> float:
+        try:
+            last = call("coalesce", call("max", exp.column("_rowid_", place[1])), 0)
+            ((length,),) = self.link.rows(_text(exp.select(last).from_(exp.table_(place[1]))))
+        except DataError:  # A view has no row numbers, and nor have some tables.
+            return 0
+        return float(length)
+
+    def piece(self, query: exp.Query, find: Callable[[exp.Table], Place | Lent], most_rows: float) -> Piece:
+        (column, *others), source = query.selects, query.args.get("from_")
+        clauses = {key for key, value in query.args.items() if value}
+        is_count = (
+            isinstance(column.this, exp.Count) and isinstance(column.this.this, exp.Star) and column.alias
+        )
+        if others or not is_count or clauses != {"expressions", "from_"} or source is None:
+            raise Local
+        table = source.this
+        if (
+            not isinstance(table, exp.Table)
+            or not tables_in(table)
+            or table.args.get("sample")
+            or table.args.get("pivots")
+        ):
+            raise Local
+        text = _text(exp.select("count(*)").from_(exp.table_(table.name)))
+        return Piece(text, {column.alias: "BIGINT"}, partial(self.link.batches, text))
+
+    def narrowed(self, rows: exp.Select, tests: Sequence[exp.Expr], place: Place, most_rows: float) -> Piece:
+        types = {name: type_ for name, type_ in self.types(place).items() if name in rows.named_selects}
+        picks = [pick for test in tests if (pick := _picked(test, types))]
+        if not picks:
+            raise Local
+        where = exp.and_(*picks)
+        shown = exp.select(*map(exp.column, types)).from_(exp.table_(place[1])).where(where)
+        return Piece(_text(shown), types, partial(self.read, place, types, where))
+
+    def read(
+        self, place: Place, types: Mapping[str, str], where: exp.Expr | None = None
+    ) -> Iterator[pa.RecordBatch]:
         values: list[exp.Expr] = []
         first_row: list[exp.Expr] = []
         odd = exp.case()
@@ -96,9 +140,7 @@ class SQLite:
                 report = call("printf", "%d %s %s", index, storage, column)
                 odd = odd.when(exp.and_(wrong, column.isin(*_GAPS).not_()), report)
             else:
-                text = (
-                    exp.case().when(storage.eq("blob"), call("hex", column)).else_(exp.cast(column, "TEXT"))
-                )
+                text = _as_text(column)
                 values.append(text if type_ == "TEXT" else exp.case().when(column.isin(*_GAPS).not_(), text))
                 first_row.append(exp.convert(""))
                 # A cast would silently cut off a later value's time of day, or its zone.
@@ -107,7 +149,7 @@ class SQLite:
                     odd = odd.when(fits, exp.convert(f"{index} {wider} "))
         # The driver takes each column's type from the first rows, so a made-up row of the right types leads.
         rows = exp.select(*values, odd if odd.args["ifs"] else exp.null()).from_(exp.table_(place[1]))
-        query = exp.union(exp.select(*first_row, exp.convert("")), rows, distinct=False)
+        query = exp.union(exp.select(*first_row, exp.convert("")), rows.where(where), distinct=False)
         for number, batch in enumerate(self.link.batches(_text(query))):
             batch = batch.slice(0 if number else 1)
             if len(reports := batch.columns[-1].drop_null()):
@@ -131,6 +173,45 @@ class SQLite:
 
     def verify(self) -> None:
         """The link checks each statement."""
+
+
+def _as_text(column: exp.Column) -> exp.Expr:
+    return (
+        exp.case()
+        .when(call("typeof", column).eq("blob"), call("hex", column))
+        .else_(exp.cast(column, "TEXT"))
+    )
+
+
+def _picked(test: exp.Expr, types: Mapping[str, str]) -> exp.Expr | None:
+    """A condition that holds wherever a test of a column's codes does, and wherever its cell is to be refused."""
+    test = test.unnest()
+    if isinstance(test, exp.Or | exp.And):
+        picks = [_picked(each, types) for each in test.flatten()]
+        known = [pick for pick in picks if pick]
+        is_or = isinstance(test, exp.Or)
+        return (
+            None
+            if not known or (is_or and len(known) < len(picks))
+            else (exp.or_ if is_or else exp.and_)(*known)
+        )
+    codes = (
+        [test.expression]
+        if isinstance(test, exp.EQ)
+        else test.expressions
+        if isinstance(test, exp.In)
+        else []
+    )
+    if not codes or not isinstance(test.this, exp.Column):
+        return None
+    name = next(name for name in types if name.lower() == test.this.name.lower())
+    if types[name] == "TEXT" and all(code.is_string for code in codes):
+        return _as_text(exp.column(name)).isin(*codes)
+    if types[name] == "BIGINT" and all(isinstance(code, exp.Literal) and code.is_int for code in codes):
+        return exp.or_(
+            exp.column(name).isin(*codes), exp.column(name) >= ""
+        )  # Text sorts after every number.
+    return None
 
 
 def _text(query: exp.Expr) -> str:

@@ -6,8 +6,11 @@ from typing import Any
 
 import pyarrow as pa
 
+from causaldb.backends.server import Unfit
 from causaldb.backends.source import library
 from causaldb.errors import DataError
+
+_COPY = "adbc.postgresql.use_copy"
 
 
 class Link:
@@ -25,11 +28,15 @@ class Link:
 
     def rows(self, statement: str, *parameters: str) -> list[tuple[Any, ...]]:
         with self._explained():
+            # The driver fetches by COPY, which takes only a plain query.
+            self._snapshot().adbc_statement.set_options(**{_COPY: False})
             return list(self._snapshot().execute(statement, parameters or None).fetchall())
 
     def batches(self, statement: str) -> Iterator[pa.RecordBatch]:
-        with self._explained(), self._snapshot().execute(statement).fetch_record_batch() as reader:
-            yield from reader
+        with self._explained():
+            self._snapshot().adbc_statement.set_options(**{_COPY: True})
+            with self._snapshot().execute(statement).fetch_record_batch() as reader:
+                yield from reader
 
     def cancel(self) -> None:
         with suppress(
@@ -61,7 +68,9 @@ class Link:
             for secret in self._secrets:
                 reason = reason.replace(secret, "***")
             error.args = ()  # It stays reachable as the context of the next one.
+            kind = DataError
             with suppress(self._driver.Error, AttributeError):
                 # After one failure PostgreSQL refuses every statement, and so a job's other questions.
                 self._cursor.executescript("ROLLBACK TO SAVEPOINT snapshot")
-            raise DataError(f"Cannot read the database. {reason}") from None
+                kind = DataError if "cancel" in reason else Unfit
+            raise kind(f"Cannot read the database. {reason}") from None

@@ -1,24 +1,29 @@
 """Reading PostgreSQL."""
 
+import json
 import re
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import groupby
 
 import pyarrow as pa
 from sqlglot import exp
 
 from causaldb.backends.directory import Key, Place
-from causaldb.backends.link import Link
-from causaldb.backends.mirror import typed
 from causaldb.backends.passwords import secrets_in
+from causaldb.backends.postgresql.link import Link
+from causaldb.backends.postgresql.queries import Field, Relation, Translator
+from causaldb.backends.postgresql.values import TIMES, server_cast
+from causaldb.backends.server import Lent, Local, Piece, typed
 from causaldb.backends.watch import changed
 from causaldb.errors import DataError
 
-# The server then reads times and text as DuckDB does.
+# The server then reads times and text as DuckDB does, and can group the units in memory.
 _BEGIN = """
 BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
-SET LOCAL TimeZone = 'UTC'; SET LOCAL DateStyle = 'ISO, YMD'; SET LOCAL standard_conforming_strings = on
+SET LOCAL TimeZone = 'UTC'; SET LOCAL DateStyle = 'ISO, YMD'; SET LOCAL standard_conforming_strings = on;
+SELECT set_config('work_mem', '64MB', true) WHERE pg_size_bytes(current_setting('work_mem')) < pg_size_bytes('64MB')
 """
 _PLACES = """
 SELECT n.nspname::text, c.relname::text, pg_table_is_visible(c.oid)
@@ -78,7 +83,6 @@ _TYPES = {
 }
 _ENDLESS = {"infinity": "200000-01-01", "-infinity": "200000-01-02"}
 """Times that nobody means, which stand for the two infinities on their way."""
-_TIMES = ("DATE", "TIMESTAMP", "TIMESTAMPTZ")
 
 
 @dataclass(frozen=True)
@@ -94,16 +98,21 @@ class Column:
         if self.type == "CITEXT":
             return exp.Lower(this=server_cast(column, "TEXT"))
         if self.is_collated:
-            return exp.Collate(this=server_cast(column, "TEXT"), expression=exp.to_identifier("C"))
+            return exp.Collate(this=server_cast(column, "TEXT"), expression=exp.var('"C"'))
         if self.declared == "money":
-            return server_cast(exp.cast(column, "DECIMAL", dialect="postgres"), "DOUBLE")
+            return server_cast(server_cast(column, "DECIMAL"), "DOUBLE")
         is_plain = not self.declared.startswith("numeric") and (
             self.type != "TEXT" or self.declared == "text"
         )
         return column if is_plain else server_cast(column, self.type)
 
+    def field(self, name: str) -> Field:
+        return Field(name, lambda alias: self.value(exp.column(name, alias, quoted=True)), self.type)
+
 
 class PostgreSQL:
+    name = "PostgreSQL"
+
     def __init__(self, url: str) -> None:
         scheme, _, rest = url.partition("://")
         if scheme.partition("+")[0].lower() not in ("postgresql", "postgres"):
@@ -144,8 +153,54 @@ class PostgreSQL:
         values = [sent(columns[name].value(exp.column(name)), type_) for name, type_ in types.items()]
         return self.link.batches(server_text(exp.select(*values).from_(exp.table_(place[1], db=place[0]))))
 
+    def length(self, place: Place) -> float:
+        return self._estimate(exp.select("1").from_(exp.table_(place[1], db=place[0])))
+
+    def piece(self, query: exp.Query, find: Callable[[exp.Table], Place | Lent], most_rows: float) -> Piece:
+        def relation(table: exp.Table) -> Relation:
+            if isinstance(found := find(table), Lent):
+                return _listed(found)
+            fields = [column.field(name) for name, column in self.columns(found).items()]
+            return Relation(exp.table_(found[1], db=found[0]), fields)
+
+        translator = Translator(relation)
+        rows, fields = translator.query(query)
+        types = {each.name: each.type for each in fields}
+        if len(set(map(str.lower, types))) < len(fields) or "" in types or "DECIMAL" in types.values():
+            raise Local
+        if isinstance(rows, exp.Select) and not rows.args.get("distinct"):
+            # The columns are cast in place, so that the rows keep their order.
+            for column, type_ in zip(rows.expressions, types.values(), strict=True):
+                column.set("this", sent(column.this, type_))
+        else:
+            values = (sent(each.value("t"), each.type) for each in fields)
+            rows = exp.select(*values).from_(rows.subquery("t", copy=False), copy=False)
+        if translator.ctes:
+            rows.set("with_", exp.With(expressions=translator.ctes))
+        text = server_text(rows)
+        # The server has only a rough idea of how many groups there will be, but they are seldom many.
+        if not query.args.get("group") and self._estimate(text) > most_rows:
+            raise Local
+        return Piece(text, types, partial(self.link.batches, text))
+
+    def narrowed(self, rows: exp.Select, tests: Sequence[exp.Expr], place: Place, most_rows: float) -> Piece:
+        def can_test(test: exp.Expr) -> bool:
+            fields = [column.field(name) for name, column in self.columns(place).items()]
+            try:
+                Translator(lambda _: Relation(exp.table_("t"), fields)).query(rows.where(test))
+            except Local:
+                return False
+            return True
+
+        return self.piece(rows.where(*filter(can_test, tests)), lambda _: place, most_rows)
+
+    def _estimate(self, query: exp.Query | str) -> float:
+        text = query if isinstance(query, str) else server_text(query)
+        ((plan,),) = self.link.rows(f"EXPLAIN (FORMAT JSON) {text}")
+        return float(json.loads(plan)[0]["Plan"]["Plan Rows"])
+
     def received(self, column: exp.Column, type_: str) -> exp.Expr:
-        if type_ not in _TIMES:
+        if type_ not in TIMES:
             return typed(column, type_)
         value = typed(column, type_)
         case = exp.case()
@@ -169,21 +224,28 @@ class PostgreSQL:
     close = release
 
 
+def _listed(lent: Lent) -> Relation:
+    """A work table's rows, written into the query."""
+    names = [f"c{at}" for at in range(len(lent.types))]
+    arrays = (_array(lent.values[name], type_) for name, type_ in lent.types.items())
+    columns = [
+        exp.Anonymous(this="unnest", expressions=[array]).as_(n)
+        for array, n in zip(arrays, names, strict=True)
+    ]
+    fields = [
+        Field(name, partial(exp.column, on_server), type_)
+        for on_server, (name, type_) in zip(names, lent.types.items(), strict=True)
+    ]
+    return Relation(exp.select(*columns).subquery(), fields)
+
+
 def _type_of(declared: str) -> str:
     return next((ours for theirs, ours in _TYPES.items() if re.fullmatch(theirs, declared)), "TEXT")
 
 
-def server_cast(value: exp.Expr, type_: str) -> exp.Expr:
-    """To the server's form of one of DuckDB's types."""
-    name = {"CITEXT": "TEXT", "HUGEINT": "DECIMAL(38, 0)"}.get(type_, type_)
-    return exp.Cast(
-        this=value, to=exp.DataType.build(name, dialect="postgres" if name != "FLOAT" else "duckdb")
-    )
-
-
 def sent(value: exp.Expr, type_: str) -> exp.Expr:
     """In a form that the driver keeps whole. It would garble an infinite time, and give NUMERIC as text."""
-    if type_ not in _TIMES:
+    if type_ not in TIMES:
         return server_cast(value, "TEXT" if type_ == "HUGEINT" else type_)
     value, case = server_cast(value, type_), exp.case()
     for endless, stand_in in _ENDLESS.items():
@@ -191,5 +253,12 @@ def sent(value: exp.Expr, type_: str) -> exp.Expr:
     return case.else_(value)
 
 
-def server_text(query: exp.Query, pretty: bool = False) -> str:
-    return query.sql("postgres", identify=True, comments=False, pretty=pretty)
+def server_text(query: exp.Query) -> str:
+    return query.sql("postgres", identify=True, comments=False, pretty=True)
+
+
+def _array(values: Sequence[str | None], type_: str) -> exp.Expr:
+    quoted = (
+        "NULL" if v is None else '"' + v.replace("\\", "\\\\").replace('"', '\\"') + '"' for v in values
+    )
+    return server_cast(exp.Literal.string("{" + ",".join(quoted) + "}"), type_, array=True)

@@ -12,8 +12,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from causaldb.backends import sqlite_child
 from causaldb.backends.source import missing
+from causaldb.backends.sqlite import child
 from causaldb.backends.watch import changed
 from causaldb.errors import DataError
 
@@ -34,7 +34,7 @@ class SQLiteLink:
 
     def batches(self, statement: str | None) -> Iterator[pa.RecordBatch]:
         if self._child is None:
-            command = [sys.executable, "-P", sqlite_child.__file__, str(self._file), *sys.path]
+            command = [sys.executable, "-P", child.__file__, str(self._file), *sys.path]
             pipe = subprocess.PIPE
             self._child = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL)
             self._end = weakref.finalize(self, _end, self._child)
@@ -51,7 +51,7 @@ class SQLiteLink:
         except (OSError, EOFError, pickle.UnpicklingError):
             raise DataError(f"Cannot read {self._file}: the process that reads it has ended.") from None
         self._is_answering = False
-        if reply == sqlite_child.CHANGED:
+        if reply == child.CHANGED:
             raise changed(self._file)
         if reply is not None:
             raise DataError(f"Cannot read the database. {reply}")
@@ -74,9 +74,9 @@ class SQLiteLink:
         self._child, self._is_open, self._is_answering = None, False, False
 
 
-def _end(child: "subprocess.Popen[bytes]") -> None:
-    with suppress(OSError), child:
-        child.kill()
+def _end(process: "subprocess.Popen[bytes]") -> None:
+    with suppress(OSError), process:
+        process.kill()
 
 
 def header_of(file: Path) -> bytes:

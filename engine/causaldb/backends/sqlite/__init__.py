@@ -1,0 +1,1 @@
+"""SQLite, which is read in a process of its own."""
