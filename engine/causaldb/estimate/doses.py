@@ -1,7 +1,7 @@
 """The mean response at a dose, from the units near it (Kennedy, Ma, McHugh and Small 2017).
 
 The outcome model's residuals are smoothed by a local line, each weighted by the inverse propensity for a dose in the
-window. The model carries the curve's bends, which corrects the line's bias. A dose that many units share is a level
+window. The model's spline carries the curvature, which corrects the line's bias. A dose that many units share is a level
 of its own.
 """
 
@@ -23,6 +23,8 @@ from causaldb.learn.stepwise import Offer
 
 _BANDWIDTH = 2.34
 """Times the doses' spread and n^(-1/5): the normal reference rule for Epanechnikov's kernel."""
+_KNOTS, _MOST_KNOTS = 1.5, 14
+"""Times n^(1/5), which puts them about a window apart."""
 _WIDEST = 1.0
 """In standard deviations. Units further from a dose than this say nothing of it."""
 _FEWEST_NEAR = 30
@@ -73,6 +75,18 @@ def masses(data: Data, dosing: Dosing) -> list[float]:
     # A cubic in the dose needs four other values.
     most = min(FEW_VALUES, max(len(values) - 4, 0))
     return list(values[heaps[np.argsort(-counts[heaps], kind="stable")[:most]]].tolist())
+
+
+def splines(data: Data, exposures: Exposures, heaps: Sequence[float], units: int) -> list[Term]:
+    """With a cubic, a spline in each dose whose knots grow in number as the windows narrow."""
+    terms: list[Term] = []
+    for at, dose in enumerate(exposures.dose):
+        seen = dose[(exposures.present[at] * data.weight * _is_smooth(dose, heaps)) > 0]
+        count = min(int(_KNOTS * units**0.2) // len(exposures.dose), _MOST_KNOTS, len(np.unique(seen)) // 8)
+        shares = (1 - np.cos(np.linspace(0, np.pi, count + 2)[1:-1])) / 2
+        knots = np.unique(np.quantile(seen, shares).round(9)) if count else ()
+        terms += [(Factor(at, "spline", float(knot)),) for knot in knots]
+    return terms
 
 
 def windows(

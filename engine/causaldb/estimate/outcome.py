@@ -135,6 +135,10 @@ def outcome_model(study: Study, exposed: Exposed, column: str, further: Sequence
     masses = doses.masses(data, dosing) if is_continuous and read.has_own and not is_slope else []
     terms, shapes = _dose_terms(exposures, read.has_own, dosing, is_continuous)
     terms += [(Factor(0, "point", mass),) for mass in masses]
+    if study.coding.kind == "amounts" and options.estimator != "regression":
+        # A step or a hinge that was picked to follow a smooth curve would leave an error just at its own dose.
+        shapes = [term for term in shapes if len(term) > 1]
+        terms += doses.splines(data, exposures, masses, units)
     shapes += [] if is_continuous else _thresholds(exposures, read, data)
     adjusts = options.estimator != "ipw"
     offer = Offer(read.doses, modifiers=adjusts, wild=wild(inputs, read.doses))

@@ -24,6 +24,8 @@ SHAPES: dict[str, Callable[[Floats, float], Floats]] = {
     "cube": lambda x, knot: _power(x, knot, 3),
     "hinge": lambda x, knot: np.maximum(x - knot, 0.0),
     "step": lambda x, knot: (x > knot + _SLACK).astype(np.float64),
+    # It grows away from the centre, or one with a low knot would be all but a cubic.
+    "spline": lambda x, knot: np.maximum(_power(x, knot, 3) * np.copysign(1, knot), 0.0),
     "point": lambda x, knot: (np.abs(x - knot) < 10 * _SLACK).astype(np.float64),
     "ramp": lambda x, knot: np.clip(x - knot, 0.0, 1.0),
     "root": lambda x, knot: np.sqrt(np.maximum(x - knot - _SLACK, 0.0)),
