@@ -121,8 +121,8 @@ def test_curves_from_sql_and_from_a_job(rng, tmp_path):
     (tmp_path / "data").mkdir()
     pq.write_table(rows, tmp_path / "data" / "rows.parquet")
     (tmp_path / "data" / "model.carl").write_text(CONFOUNDED)
-    job = f'source = "data"\noutput = "out.csv"\ncurves = "curves.parquet"\ntarget = "sample"\nquestions = ["{question}"]'
-    (tmp_path / "job.toml").write_text(job)
+    job = 'source = "data"\noutput = "out.csv"\ncurves = "curves.parquet"\ntarget = "sample"\n'
+    (tmp_path / "job.toml").write_text(f'{job}questions = ["{question}"]')
     for _ in range(2):
         run_job(read_job(tmp_path / "job.toml"))
     connection = duckdb.connect()
@@ -138,7 +138,7 @@ def test_a_dose_that_many_units_cannot_have_is_refused_with_one_that_they_can(rn
     x = rng.uniform(0, 30, 4000)
     t = rng.uniform(0, 20 + 2 * x)
     rows = {"rows": {"x": x, "t": t, "y": t + x + rng.normal(size=4000)}}
-    with pytest.raises(causaldb.DataError, match="next to no chance of t.* near 55") as refusal:
+    with pytest.raises(causaldb.DataError, match=r"next to no chance of t.* near 55") as refusal:
         ask(rows, CONFOUNDED, "y <= t FROM 5 TO 55?")
     offered = str(refusal.value).split("support: ")[1].split(". ")[0]
     assert holds(

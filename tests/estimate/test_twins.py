@@ -128,7 +128,7 @@ def test_the_peer_weights(rng, monkeypatch):
 
 def test_nearest_neighbours_from_a_histogram(rng):
     places = [rng.integers(3000, 3300, size=60), rng.integers(3100, 3500, size=25)]
-    used = _times_matched(np.array([np.bincount(each, minlength=len(GRID)) for each in places], float))
+    used = _times_matched(np.array([np.bincount(each, minlength=len(GRID)) for each in places], float), 4)
     for arm, pool in enumerate(places):
         distances = np.abs(places[1 - arm][:, None] - pool)
         near = distances <= np.sort(distances)[:, 3:4]

@@ -1,8 +1,8 @@
 """The mean response at a dose, from the units near it (Kennedy, Ma, McHugh and Small 2017).
 
 The outcome model's residuals are smoothed by a local line, each weighted by the inverse propensity for a dose in the
-window. The model's spline carries the curvature, which corrects the line's bias. A dose that many units share is a level
-of its own.
+window. The model's spline carries the curvature, which corrects the line's bias. A dose that many units share is a
+level of its own.
 """
 
 from collections.abc import Sequence

@@ -25,7 +25,7 @@ GRID = np.linspace(-16, 16, 6401)
 """Cells of log odds, fine enough to match on."""
 _SPREADS = (1e-7, 1e12)
 _NEIGHBOURS = 4
-"""Matches for each unit, as Abadie and Imbens (2011) advise."""
+"""The fewest matches for a unit, as Abadie and Imbens (2011) advise."""
 
 
 @dataclass(frozen=True)
@@ -121,7 +121,10 @@ def score(
         compared = fitted(read.compared(sample), "logistic", terms, offer)
         scorer = replace(scorer, compared=refitted(compared, rows, read.compared))
     if options.estimator == "matching" and not layout.peers:
-        scorer = replace(scorer, matches=_times_matched(rows.total(scorer.histogram)["arms"]))
+        # Matches that grow in number with the units make it efficient (Lin, Ding and Han 2023).
+        arms = rows.total(scorer.histogram)["arms"]
+        matches = _times_matched(arms, max(_NEIGHBOURS, np.cbrt(arms.sum(axis=1).min())))
+        scorer = replace(scorer, matches=np.minimum(matches, 1 / max(scorer.floor, 1e-9)))
     elif options.estimator in ("matching", "stratification"):
         # Peers' weights need one propensity for both arms, so their matches are taken in small sets.
         size = (
@@ -275,7 +278,7 @@ def _set_shares(arms: Floats, least: float) -> Floats:
     return np.asarray((np.bincount(sets, arms[1]) / np.bincount(sets, arms.sum(axis=0)))[sets])
 
 
-def _times_matched(arms: Floats) -> Floats:
+def _times_matched(arms: Floats, neighbours: float) -> Floats:
     """Nearest-neighbour matching with replacement (Abadie and Imbens 2006), on a histogram of the propensity.
 
     Each unit takes the nearest units of the other arm, and those that tie share it equally.
@@ -290,7 +293,7 @@ def _times_matched(arms: Floats) -> Floats:
             held = (
                 before[np.minimum(seekers + radius + 1, len(GRID))] - before[np.maximum(seekers - radius, 0)]
             )
-            short, enough = np.where(held < _NEIGHBOURS, [radius, enough], [short, radius])
+            short, enough = np.where(held < neighbours, [radius, enough], [short, radius])
             short = np.minimum(short, len(GRID) - 1)
         low, high = np.maximum(seekers - enough, 0), np.minimum(seekers + enough + 1, len(GRID))
         share = arms[1 - arm, seekers] / np.maximum(before[high] - before[low], 1)
