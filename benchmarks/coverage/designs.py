@@ -4,7 +4,7 @@ from zlib import crc32
 
 import numpy as np
 
-from benchmarks.coverage import flat, linked, nested, spillover, temporal, unrecorded
+from benchmarks.coverage import flat, linked, nested, spillover, survival, temporal, unrecorded
 
 DESIGNS = {
     design.__name__: design
@@ -46,6 +46,7 @@ DESIGNS = {
         unrecorded.front_door_across_tables,
         unrecorded.front_door_on_counts,
         unrecorded.napkin,
+        *survival.DESIGNS,
         flat.million_units,
     )
 }

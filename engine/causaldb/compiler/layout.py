@@ -5,6 +5,7 @@ Treated units have an identity (t0, ...), `raw` treatment, covariates (x0, ...),
 covariates, BY values (by0, ...) and a `code`. Where each row is its own treated unit, one table serves both.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -12,6 +13,7 @@ from sqlglot import exp
 
 from causaldb.compiler import codes, trees
 from causaldb.compiler.embedding import Feature, Labels, embed, label
+from causaldb.compiler.events import EVENT, follow_up
 from causaldb.compiler.values import (
     ONE,
     ROW,
@@ -111,6 +113,7 @@ def layout(plan: Plan, embedding: str, labels: Labels, clusters: Sequence[Cluste
 
     routes = [*plan.exposures, *(covariate.route for covariate in plan.covariates)]
     rows = {"y": amount(outcome), "complete": _has_past(schema, outcome.owner, routes)} | _whole_sum(plan)
+    rows |= _follow_up(plan) if outcome.event else {}
     rows |= {name: feature.value for name, feature in (covariates | carriers).items()}
     rows |= {f"g{k}_{at}": part for k, found in enumerate(peers) for at, part in enumerate(found.group)}
     units: dict[str, Value] = {}
@@ -139,6 +142,15 @@ def layout(plan: Plan, embedding: str, labels: Labels, clusters: Sequence[Cluste
 
 def is_numbered(schema: Schema, cls: str) -> bool:
     return identity(schema, cls)[0] == Field(ROW)
+
+
+def _follow_up(plan: Plan) -> dict[str, Value]:
+    """The `time` for which a row was followed, its `ending`, and whether its event was seen by the horizon."""
+    followed, horizon = follow_up(plan), plan.question.horizon
+    end = trees.literal(float(horizon.length) if horizon else math.inf)
+    seen = calc(lambda time, ending: exp.and_(time <= end, ending.eq(EVENT)), followed.time, followed.status)
+    y = calc(lambda is_seen: trees.when(is_seen, 1, trees.when(exp.not_(is_seen), 0)), seen)
+    return {"time": followed.time, "ending": followed.status, "y": calc(trees.double, y)}
 
 
 def _whole_sum(plan: Plan) -> dict[str, Value]:

@@ -66,6 +66,7 @@ class Analysis:
     effective_sample_size: float | None = None
     robustness: float | None = None
     peer_curve: tuple[tuple[float, float, float], ...] = ()
+    at_risk: tuple[tuple[float, int, int], ...] = ()
     is_isolated: bool = False
     """Whether the effect is all that of a unit's own treatment, as it has no peers."""
     is_slope: bool = False

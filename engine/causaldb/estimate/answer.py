@@ -19,6 +19,7 @@ from causaldb.estimate.diagnostics.missing import with_complete_cases
 from causaldb.estimate.options import Options
 from causaldb.estimate.result import Effect, group_name
 from causaldb.estimate.strategies.adjustment import adjustment
+from causaldb.estimate.strategies.survival import survival
 from causaldb.estimate.strategies.unrecorded import first_supported
 from causaldb.estimate.study import Study, laid_out
 from causaldb.estimate.summaries.groups import subsets
@@ -32,6 +33,7 @@ B = TypeVar("B")
 
 STRATEGIES: dict[str, Strategy] = {
     "adjustment": adjustment,
+    "survival": survival,
     "front door": first_supported,
     "formula": first_supported,
     "instrument": first_supported,

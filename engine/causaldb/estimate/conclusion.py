@@ -64,6 +64,7 @@ class Conclusion:
             ),
             notes=(*self.notes, *notes),
             peer_curve=analysis.peer_curve,
+            at_risk=analysis.at_risk,
             **whole,
         )
 

@@ -260,7 +260,7 @@ def _analysis(fit: _Fit, part: Part) -> Analysis:
             (counted.limits[0], np.inf) if is_sum else counted.limits,
         ),
         naive=naive,
-        notes=_notes(study, exposed, spread, outcome, scenarios),
+        notes=model_notes(study, exposed, spread, outcome, scenarios),
         overlap=spread,
         balance=balance(sums, outcome.read.inputs),
         effective_sample_size=effective,
@@ -328,7 +328,7 @@ def _incomplete(exposed: Exposed, counted: Attrition, part: Part) -> Mapping[Any
     }
 
 
-def _notes(
+def model_notes(
     study: Study,
     exposed: Exposed,
     spread: overlap.Overlap | None,

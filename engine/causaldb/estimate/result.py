@@ -80,6 +80,8 @@ class Effect(Estimate):
     notes: tuple[str, ...] = ()
     peer_curve: tuple[tuple[float, float, float], ...] = ()
     """From the outcome model: a share of treated peers, then an untreated and a treated unit's outcome there."""
+    at_risk: tuple[tuple[float, int, int], ...] = ()
+    """For an event: a time, then the treated and the control units that were still followed at it."""
     groups: Mapping[Any, "Effect"] = field(default_factory=dict)
     unanswered: Mapping[Any, str] = field(default_factory=dict)
     """The groups that the data cannot answer for, and why."""
@@ -101,6 +103,11 @@ class Effect(Estimate):
     @property
     def overall(self) -> Estimate:
         return Estimate(**{each.name: getattr(self, each.name) for each in fields(Estimate)})
+
+    @property
+    def restricted_mean(self) -> Estimate | None:
+        """For an event: the difference in the time spent without it, up to the horizon."""
+        return self.further.get("restricted_mean")
 
     @property
     def route(self) -> str:

@@ -109,7 +109,9 @@ class Plan:
     @property
     def route(self) -> str:
         """How the effect is identified: by adjustment, a front door, a formula or an instrument."""
-        return self.detours[0].route if self.detours else "adjustment"
+        if self.detours:
+            return self.detours[0].route
+        return "survival" if self.outcome.event else "adjustment"
 
     @property
     def treatment(self) -> Attribute:

@@ -184,7 +184,7 @@ def _shown_mediators(
     """Without the keys by which rows are counted, nor what the response is just another form of."""
     schema = model.schema
     keys = {Attribute(entity.name, name) for entity in schema.entities for name in (*entity.key, ROW)}
-    forms = sources(model, outcome) if len(outcome.reads) == 1 else []
+    forms = sources(model, outcome) if len(outcome.reads) == 1 or outcome.event else []
     return tuple(
         name for name in sorted(found.mediators) if classes.attributes.get(name) not in {*keys, *forms}
     )

@@ -17,8 +17,6 @@ UNBUILT = {
 
     "STABLE": "",
 
-    "EVENT": "",
-
     "AMOUNT": "",
 
     "a ratio of totals": "Ask about each total by itself.",
@@ -30,6 +28,8 @@ UNBUILT = {
 """Each with what can be asked in its place."""
 
 COMBINED: list[set[str]] = [
+    {"EVENT", "AMONG UNTREATED"},
+    {"EVENT", "AMONG OVERLAP"},
 ]  # fmt: skip
 """The pairs of clauses, STABLE and WEIGHT among them, that are answered together. Any other pair is refused."""
 

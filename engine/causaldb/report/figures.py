@@ -65,6 +65,7 @@ def kinds(effect: Effect) -> list[str]:
     """The plots that this effect has the numbers for."""
     diagnostics = effect.diagnostics
     has = {
+        "risks": bool(effect.at_risk),
         "curve": effect.curve is not None,
         "overlap": diagnostics.overlap is not None,
         "balance": bool(diagnostics.balance) and effect.route != "formula",
@@ -107,6 +108,39 @@ def _curve(figure: Figure, axes: Axes, effect: Effect) -> None:
     )
     axes.set_xlabel(_literal(curve_axis(effect), 50))
     axes.set_ylabel(_literal(f"Effect on {effect.plan.question.response.name}", 32))
+
+
+def _risks(figure: Figure, axes: Axes, effect: Effect) -> None:
+    assert effect.curve is not None
+    points = effect.curve.to_pydict()
+    end = points["at"][-1]
+    # The numbers at risk are known at the curve's own times, so those nearest to even marks are labelled.
+    marks = dict.fromkeys(
+        min(effect.at_risk, key=lambda row: abs(row[0] - at)) for at in np.linspace(0, end, 5)
+    )
+    shown = [
+        row
+        for row, later in zip(marks, [*list(marks)[1:], None], strict=True)
+        if not later or later[0] - row[0] > end / 7
+    ]
+    axes.set_xticks([row[0] for row in shown], [f"{row[0]:,.{3 if end < 100 else 6}g}" for row in shown])
+    for place, (name, colour) in enumerate([("treated", ORANGE), ("control", BLUE)], 1):
+        axes.plot([0, *points["at"]], [0, *points[name]], color=colour, linewidth=2, label=name.capitalize())
+        for row in shown:
+            below = (0, -22 - 12 * place)
+            axes.annotate(
+                f"{row[place]:,}",
+                (row[0], 0),
+                below,
+                textcoords="offset points",
+                ha="center",
+                color=colour,
+                fontsize=8.5,
+            )
+    axes.set(ylim=(0, None), ylabel=_literal(f"Risk of {effect.plan.question.response.name}", 32))
+    axes.set_xlabel(f"{curve_axis(effect).capitalize()}, and the numbers at risk", labelpad=2)
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    figure.set_size_inches(_WIDTH, 3.3)
 
 
 def _overlap(figure: Figure, axes: Axes, effect: Effect) -> None:
@@ -207,6 +241,7 @@ def _fonts() -> list[str]:
 
 _PAINTERS: dict[str, Callable[[Figure, Axes, Effect], None]] = {
     "effect": _effect,
+    "risks": _risks,
     "curve": _curve,
     "overlap": _overlap,
     "balance": _balance,

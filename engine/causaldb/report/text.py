@@ -110,6 +110,8 @@ def counted(effect: Effect) -> str:
 
 
 def curve_axis(effect: Effect) -> str:
+    if horizon := effect.plan.question.horizon:
+        return "days" if horizon.unit else "time"
     return effect.plan.treatment.name
 
 
@@ -173,6 +175,8 @@ def headline(effect: Effect) -> str:
     whom += " among the compliers" * (effect.route == "instrument")
     whom += f" where {effect.group}" * bool(effect.group)
     response, error = question.response.name + whom, effect.std_error
+    if question.horizon:
+        response = f"the risk of {question.response.name} within {str(question.horizon).lower()}{whom}"
     if math.isinf(high - low):
         pieces = " and ".join(spanned(piece, error) for piece in effect.confidence_set())
         return (
