@@ -22,6 +22,7 @@ from causaldb.estimate.options import Options
 from causaldb.estimate.result import Effect
 from causaldb.estimate.study import Study, laid_out
 from causaldb.frames.reader import Reader
+from causaldb.frames.readings import read_plan, sampled_columns
 from causaldb.graph import Graph
 from causaldb.model import (
     Model,
@@ -137,6 +138,7 @@ class Database:
         if plan.detours:
             raise ModelError(f"Only an adjustment can be refuted, and this effect goes by {plan.detours[0]}.")
         with self._job([question]):
+            plan = read_plan(self._reader, self.model, question)
             return refute(Study.of(self._reader, laid_out(self._reader, plan, chosen), chosen))
 
     def explain(self, question: str) -> Plan:
@@ -149,8 +151,10 @@ class Database:
 
     def unit_query(self, question: str, embedding: str = "mean") -> exp.Query:
         plan = self.explain(question)
-        with self._job([question]):
+        with self._job([question], profiled=embedding == "auto"):
             self._reader.check(plan)
+            if embedding == "auto":
+                plan = read_plan(self._reader, self.model, question)
             plan = self._reader.screened(plan, embedding)
             return unit_query(plan, embedding, self._reader.shares(plan), self._reader.check_size)
 
@@ -208,13 +212,15 @@ class Database:
             return jaccard_distance(self.backend, self.model, *patterns)
 
     @contextmanager
-    def _job(self, questions: Sequence[str]) -> Iterator[None]:
+    def _job(self, questions: Sequence[str], profiled: bool = True) -> Iterator[None]:
         """A job that copies each table of a server once, with all the columns that the questions read."""
 
         def queries() -> Iterator[exp.Query]:
             for question in questions:
                 with suppress(Error):  # It is raised again when the question's turn comes.
-                    yield unit_query(self.explain(question), "mean", lambda _: ["any label"])
+                    plan = self.explain(question)
+                    yield unit_query(plan, "mean", lambda _: ["any label"])
+                    yield from sampled_columns(plan) if profiled else ()
 
         with self._reader.job():
             if isinstance(self.backend, DuckDBBackend):

@@ -352,7 +352,7 @@ def weekly(rng):
     """Sixty weeks are strata for the whole, and too few to be so for a third of them."""
     week = np.arange(1800) % 60
     t = rng.uniform(size=1800) < 0.5
-    rows = {"week": week, "era": week // 20, "t": t, "y": t + rng.normal(size=1800)}
+    rows = {"week": (7 * week).astype("M8[D]"), "era": week // 20, "t": t, "y": t + rng.normal(size=1800)}
     return causaldb.connect(pa.table(rows), model="t <= week\ny <= t, week")
 
 

@@ -6,7 +6,7 @@ covariates, BY values (by0, ...) and a `code`. Where each row is its own treated
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from sqlglot import exp
@@ -27,11 +27,13 @@ from causaldb.compiler.values import (
     matches,
     number,
     reached,
+    unrecorded,
+    whole_sum,
 )
 from causaldb.compiler.weights import Weights, weights
 from causaldb.model.pattern import Pattern
 from causaldb.model.schema import Attribute, Kind, Schema
-from causaldb.plan.plan import Cluster, Plan
+from causaldb.plan.plan import Cluster, Covariate, Plan
 from causaldb.plan.route import Route, hops, is_timed, is_to_one, lag, moves, reverse, step_back
 
 
@@ -92,7 +94,7 @@ def layout(plan: Plan, embedding: str, labels: Labels, clusters: Sequence[Cluste
     schema, question, treatment, outcome = plan.model.schema, plan.question, plan.treatment, plan.outcome
     names: dict[Value, str] = {}
     causes, covariates, carriers = (
-        {names.setdefault(f.value, f"x{len(names)}"): f for f in embed(schema, wanted, embedding, labels)}
+        {names.setdefault(f.value, f"x{len(names)}"): f for f in _features(plan, wanted, embedding, labels)}
         for wanted in (plan.causes, plan.covariates, plan.carriers)
     )
     groupings = {f"c{at}": cluster for at, cluster in enumerate(clusters)}
@@ -155,16 +157,33 @@ def _follow_up(plan: Plan) -> dict[str, Value]:
 
 def _whole_sum(plan: Plan) -> dict[str, Value]:
     """Where the outcome is a sum, its `unrecorded` rows are taken to be like the unit's others, and not as zero."""
-    schema, rules = plan.model.schema, [rule for rule in plan.model.rules if rule.effect == plan.outcome]
-    route = hops(schema, rules[0].pattern) if len(rules) == 1 and rules[0].aggregate == "SUM" else ()
-    if is_to_one(schema, route):
+    schema, rule = plan.model.schema, plan.model.definitions.get(plan.outcome)
+    if rule is None or rule.aggregate != "SUM" or is_to_one(schema, route := hops(schema, rule.pattern)):
         return {}
-    value = amount(rules[0].cause)
-    every, recorded = (follow(schema, route, counted, "COUNT") for counted in (ONE, value))
-    return {
-        "y": calc(lambda n, mean: trees.when(n > 0, n * mean, 0), every, follow(schema, route, value)),
-        "unrecorded": calc(lambda n, known: n - known, every, recorded),
-    }
+    value = amount(rule.cause)
+    return {"y": whole_sum(schema, route, value), "unrecorded": unrecorded(schema, route, value)}
+
+
+def _features(plan: Plan, covariates: Sequence[Covariate], embedding: str, labels: Labels) -> list[Feature]:
+    return [*embed(plan.model.schema, covariates, embedding, labels), *_completeness(plan, covariates)]
+
+
+def _completeness(plan: Plan, covariates: Sequence[Covariate]) -> Iterator[Feature]:
+    """For each confounder that sums up rows with gaps: a column that is missing where any of a unit's rows is."""
+    schema = plan.model.schema
+    for covariate in (each for each in covariates if each.role == "confounder" and each.attribute):
+        assert covariate.attribute is not None
+        lead: Route = ()
+        rows, attribute = covariate.route, covariate.attribute
+        if is_to_one(schema, rows) and (rule := plan.model.definitions.get(attribute)):
+            lead, rows, attribute = rows, hops(schema, rule.pattern), rule.cause
+        sets = [hop for hop in rows if not is_to_one(schema, (hop,))]
+        if attribute.has_gaps and len(sets) == 1 and is_to_one(schema, lead):
+            whole = calc(
+                lambda n: trees.double(trees.when(n.eq(0), 1)), unrecorded(schema, rows, Read(attribute))
+            )
+            name = f"some of {Covariate((*lead, *rows), attribute, 'size').describe(schema)}"
+            yield Feature(name, follow(schema, lead, whole), replace(covariate, role="size"), "number")
 
 
 def _selected(schema: Schema, selections: Sequence[Pattern]) -> Value:

@@ -40,7 +40,7 @@ def rows(
         time = time_of(model.schema, declared.name, declared.time)
         every = next((e.every for e in model.schema.entities if e.every is not None), None)
         if every is None:
-            steps = step("times", _times(model.schema))
+            steps = step("times", distinct_times(model.schema))
             joins.append(trees.join(steps, "n", [time.eq(trees.column("at", "n"))], "LEFT"))
             # Left as an inner join, an optimiser may join the keys first and the times last, pairing every two steps.
             added[STEP] = trees.coalesce(trees.column("step", "n"), 0)
@@ -123,7 +123,7 @@ def _summer_time(schema: Schema) -> exp.Query:
     return trees.select({"at": at}, trees.stacked(each), where=[at < hour, last.eq(at + hour)], distinct=True)
 
 
-def _times(schema: Schema) -> exp.Query:
+def distinct_times(schema: Schema) -> exp.Query:
     each = [trees.select({"at": time}, table, distinct=True) for time, table in _timed(schema)]
     at = trees.column("at")
     distinct = trees.select({"at": at}, trees.stacked(each), where=[trees.is_known(at)], distinct=True)

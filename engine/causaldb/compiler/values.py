@@ -241,6 +241,8 @@ def definition(model: Model, attribute: Attribute) -> Value | None:
             else follow(schema, route, inner, function)
         )
 
+    if function == "SUM" and rule.cause.has_gaps and not is_to_one(schema, route):
+        return whole_sum(schema, route, value)
     if function == "ANY":
         holds = value if value == ONE else calc(lambda each: trees.when(each.neq(0), 1), value)
         return calc(lambda n: trees.coalesce(n, 0) > 0, over("COUNT", holds))
@@ -280,6 +282,18 @@ def computed(schema: Schema, owner: str, tree: exp.Expr) -> Value:
     names = sorted({column.name for column in plain.find_all(exp.Column)})
     template = substitute(plain, lambda column: exp.Placeholder(this=str(names.index(column.name))))
     return Calc(template, tuple(Read(schema.attribute(owner, name)) for name in names))
+
+
+def whole_sum(schema: Schema, route: Route, value: Value) -> Value:
+    """A sum whose empty rows are taken to be like its others, and not as zero. NULL if all are empty."""
+    every = follow(schema, route, ONE, "COUNT")
+    return calc(lambda n, mean: trees.when(n > 0, n * mean, 0), every, follow(schema, route, value))
+
+
+def unrecorded(schema: Schema, route: Route, value: Value) -> Value:
+    """How many of the items at a route's end lack a value."""
+    counts = (follow(schema, route, counted, "COUNT") for counted in (ONE, value))
+    return calc(lambda n, known: trees.coalesce(n - known, 0), *counts)
 
 
 def _deviation(first: exp.Expr, second: exp.Expr, n: exp.Expr) -> exp.Expr:

@@ -24,9 +24,10 @@ from causaldb.estimate.strategies.unrecorded import first_supported
 from causaldb.estimate.study import Study, laid_out
 from causaldb.estimate.summaries.groups import subsets
 from causaldb.frames.reader import Reader, Tables
+from causaldb.frames.readings import read_plan
 from causaldb.inference.estimates import equality_p_value
-from causaldb.model import Attribute, Model, parse_question
-from causaldb.plan import Plan, make_plan
+from causaldb.model import Attribute, Model
+from causaldb.plan import Plan
 
 A = TypeVar("A")
 B = TypeVar("B")
@@ -47,17 +48,15 @@ def answer(backend: Backend, model: Model, question: str, **options: Any) -> Eff
 
 
 def effect(reader: Reader, model: Model, question: str, options: Options) -> Effect:
-    plan = make_plan(model, parse_question(question, model))
     with reader.job():
-        return _effect(reader, laid_out(reader, plan, options), options)
+        return _effect(reader, laid_out(reader, read_plan(reader, model, question), options), options)
 
 
 def effects(reader: Reader, model: Model, questions: Sequence[str], options: Options) -> list[Effect | Error]:
     """An effect or a refusal for each question. Long tables are read once for all of them."""
     with reader.job():
         layouts = [
-            _or_error(lambda q: laid_out(reader, make_plan(model, parse_question(q, model)), options), q)
-            for q in questions
+            _or_error(lambda q: laid_out(reader, read_plan(reader, model, q), options), q) for q in questions
         ]
         # One question's column may fail the shared scan. Each then reads for itself.
         with suppress(DataError):
@@ -87,14 +86,13 @@ def _effect(reader: Reader, found: Layout, options: Options) -> Effect:
             answered[group] = conclude(with_complete_cases(strategy, study.within(at)))
         except DataError as refusal:
             unanswered[group] = str(refusal)
-    dangling = reader.integrity.dangling(plan.model, plan.patterns)
     notes = [*_unselected(backend, study.tables), *_unrecorded(backend, study.tables)]
     shown, by = whole.analysis.plan or plan, ", ".join(each.attribute.name for each in plan.question.by)
     labels = {attribute: reader.shares(plan)(attribute) for attribute in shared_labels(shown)}
     is_weak = any(each.estimates["overall"].is_weak for each in answered.values())
     return whole.effect(
         study,
-        notes=(*notes, *(f"{count:,} {what}." for what, count in dangling.items())),
+        notes=(*notes, *(note for note, _ in plan.readings)),
         groups={
             group: each.effect(study, group=f"{by} = {group_name(group)}") for group, each in answered.items()
         },

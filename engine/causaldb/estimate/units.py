@@ -67,7 +67,8 @@ def treated_units(
     counts |= {f"filled {name}": trees.count(column(name)) for name in sets.values()}
     (found,) = backend.fetch(trees.select(counts, query)).to_pylist()
     refuse_few(layout, found, coding)
-    for name in (causes[name].name for name in single if found[f"gaps {name}"] == found["known"]):
+    empty = [causes[name] for name in single if found[f"gaps {name}"] == found["known"]]
+    for name in (feature.name for feature in empty if feature.covariate.role != "size"):
         raise DataError(
             f"{name} must be adjusted for, and is empty in every row here. Fill it in, or declare it LATENT to look "
             "for another route.",

@@ -3,21 +3,25 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import pyarrow as pa
 from sqlglot import exp
 
 from causaldb.backends.backend import Backend
 from causaldb.compiler import trees
 from causaldb.compiler.scope import Statement, frame
-from causaldb.compiler.tables import holder, source, time_of
+from causaldb.compiler.tables import distinct_times, holder, source, time_of
 from causaldb.compiler.unit_table import shown_key
 from causaldb.compiler.values import ONE, STEP, Field, Read, Value, amount, calc, follow, key, role_key
 from causaldb.errors import DataError
+from causaldb.frames.links import Dangling, has_text, unmatched
+from causaldb.frames.steps import refuse_holes
 from causaldb.model.model import Model
 from causaldb.model.pattern import Pattern
 from causaldb.model.schema import Attribute, Relationship
 from causaldb.plan.route import Route, determined, is_timed, is_to_one, links, moves
 
 MAX_JOINED_ROWS = 2_000_000_000
+_MOST_TIMES = 100_000
 _CHECKED_ANYWAY = 10_000_000
 """A longer table's key is checked only where a join or a count of units depends on it."""
 
@@ -28,6 +32,7 @@ class Integrity:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._answers: dict[exp.Query, list[dict[str, Any]]] = {}
+        self._times: dict[exp.Query, pa.Table] = {}
 
     def check(self, model: Model, units: Iterable[str], patterns: Iterable[Pattern]) -> None:
         """`units` are classes whose items are counted."""
@@ -60,27 +65,35 @@ class Integrity:
     def size(self, model: Model, cls: str) -> int:
         return int(self._ask(trees.select({"n": trees.count()}, source(model.schema, cls)))["n"])
 
-    def dangling(self, model: Model, patterns: Iterable[Pattern]) -> dict[str, int]:
-        """How many rows of each relationship name no item, and so link nothing."""
-        schema, found = model.schema, {}
+    def is_once(self, model: Model, relationship: Relationship, role: int) -> bool:
+        """Whether no item takes this role in several rows."""
+        if self.size(model, relationship.name) > self.size(model, relationship.participants[role].entity):
+            return False
+        parts = role_key(model.schema, relationship.name, role)
+        return self._repeats(model, relationship.name, parts, allow_null=True) is None
+
+    def dangling(self, model: Model, patterns: Iterable[Pattern]) -> list[Dangling]:
+        """The rows of each relationship that name no item, and so link nothing."""
+        schema, found = model.schema, []
         roles = {(p.items[link.row].cls, link.role) for p in patterns for link in p.links}
         for name, role in sorted(roles):
-            relationship = schema.relationship(name)
-            if role == relationship.own:
+            if role == schema.relationship(name).own:
                 continue
-            entity = relationship.participants[role].entity
-            mine = [trees.column(c, "s") for c in relationship.participants[role].columns]
-            theirs = [trees.column(c, "e") for c in schema.entity(entity).key]
-            match = trees.select(
-                {"one": exp.convert(1)}, source(schema, entity), "e", where=trees.equal(mine, theirs)
-            )
-            lost = trees.select(
-                {"n": trees.count()}, source(schema, name), where=[exp.not_(exp.Exists(this=match))]
-            )
-            if count := int(self._ask(lost)["n"]):
-                columns = ", ".join(relationship.participants[role].columns)
-                found[f"of the rows of {name} link to no {entity}: {columns} is empty or unknown"] = count
+            if count := int(self._ask(unmatched(schema, name, role))["n"]):
+                folded = unmatched(schema, name, role, folded=True)
+                mendable = count - int(self._ask(folded)["n"]) if has_text(schema, name, role) else 0
+                found.append(Dangling(schema, name, role, count, self.size(model, name), mendable))
         return found
+
+    def check_steps(self, model: Model, patterns: Iterable[Pattern]) -> None:
+        """Refuses a lag where the times are even but for a hole, across which it would silently reach."""
+        if model.schema.every is not None or not any(item.lag for each in patterns for item in each.items):
+            return
+        query = distinct_times(model.schema)
+        if query not in self._times:
+            self._times[query] = self._backend.fetch(query.limit(_MOST_TIMES))
+        if len(self._times[query]) < _MOST_TIMES:
+            refuse_holes(model.schema, self._times[query].column("at"))
 
     def refuse_explosion(self, model: Model, route: Route, most: int = MAX_JOINED_ROWS) -> None:
         """Counts the rows that listing a route's pairs would go through, without listing them."""

@@ -18,6 +18,7 @@ from causaldb.compiler.values import Value, aggregates, identity
 from causaldb.compiler.weights import Weights, listing
 from causaldb.errors import DataError
 from causaldb.frames.integrity import Integrity
+from causaldb.frames.links import Dangling
 from causaldb.frames.sampling import TableSample, stored_attributes, table_sample
 from causaldb.frames.sets import can_be_listed, with_statistics
 from causaldb.model.model import Model
@@ -59,7 +60,8 @@ class Reader:
         self._labels: dict[Attribute, pa.Table] = {}
         self._values: dict[tuple[str, Value], tuple[exp.Table, str]] = {}
         self._labelled: set[Attribute] = set()
-        self._samples: dict[str, TableSample] = {}
+        self._samples: dict[tuple[str, frozenset[str]], TableSample] = {}
+        self._readings: dict[Attribute, object] = {}
         self._cells = 0
         self._depth = 0
 
@@ -80,12 +82,26 @@ class Reader:
                 if not self._depth and self._version is None:
                     self._forget()
 
-    def sample(self, model: Model, cls: str) -> TableSample:
-        """Some rows of every stored column of a class, and so the columns' profiles."""
-        if cls not in self._samples:
-            size, attributes = self.integrity.size(model, cls), stored_attributes(model, cls)
-            self._samples[cls] = table_sample(self.backend, model, cls, size, attributes)
-        return self._samples[cls]
+    def sample(self, model: Model, cls: str, wanted: Iterable[Attribute] | None = None) -> TableSample:
+        """Some rows of a class's stored columns, or of the `wanted` ones, and so their profiles."""
+        attributes = stored_attributes(model, cls)
+        names = frozenset(each.name for each in (attributes if wanted is None else wanted))
+        held = next((key for key in self._samples if key[0] == cls and names <= key[1]), None)
+        if held is None:
+            key = getattr(model.schema.item_class(cls), "key", ())
+            read = [each for each in attributes if each.name in names or each.name in key]
+            self._samples[cls, names] = table_sample(
+                self.backend, model, cls, self.integrity.size(model, cls), read
+            )
+        return self._samples[held or (cls, names)]
+
+    def read_as(self, attributes: Iterable[Attribute]) -> None:
+        """Forgets what was computed while any of these attributes was read in another way."""
+        readings = {each: (each.missing, each.has_gaps) for each in attributes}
+        if any(self._readings.get(each) != reading for each, reading in readings.items()):
+            self._labels.clear()
+            self._forget_values()
+        self._readings |= readings
 
     def labels(self, model: Model, confounding: Container[Attribute] = ()) -> Labels:
         def commonest(attribute: Attribute) -> list[object]:
@@ -104,7 +120,7 @@ class Reader:
         histories = [each for each in _confounding_sets(plan) if not self._has_few_labels(plan.model, each)]
         if embedding != "auto" and not histories:
             return plan
-        found = with_statistics(self.backend, plan, histories, self.integrity.size, self._kept)
+        found = with_statistics(self.backend, plan, histories, self.integrity.size, self.kept)
         if embedding == "auto":
             return found
         # A plain embedding has no way of its own to hold thousands of codes.
@@ -160,6 +176,14 @@ class Reader:
         counted = {plan.question.response.owner, plan.treatment.owner}
         self.integrity.check(plan.model, counted, plan.patterns)
 
+    def check_links(self, plan: Plan) -> list[Dangling]:
+        """The links that fail. Refuses where a set would silently lose rows, or a lag would reach across a hole."""
+        self.integrity.check_steps(plan.model, plan.patterns)
+        found = self.integrity.dangling(plan.model, plan.patterns)
+        for each in found:
+            each.refuse_if_mendable(plan.patterns)
+        return found
+
     def check_size(self, model: Model, values: Iterable[Value], weights: Iterable[Weights] = ()) -> None:
         routes: list[Route] = [(over.pattern,) for value in values for over in aggregates(model, value)]
         for route in dict.fromkeys([*routes, *(found.rest for found in weights if found.rest)]):
@@ -179,7 +203,7 @@ class Reader:
             model = replace(next(iter(found.values())), rules=tuple(rules))
             self._keep(model, cls, list(found), stored)
 
-    def _kept(self, model: Model, cls: str, values: Sequence[Value]) -> Stored:
+    def kept(self, model: Model, cls: str, values: Sequence[Value]) -> Stored:
         wanted = [
             each for each in values if (cls, each) not in self._values and self._is_costly(model, cls, each)
         ]

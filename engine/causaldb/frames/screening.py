@@ -25,6 +25,7 @@ _NEGLIGIBLE = 0.3
 _SHORTLIST, _ROUNDS = 150, 6
 _CUTS = np.array([0.01, 0.025, *np.linspace(0.05, 0.95, 10), 0.975, 0.99])
 _FINER = 9
+_LABELS_HELD = 10
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,24 @@ def orthonormal(columns: Floats, norms: Floats | None = None) -> Floats:
     scaled = columns / ((np.linalg.norm(columns, axis=0) if norms is None else norms) + 1e-300)
     spreads, directions = np.linalg.eigh(scaled.T @ scaled)
     return np.asarray(scaled @ (directions[:, spreads > 1e-10] / np.sqrt(spreads[spreads > 1e-10])))
+
+
+def standardised(column: pa.Array) -> Floats:
+    """A number, standardised, with zero where it is missing; or the commonest labels but one, as indicators."""
+    if pa.types.is_floating(column.type):
+        values = np.asarray(column.to_numpy(zero_copy_only=False), np.float64)
+        return standard_columns(np.where(np.abs(values) < 1e50, values, np.nan)[:, None])
+    indices: Integers = pc.dictionary_encode(column, null_encoding="encode").indices.to_numpy()
+    commonest = np.argsort(-np.bincount(indices), kind="stable")[1:_LABELS_HELD]
+    return standard_columns((indices[:, None] == commonest).astype(np.float64))
+
+
+def standard_columns(columns: Floats) -> Floats:
+    known = ~np.isnan(columns)
+    centred = np.nan_to_num(columns - np.nansum(columns, axis=0) / np.maximum(known.sum(axis=0), 1))
+    spreads = centred.std(axis=0)
+    varies = spreads > 1e-12 * np.abs(np.nan_to_num(columns)).max(axis=0)
+    return np.asarray(centred[:, varies] / spreads[varies])
 
 
 def chosen_thresholds(rows: Listed, residuals: Residuals) -> list[Statistic]:

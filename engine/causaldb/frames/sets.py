@@ -15,10 +15,18 @@ from causaldb.compiler.joins import reach
 from causaldb.compiler.scope import Statement, Stored, frame
 from causaldb.compiler.values import Value, amount, follow, identity
 from causaldb.errors import DataError
-from causaldb.frames.frame import Floats, Integers
+from causaldb.frames.frame import Floats
 from causaldb.frames.profile import profile
 from causaldb.frames.sampling import row_code
-from causaldb.frames.screening import Codes, Listed, Residuals, chosen_thresholds, orthonormal
+from causaldb.frames.screening import (
+    Codes,
+    Listed,
+    Residuals,
+    chosen_thresholds,
+    orthonormal,
+    standard_columns,
+    standardised,
+)
 from causaldb.model.model import Model
 from causaldb.model.pattern import Pattern
 from causaldb.model.schema import Attribute
@@ -26,11 +34,12 @@ from causaldb.plan.plan import Covariate, Plan, Statistic
 from causaldb.plan.route import determined, grouped
 
 _MOST_UNITS, _FEWEST_UNITS = 30_000, 50
-_FEWEST_ROWS, _MOST_ROWS = 1_000_000, 10_000_000
-"""Between these, the units are drawn so as to hold a twentieth of the longest table."""
+_FEWEST_ROWS, _LONG, _MOST_ROWS = 1_000_000, 40_000_000, 10_000_000
+_SHARE_OF_LONG = 0.008
+"""The units are drawn so as to hold a million rows, or this share of a long table: little should leave a server."""
 _MOST_CELLS = 3_000_000
 """Units times sets."""
-_LABELS_HELD, _MOST_ON_A_SCALE = 10, 200
+_MOST_ON_A_SCALE = 200
 
 Size = Callable[[Model, str], int]
 Keep = Callable[[Model, str, Sequence[Value]], Stored]
@@ -98,7 +107,7 @@ def _drawn(
     longest = max(size(model, item.cls) for rows in sets.values() for item in rows.hop.items)
     share = min(
         min(_MOST_UNITS, _MOST_CELLS // len(sets)) / size(model, cls),
-        min(max(_FEWEST_ROWS, longest // 20), _MOST_ROWS) / longest,
+        _FEWEST_ROWS / longest if longest < _LONG else min(_SHARE_OF_LONG, _MOST_ROWS / longest),
     )
     outputs = shown | {name: part for parts in keys.values() for name, part in parts.items()}
     stored = keep(model, cls, list(shown.values()))
@@ -111,7 +120,7 @@ def _drawn(
     for before, parts in keys.items():
         mine = {each: rows for each, rows in sets.items() if rows.before == before}
         listed |= _listed(backend, model, units.select(list(parts)), mine, stored)
-    columns = [_numbers(units.column(name).combine_chunks()) for name in shown]
+    columns = [standardised(units.column(name).combine_chunks()) for name in shown]
     given = [np.ones((len(units), 1)), *columns[len(targets) :], *map(_main_summaries, listed.values())]
     basis = orthonormal(np.hstack(given)[:, : len(units) // 4])
     for covariate, rows in listed.items():
@@ -211,30 +220,12 @@ def _listed(
     return listed
 
 
-def _numbers(column: pa.Array) -> Floats:
-    """A number, standardised, with zero where it is missing; or the commonest labels but one, as indicators."""
-    if pa.types.is_floating(column.type):
-        values = np.asarray(column.to_numpy(zero_copy_only=False), np.float64)
-        return _standard(np.where(np.abs(values) < 1e50, values, np.nan)[:, None])
-    indices: Integers = pc.dictionary_encode(column, null_encoding="encode").indices.to_numpy()
-    commonest = np.argsort(-np.bincount(indices), kind="stable")[1:_LABELS_HELD]
-    return _standard((indices[:, None] == commonest).astype(np.float64))
-
-
-def _standard(columns: Floats) -> Floats:
-    known = ~np.isnan(columns)
-    centred = np.nan_to_num(columns - np.nansum(columns, axis=0) / np.maximum(known.sum(axis=0), 1))
-    spreads = centred.std(axis=0)
-    varies = spreads > 1e-12 * np.abs(np.nan_to_num(columns)).max(axis=0)
-    return np.asarray(centred[:, varies] / spreads[varies])
-
-
 def _main_summaries(rows: Listed) -> Floats:
     sizes = rows.sums()
     columns = [np.log1p(sizes)]
     if pa.types.is_floating(rows.values.type):
         columns.append(rows.sums(rows.values.to_numpy()) / np.where(sizes > 0, sizes, np.nan))
-    return _standard(np.column_stack(columns))
+    return standard_columns(np.column_stack(columns))
 
 
 def _further_summaries(rows: Listed) -> Floats:
@@ -248,4 +239,4 @@ def _further_summaries(rows: Listed) -> Floats:
     np.fmax.at(extremes[1], rows.owner, values)
     spreads = np.sqrt(np.maximum(variances, 0) * sizes / np.where(sizes > 1, sizes - 1, np.nan))
     columns = [sizes, sizes == 0, sizes == 1, rows.sums(values), spreads, *extremes[:, rows.of_unit]]
-    return _standard(np.column_stack(columns))
+    return standard_columns(np.column_stack(columns))

@@ -16,6 +16,7 @@ from causaldb.compiler.trees import column
 from causaldb.errors import DataError
 from causaldb.frames.frame import Floats, Integers, floats
 from causaldb.inference.moments import Moments, group_moments, group_powers, group_sums
+from causaldb.model.schema import Hint
 from causaldb.plan.plan import Cluster
 
 FEWEST_UNITS = 10
@@ -85,15 +86,15 @@ def groupings(dependence: Dependence, table: trees.Source, scores: int) -> list[
             continue
         moments = group_moments(dependence.backend, table, {"g": column(name)}, names)
         treatment, score = moments.evidence[0], moments.evidence[1] if scores else 0.0
-        if arms and scores and cluster.declared and (treatment > _SURE or is_forced):
-            _refuse_few(cluster.name, moments)
+        is_unit, is_item = cluster.declared or cluster.hint == "treatment", cluster.hint == "items"
+        if arms and scores and (is_item or (is_unit and (treatment > _SURE or is_forced))):
+            _refuse_few(cluster.name, moments, cluster.hint)
         if moments.groups >= _ENOUGH_GROUPS:
-            chosen = treatment > SUSPECT or score > _SURE
+            # A column that goes with the treatment may also modify its effect, which ties no scores together.
+            chosen = treatment > SUSPECT or (score > _SURE and cluster.hint != "treatment")
         else:
-            chosen = (
-                cluster.declared and treatment > _SURE and (moments.groups >= FEWEST_UNITS or score > _SURE)
-            )
-        chosen |= name in dependence.tied and moments.groups >= FEWEST_UNITS
+            chosen = is_unit and treatment > _SURE and (moments.groups >= FEWEST_UNITS or score > _SURE)
+        chosen |= (is_item or name in dependence.tied) and moments.groups >= FEWEST_UNITS
         grouping = Grouping(cluster.name, name, moments)
         if (chosen or is_forced) and moments.groups > 1:
             found[0][name] = grouping
@@ -122,12 +123,18 @@ def unit_labels(chosen: Sequence[Grouping]) -> Callable[[pa.RecordBatch], Intege
     return lambda batch: floats(batch, "code").astype(np.int64)
 
 
-def _refuse_few(name: str, moments: Moments) -> None:
+def _refuse_few(name: str, moments: Moments, hint: Hint | None = None) -> None:
     control, treated, mixed = moments.arms
     if min(control, treated) < FEWEST_UNITS and mixed < moments.groups / 2:
+        advice = {
+            "treatment": f" If {name} only follows from the treatment, say so in a rule, or pass cluster=[].",
+            "items": f" For a synthetic control, declare an entity with KEY {name} and a TIME, and give it a LATENT "
+            "that is STABLE in place of the two columns.",
+        }
         raise DataError(
             f"The treatment is set for each {name} as a whole, and there are {treated} with it and {control} "
-            f"without. An interval needs at least {FEWEST_UNITS} of each, however many rows they have.",
+            f"without. An interval needs at least {FEWEST_UNITS} of each, however many rows they have."
+            + advice.get(hint or "", ""),
             count=min(control, treated),
         )
 

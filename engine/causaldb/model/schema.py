@@ -11,6 +11,8 @@ from sqlglot import exp
 Kind = Literal["boolean", "integer", "real", "text", "time", "other"]
 ROW = "(a row)"
 """The attribute that is true of every item. It is what ANY(D) reads."""
+Hint = Literal["treatment", "scores", "items", "stretches"]
+"""Units with one value are treated alike, respond alike, or are one item over time; or near values are alike."""
 Level = bool | int | float | str
 
 
@@ -114,6 +116,10 @@ class Attribute:
     split: tuple[tuple[Level, Fraction], ...] = field(default=(), compare=False)
     """The planned share of each level of a randomized attribute. They sum to 1."""
     event: Event | None = field(default=None, compare=False)
+    hints: tuple[Hint, ...] = field(default=(), compare=False)
+    """How its values seem to group the units, once they have been read."""
+    has_gaps: bool = field(default=False, compare=False)
+    """Whether some of its values were found to be empty."""
     stands_for: "Attribute | None" = field(default=None, compare=False)
     """For an expression as a treatment or a mediator: the attribute whose place in the graph it takes."""
 

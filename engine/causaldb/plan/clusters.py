@@ -1,17 +1,15 @@
-"""The groupings that a schema offers, in any of which treatments may move together."""
+"""The groupings that a schema and its columns' hints offer, in any of which treatments may move together."""
 
-import re
 from collections.abc import Iterator
 
 from causaldb.errors import ModelError, did_you_mean
 from causaldb.model.pattern import Item, Link, Pattern
-from causaldb.model.schema import Attribute, Schema
+from causaldb.model.schema import Attribute, Hint, Schema
 from causaldb.plan.plan import Cluster
 from causaldb.plan.route import Route, hops, is_to_one, reverse
 
 _MAX_DEPTH = 3
-_LIKE_A_KEY = re.compile(r"(^|[_ .])id$|[a-z]I[dD]$|[_ .]I[dD]$")
-_LIKE_A_TIME = re.compile(r"(^|_)(time|date|day|week|hour|period|month|year|step)$", re.IGNORECASE)
+_STRONGEST_FIRST: tuple[Hint, ...] = ("items", "treatment", "scores")
 
 
 def parents(schema: Schema, cls: str) -> dict[Route, str]:
@@ -53,7 +51,7 @@ def clusters(schema: Schema, cls: str, unusable: set[Attribute]) -> tuple[Cluste
                 continue
             if len(key) > 1:
                 found.append(Cluster(part.name, route, (part,)))
-            if part.kind == "integer" and not time and (not route or _LIKE_A_TIME.search(part.name)):
+            if part.kind == "integer" and not time and not route:
                 found.append(
                     Cluster(
                         f"runs of {part.name}",
@@ -61,25 +59,31 @@ def clusters(schema: Schema, cls: str, unusable: set[Attribute]) -> tuple[Cluste
                         (part,),
                         True,
                         False,
-                        is_numbering=not route and len(key) == 1,
+                        is_numbering=len(key) == 1,
                     )
                 )
     taken = {attribute for cluster in found for attribute in cluster.attributes}
-    links = {c for r in schema.relationships if r.own is not None for p in r.participants for c in p.columns}
+    links = link_columns(schema, cls)
     for attribute in schema.attributes_of(cls):
-        if (
-            attribute in taken | unusable
-            or attribute.name in links
-            or attribute.latent
-            or attribute.expression
-        ):
+        if attribute in taken | unusable or attribute.latent or attribute.expression:
             continue
         name = attribute.name
-        if attribute.kind == "time" or (attribute.kind == "integer" and _LIKE_A_TIME.search(name)):
+        if (attribute.kind == "time" and name not in links) or "stretches" in attribute.hints:
             found.append(Cluster(f"stretches of {name}", (), (attribute,), ordered=True, declared=False))
-        elif attribute.kind in ("integer", "text") and _LIKE_A_KEY.search(name):
-            found.append(Cluster(name, (), (attribute,), declared=False))
+        for hint in [hint for hint in _STRONGEST_FIRST if hint in attribute.hints][:1]:
+            found.append(Cluster(name, (), (attribute,), declared=False, hint=hint))
     return tuple(found)
+
+
+def link_columns(schema: Schema, cls: str) -> set[str]:
+    """The columns of a class's table that name items."""
+    return {
+        column
+        for each in schema.relationships
+        if cls in (each.name, each.own is not None and each.participants[each.own].entity)
+        for participant in each.participants
+        for column in participant.columns
+    }
 
 
 def networks(schema: Schema, cls: str) -> tuple[Pattern, ...]:

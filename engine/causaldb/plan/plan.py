@@ -9,7 +9,7 @@ from causaldb.model.model import Model
 from causaldb.model.pattern import Pattern
 from causaldb.model.question import Question
 from causaldb.model.rule import Rule
-from causaldb.model.schema import Attribute, Schema
+from causaldb.model.schema import Attribute, Hint, Schema
 from causaldb.plan.class_graph import sources
 from causaldb.plan.detour import Detour
 from causaldb.plan.route import Route, describe
@@ -67,9 +67,10 @@ class Cluster:
     ordered: bool = False
     """Near values count as alike, as times do."""
     declared: bool = True
-    """The schema says that it is a grouping or a time. Otherwise a name or a numbering only hints at it."""
+    """The schema says that it is a grouping or a time. Otherwise its values only hint at it."""
     is_numbering: bool = False
     """The attribute numbers the treated units themselves."""
+    hint: Hint | None = None
 
 
 @dataclass(frozen=True)
@@ -103,6 +104,8 @@ class Plan:
     """If the treatment is dated. A unit without that date is read as having no treatment."""
     compared: Pattern | None = field(default=None, kw_only=True)
     """For `WHERE drug IN (...)`: what a treated unit must match. The others are read as having no treatment."""
+    readings: tuple[tuple[str, float], ...] = field(default=(), kw_only=True, compare=False)
+    """Notes on how the columns' values were read, each with the share of rows that it bears on."""
     detours: tuple[Detour, ...] = ()
     """Where no adjustment will do: the other routes, in the order in which they are tried."""
 

@@ -17,7 +17,6 @@ UNBUILT = {
 
     "STABLE": "",
 
-    "AMOUNT": "",
 
     "a ratio of totals": "Ask about each total by itself.",
 
@@ -45,7 +44,6 @@ def refuse_unbuilt(model: Model, question: Question) -> None:
         "WEIGHT": any(each.weight for each in schema.entities),
     }
     facts = {
-        "AMOUNT": any(each.amount for each in schema.attributes),
         "RANDOMIZED": any(each.randomized for each in schema.attributes),
     }
     asked = [*question.clauses, *filter(designs.get, designs)]

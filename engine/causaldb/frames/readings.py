@@ -1,0 +1,246 @@
+"""A question's plan, under the model that its user would have written had they looked at every column.
+
+What the data show is written into the model, as MISSING, CATEGORY, ONCE and hints of groupings, and the question is
+planned again. Every later step then treats it as it would the user's own word.
+"""
+
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from sqlglot import exp
+
+from causaldb.compiler.embedding import single
+from causaldb.compiler.scope import frame
+from causaldb.compiler.values import Read, Value, aggregates, amount, follow, identity
+from causaldb.errors import DataError
+from causaldb.frames import roles
+from causaldb.frames.profile import Profile, profile
+from causaldb.frames.reader import Reader
+from causaldb.frames.sampling import TableSample, stored_attributes
+from causaldb.frames.screening import standardised
+from causaldb.frames.unknown import read_columns, stored_sources, unknown_codes
+from causaldb.model import parse_question
+from causaldb.model.model import Model
+from causaldb.model.schema import Attribute, Relationship
+from causaldb.plan import make_plan
+from causaldb.plan.clusters import link_columns
+from causaldb.plan.plan import Covariate, Plan
+from causaldb.plan.route import is_to_one
+
+MOST_PROFILED_ROWS = 20_000_000
+"""A longer table is profiled only if it holds the units, since drawing a sample takes a pass over it."""
+_FEWEST_ROWS = 20
+_SPARSE = 0.5
+"""A column of child rows that is emptier than this is one that most rows are not meant to have."""
+
+
+def read_plan(reader: Reader, model: Model, question: str) -> Plan:
+    plan = make_plan(model, parse_question(question, model))
+    reader.check(plan)
+    units = {plan.treatment.owner, plan.outcome.owner}
+    profiles: dict[Attribute, Profile] = {}
+    read = read_columns(plan)
+    for cls in dict.fromkeys(attribute.owner for attribute in read):
+        wanted = [attribute for attribute in read if attribute.owner == cls]
+        if cls in units or reader.integrity.size(model, cls) <= MOST_PROFILED_ROWS:
+            sample = reader.sample(model, cls, None if cls in units else wanted)
+            profiles |= {each: sample.profile(each) for each in wanted if each in sample.columns}
+    unknown = list(unknown_codes(plan, profiles))
+    marked = {each.attribute: each.attribute for each in unknown}
+    summed = [rule.cause for rule in plan.model.definitions.values() if rule.aggregate in ("SUM", "AVG")]
+    gathered = [c.attribute for c in plan.causes if c.attribute and not is_to_one(plan.model.schema, c.route)]
+    for attribute in (*summed, *gathered):
+        if (
+            0
+            < _empty_share(plan.model, attribute, profiles, marked)
+            < (1 if attribute in summed else _SPARSE)
+        ):
+            marked[attribute] = replace(marked.get(attribute, attribute), has_gaps=True)
+    notes = [(each.note, each.share) for each in unknown]
+    notes += [(each.note, each.count / each.rows) for each in reader.check_links(plan)]
+    reader.read_as(marked.values())
+    for cls in sorted(units):
+        found, said = _roles(reader, plan, _marked(plan.model, marked), cls, profiles)
+        marked |= {attribute: attribute for attribute in found}
+        notes += said
+    once = _seen_once(reader, plan)
+    if marked or once:
+        model = _marked(model, marked, once)
+        plan = make_plan(model, parse_question(question, model))
+    return replace(plan, readings=tuple(notes))
+
+
+def sampled_columns(plan: Plan) -> Iterator[exp.Query]:
+    """What the profiles read beyond the question's own columns, for a source that copies each table once."""
+    for cls in {plan.treatment.owner, plan.outcome.owner}:
+        if attributes := stored_attributes(plan.model, cls):
+            yield frame(plan.model, cls, {f"a{at}": Read(each) for at, each in enumerate(attributes)})
+
+
+def _empty_share(
+    model: Model, attribute: Attribute, profiles: Mapping[Attribute, Profile], coded: Container[Attribute]
+) -> float:
+    """Of a stored column, or the greatest among those that it is computed from."""
+    if attribute in model.definitions:
+        return 0.0
+    read = [(each, profiles[each]) for each in stored_sources(model, [attribute]) if each in profiles]
+    return max(((p.missing + p.unknown_rows * (each in coded)) / p.rows for each, p in read), default=0.0)
+
+
+def _marked(model: Model, marked: Mapping[Attribute, Attribute], once: Iterable[Relationship] = ()) -> Model:
+    relationships = {each.name: each for each in (*model.schema.relationships, *once)}
+    if not marked and tuple(relationships.values()) == model.schema.relationships:
+        return model
+    attributes = tuple(marked.get(each, each) for each in model.schema.attributes)
+    rules = (
+        replace(rule, effect=marked.get(rule.effect, rule.effect), cause=marked.get(rule.cause, rule.cause))
+        for rule in model.rules
+    )
+    schema = replace(model.schema, attributes=attributes, relationships=tuple(relationships.values()))
+    return replace(model, schema=schema, rules=tuple(rules))
+
+
+def _seen_once(reader: Reader, plan: Plan) -> list[Relationship]:
+    """The link tables on the way to a confounder that give each unit at most one item, marked ONCE.
+
+    A unit without a link then lacks its confounder, as it would with an empty foreign key.
+    """
+    schema, found = plan.model.schema, {}
+    exposing = {item.cls for route in plan.exposures for hop in route for item in hop.items}
+    for hop in (hop for cause in plan.causes for hop in cause.route if not is_to_one(schema, (hop,))):
+        for link in (link for link in hop.links if link.item == 0 and link.row != hop.tail):
+            declared = schema.relationship(hop.items[link.row].cls)
+            is_plain = declared.own is None and not (declared.symmetric or declared.time or declared.dated)
+            if (
+                is_plain
+                and declared.name not in exposing
+                and reader.integrity.is_once(plan.model, declared, link.role)
+            ):
+                members = list(declared.participants)
+                members[link.role] = replace(members[link.role], once=True)
+                found[declared.name] = replace(declared, participants=tuple(members))
+    return list(found.values())
+
+
+def _roles(
+    reader: Reader, plan: Plan, model: Model, cls: str, profiles: Mapping[Attribute, Profile]
+) -> tuple[list[Attribute], list[tuple[str, float]]]:
+    """The attributes of a class of units, or of their parents, that are codes or groupings, with notes on them."""
+    sample, is_treated = reader.sample(model, cls), cls == plan.treatment.owner
+    covariates = [*plan.causes] * is_treated + [*plan.covariates] * (cls == plan.outcome.owner)
+    named = {
+        c.attribute: c
+        for c in reversed(covariates)
+        if c.attribute and c.attribute.kind != "other" and is_to_one(model.schema, c.route)
+    }
+    named = {
+        model.attribute(each.owner, each.name): c
+        for each, c in named.items()
+        if (each in profiles and profiles[each].may_be_codes and c.route)
+        or (not c.route and _is_cheap(model, each))
+    }
+    own = _own_columns(plan, model, sample) if is_treated else []
+    is_open = [each in profiles and (profiles[each].is_whole or profiles[each].may_group) for each in named]
+    if sample.rows < _FEWEST_ROWS or not (any(is_open) or own):
+        return [], []
+    try:
+        columns, targets = _read(reader, plan, model, cls, sample, named, own, profiles)
+    except DataError:
+        return [], []  # What cannot be computed is refused, in its own words, when the estimate reads it.
+    coded = {each: each for each in roles.coded_columns(columns, targets)}
+    columns = [replace(each, attribute=coded.get(each.attribute, each.attribute)) for each in columns]
+    notes = [
+        (
+            f"{each} holds whole numbers whose levels follow no smooth curve, so they were read as labels. If it "
+            "is a quantity, say so with AMOUNT.",
+            0.0,
+        )
+        for each in coded
+    ]
+    taken = {attribute for cluster in plan.clusters for attribute in cluster.attributes if cluster.declared}
+    if is_treated:
+        linked = [replace(each, is_link=True) if each.attribute in taken else each for each in columns]
+        hints, doubts = roles.groupings(linked, targets)
+        coded |= {each: replace(each, hints=tuple(sorted(kinds))) for each, kinds in hints.items()}
+        notes += [(note, 1.0) for note in doubts]
+    return list(coded.values()), notes
+
+
+def _is_cheap(model: Model, attribute: Attribute) -> bool:
+    return next(aggregates(model, single(attribute)), None) is None
+
+
+def _own_columns(plan: Plan, model: Model, sample: TableSample) -> list[Attribute]:
+    """The columns that could group the treated units: not their key, nor the treatment or anything that it affects."""
+    affected = {*stored_sources(model, [plan.treatment, plan.question.response])}
+    for _ in model.rules:
+        reached = {rule.effect for rule in model.rules if affected & {*stored_sources(model, [rule.cause])}}
+        if reached <= affected:
+            break
+        affected |= reached
+    declared = model.schema.item_class(plan.treatment.owner)
+    key = getattr(declared, "key", ())
+    used = {c.attribute for c in plan.causes if not c.route}
+    return [
+        model.attribute(each.owner, each.name)
+        for each in sample.columns
+        if each not in affected
+        and each not in used
+        and (each.name,) != key
+        and sample.profile(each).distinct > 3
+        and (sample.profile(each).may_group or each.kind != "text")
+    ]
+
+
+def _read(
+    reader: Reader,
+    plan: Plan,
+    model: Model,
+    cls: str,
+    sample: TableSample,
+    named: Mapping[Attribute, Covariate],
+    own: Sequence[Attribute],
+    profiles: Mapping[Attribute, Profile],
+) -> tuple[list[roles.Column], roles.Targets]:
+    """Computes the treatment, the response and the covariates on the sample, as if it were the whole table."""
+    schema, backend = model.schema, reader.backend
+    routes = dict.fromkeys(own, ()) | {each: covariate.route for each, covariate in named.items()}
+    values: dict[str, Value] = {
+        f"x{at}": follow(schema, route, single(replace(each, category=False)))
+        for at, (each, route) in enumerate(routes.items())
+    }
+    for at, (each, route) in enumerate(routes.items()):
+        values |= {f"p{at}": follow(schema, route, identity(schema, each.owner)[0])} if route else {}
+    treatment, outcome = (model.attribute(each.owner, each.name) for each in (plan.treatment, plan.outcome))
+    if cls == treatment.owner:
+        values["t"] = single(replace(treatment, category=False))
+    if cls == outcome.owner and _is_cheap(model, outcome):
+        values["y"] = amount(outcome)
+    stored = reader.kept(model, cls, [values["t"]] if "t" in values else [])
+    table = backend.store(pa.table({each.name: column for each, column in sample.columns.items()}))
+    drawn = replace(
+        schema,
+        entities=tuple(replace(e, source=table) if e.name == cls else e for e in schema.entities),
+        relationships=tuple(replace(r, source=table) if r.name == cls else r for r in schema.relationships),
+    )
+    rows = backend.fetch(frame(replace(model, schema=drawn), cls, values, stored=stored))
+    if "t" in values:
+        rows = rows.filter(pc.is_valid(rows.column("t")))
+    read = {name: rows.column(name).combine_chunks() for name in values}
+    links, columns = link_columns(schema, cls), []
+    for at, each in enumerate(routes):
+        column = read[f"x{at}"]
+        known = profiles.get(each) or (
+            sample.profile(each) if each in sample.columns else profile(column, each.kind)
+        )
+        if pa.types.is_floating(column.type):
+            column = pc.if_else(pc.less(pc.abs(column), 1e50), column, None)
+        role = named[each].role if each in named else None
+        columns.append(roles.Column(each, column, known, role, read.get(f"p{at}"), each.name in links))
+    t, y = (
+        standardised(read[name]) if name in read and len(rows) else np.zeros((len(rows), 0)) for name in "ty"
+    )
+    return (columns if len(rows) >= _FEWEST_ROWS else []), roles.Targets(t, y)
