@@ -97,3 +97,34 @@ def test_a_key_of_a_name_and_a_period_and_no_link_to_an_alias():
     _, keys, links = drafted({name: pa.table(columns) for name, columns in tables.items()})
     assert keys["teams"] == ("yearID", "teamID")
     assert links == {(table, "yearID", "teamID", "teams") for table in ("games", "titles")}
+
+
+def test_codes_unknown_values_dates_and_clusters_are_marked_and_views_left_out():
+    connection = duckdb.connect().execute(
+        """CREATE TABLE person AS SELECT i AS person_id, if(i % 9 = 0, 999, 20 + i % 60) AS age,
+            'school ' || i % 25 AS school, DATE '1980-01-01' + i::INT AS birth_date FROM range(400) r(i);
+        CREATE TABLE dx AS SELECT i % 400 AS person_id, 7000 + i % 31 AS concept_id,
+            DATE '2020-01-01' + i::INT AS started FROM range(900) r(i);
+        CREATE VIEW adults AS FROM person WHERE age > 30"""
+    )
+    text, keys, _ = drafted(connection)
+    schema = bind(Model.parse(text), open_source(connection)).schema
+    assert set(keys) == {"person", "dx"} and "left out: adults" in text and "school (25)" in text
+    assert (schema.entity("dx").dated, schema.entity("person").dated) == ("started", None)
+    assert schema.attribute("person", "age").missing == (999,)
+    assert [each.name for each in schema.attributes if each.category] == ["concept_id"]
+
+
+def test_a_players_year_becomes_an_entity():
+    players, years = [f"p{at}" for at in range(30)], [2001] * 30 + [2002] * 30
+    tables = {
+        "people": {"playerID": players},
+        "batting": {"playerID": players * 4, "yearID": years * 2, "hits": [1.5] * 120},
+        "salaries": {"playerID": (players * 2)[:45], "yearID": years[:45], "salary": [2.5] * 45},
+    }
+    source = {name: pa.table(columns) for name, columns in tables.items()}
+    text, keys, links = drafted(source)
+    assert keys["people_year"] == ("playerID", "yearID")
+    assert {(table, "playerID", "yearID", "people_year") for table in ("batting", "salaries")} <= links
+    with connect(source, model=text) as db:
+        assert len(db.flatten("[people_year].yearID").fetchall()) == 60

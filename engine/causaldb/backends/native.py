@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from sqlglot import exp
@@ -56,7 +57,14 @@ class Catalogue(Source):
             self._session.rows("SET search_path = ?", ",".join(schemas))
 
     def tables(self) -> Mapping[str, TableKeys]:
-        return self._listed().tables()
+        listed = self._listed().tables()
+        names = {name.lower() for name in listed}
+
+        def is_view(name: str) -> bool:
+            used = filter(None, map(_uses_of_view, self._definitions().get(name.lower(), ())))
+            return any(table[-1].lower() in names - {name.lower()} for each in used for table in each.tables)
+
+        return {name: replace(keys, is_view=is_view(name)) for name, keys in listed.items()}
 
     def find(self, table: exp.Table) -> TableKeys | None:
         return self._listed().find(table)

@@ -24,6 +24,8 @@ class TableKeys:
     foreign: tuple[ForeignKey, ...] = ()
     categories: tuple[str, ...] = ()
     """Columns of numbers whose type says that they are labels."""
+    is_view: bool = False
+    """It is computed from other tables of the same database."""
 
 
 class Catalog(Protocol):

@@ -1,5 +1,6 @@
 """The text of a starting model. Each line that rests on a guess says so, and why."""
 
+import re
 import textwrap
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -12,8 +13,10 @@ from causaldb.errors import DataError
 from causaldb.model import Entity, Model, Relationship, Schema, TableKeys
 from causaldb.model.keys import infer_entities, infer_relationships, is_link_table
 from causaldb.model.tokens import quote
-from causaldb.starter.guessing import Guess, Profile, guess_keys, is_key, profile
+from causaldb.starter.guessing import Guess, Sampled, guess_keys, is_key, sampled_table
+from causaldb.starter.marks import column_marks
 
+_BIRTH = re.compile(r"birth|born|^dob$", re.IGNORECASE)
 _RULES = """\
 -- Rules say what causes what. Only you know them; they cannot be read off the keys. For example:
 --   Outcome[A] <= Treatment[A], Confounder[A]
@@ -26,17 +29,22 @@ _RULES = """\
 def starting_model(backend: Backend) -> str:
     """Entities and relationships from the declared keys or, without them, from names and values."""
     with backend.workspace():
-        declared = backend.tables()
+        every = backend.tables()
+        declared = {name: keys for name, keys in every.items() if not keys.is_view} or every
         if not declared:
             raise DataError("The database has no tables to write a model for.")
-        profiles = {name: profile(backend, name) for name in sorted(declared)}
-        keys, guesses = guess_keys(backend, profiles, declared)
-        entities = infer_entities(keys, [name for name in profiles if _holds_links(profiles[name], keys)])
+        tables = {name: sampled_table(backend, name) for name in sorted(declared)}
+        keys, guesses = guess_keys(backend, tables, declared)
+        entities = infer_entities(keys, [name for name in tables if _holds_links(tables[name], keys)])
         relationships = [
             _with_once(backend, table, relationship) if guesses else relationship
-            for name, table in profiles.items()
+            for name, table in tables.items()
             for relationship in infer_relationships(name, keys[name], list(table.kinds), entities)
         ]
+        entities = [_dated(each, tables, keys) for each in entities]
+        classes = Schema(tuple(entities), tuple(relationships)).classes
+        marks = [line for each in classes for line in _marks(backend, each, tables, keys)]
+    views = ", ".join(quote(name) for name in sorted(every) if name not in declared)
     sections = [
         [
             _line(each, _key_note(each, declared[each.name]))
@@ -45,13 +53,15 @@ def starting_model(backend: Backend) -> str:
             for each in entities
         ],
         [_line(each, _link_note(each, guesses, declared)) for each in relationships],
-        [line for table in profiles.values() for line in _columns(table, keys[table.name])],
+        [line for table in tables.values() for line in _columns(table, keys[table.name])],
+        marks,
+        [f"-- Views, which are left out: {' '.join(views.split())}"] * bool(views),
         [_RULES],
     ]
     return "\n".join("".join(f"{line}\n" for line in lines) for lines in sections if lines)
 
 
-def _holds_links(table: Profile, keys: Mapping[str, TableKeys]) -> bool:
+def _holds_links(table: Sampled, keys: Mapping[str, TableKeys]) -> bool:
     """Beside tables keyed by their foreign keys: those with no key, two foreign keys and little else."""
     own = keys[table.name]
     linking = {column for key in own.foreign for column in key.columns}
@@ -59,7 +69,7 @@ def _holds_links(table: Profile, keys: Mapping[str, TableKeys]) -> bool:
     return is_link_table(table.name, keys, [table.name.casefold()] * is_bare)
 
 
-def _with_once(backend: Backend, table: Profile, relationship: Relationship) -> Relationship:
+def _with_once(backend: Backend, table: Sampled, relationship: Relationship) -> Relationship:
     roles = (replace(p, once=p.once or is_key(backend, table, p.columns)) for p in relationship.participants)
     return replace(relationship, participants=tuple(roles))
 
@@ -71,22 +81,47 @@ def _line(each: Entity | Relationship, note: str) -> str:
 
 def _gathered(entity: Entity, guesses: Sequence[Guess]) -> str:
     """An entity without a table is every value that the columns which name it hold."""
-    columns = [
-        (guess.table, exp.column(*guess.key.columns)) for guess in guesses if guess.key.table == entity.name
+    selects = [
+        exp.select(*(exp.column(a).as_(b) for a, b in zip(guess.key.columns, entity.key, strict=True)))
+        .from_(named(guess.table))
+        .where(*(exp.column(column).is_(exp.null()).not_() for column in guess.key.columns))
+        for guess in guesses
+        if guess.key.table == entity.name
     ]
-    values = exp.union(*(exp.select(column).from_(named(table)) for table, column in columns))
-    source = exp.except_(values, exp.select(exp.null())).subquery()
+    source = exp.union(*selects).subquery()
     return _line(replace(entity, source=source), "guess: no one table lists them all")
 
 
+def _dated(entity: Entity, tables: Mapping[str, Sampled], keys: Mapping[str, TableKeys]) -> Entity:
+    """A table of events belongs to something, and has a date that is no part of a key and is not a birth."""
+    if entity.name not in tables or not keys[entity.name].foreign:
+        return entity
+    linking = _linking(keys[entity.name])
+    dates = [name for name, kind in tables[entity.name].kinds.items() if kind == "time"]
+    if not dates or linking & set(dates) or any(_BIRTH.search(name) for name in dates):
+        return entity
+    return replace(entity, dated=dates[0])
+
+
+def _linking(keys: TableKeys) -> set[str]:
+    return {*keys.primary, *(column for key in keys.foreign for column in key.columns)}
+
+
 def _key_note(entity: Entity, declared: TableKeys) -> str:
-    if declared.primary:
-        return ""
-    return (
-        "guess: the key is unique in the data"
-        if entity.key
-        else "guess: no key found, so each row is an item"
-    )
+    key = "the key is unique in the data" if entity.key else "no key found, so each row is an item"
+    reasons = [key] * (not declared.primary) + ["dated by its first date"] * bool(entity.dated)
+    return f"guess: {'; '.join(reasons)}" if reasons else ""
+
+
+def _marks(
+    backend: Backend,
+    owner: Entity | Relationship,
+    tables: Mapping[str, Sampled],
+    keys: Mapping[str, TableKeys],
+) -> Iterator[str]:
+    name = owner.source.name if isinstance(owner.source, exp.Table) else ""
+    if name in tables and (isinstance(owner, Entity) or owner.own is None):
+        yield from column_marks(backend, owner.name, tables[name], _linking(keys[name]))
 
 
 def _link_note(relationship: Relationship, guesses: Sequence[Guess], tables: Collection[str]) -> str:
@@ -96,15 +131,14 @@ def _link_note(relationship: Relationship, guesses: Sequence[Guess], tables: Col
         f"{int(100 * guess.found)}% of {', '.join(guess.key.columns)} values are in {guess.key.table}"
         + ("" if guess.by_name else ", though the names differ")
         if guess.key.table in tables
-        else f"other tables have the same {guess.key.columns[0]} values"
+        else f"other tables have the same {', '.join(guess.key.columns)} values"
         for guess in guesses
         if guess.table == table and (guess.key.table, frozenset(guess.key.columns)) in roles
     ]
     return f"guess: {'; '.join(reasons)}" if reasons else ""
 
 
-def _columns(table: Profile, keys: TableKeys) -> Iterator[str]:
-    linking = {*keys.primary, *(column for key in keys.foreign for column in key.columns)}
-    if names := [quote(column) for column in table.kinds if column not in linking]:
+def _columns(table: Sampled, keys: TableKeys) -> Iterator[str]:
+    if names := [quote(column) for column in table.kinds if column not in _linking(keys)]:
         text = " ".join(f"Attributes in {quote(table.name)}: {', '.join(names)}".split())
         yield from textwrap.wrap(text, 100, initial_indent="-- ", subsequent_indent="--   ")

@@ -26,11 +26,12 @@ _GENERIC = ("id", "row_id", "rowid", "index", "key", "code", "name", "column0")
 
 
 @dataclass(frozen=True)
-class Profile:
+class Sampled:
     name: str
     kinds: Mapping[str, Kind]
     sample: exp.Table
     """Some rows of the columns that could be keys."""
+    size: int
     rows: int
     distinct: Mapping[str, int]
     """In the sample."""
@@ -54,7 +55,7 @@ class Guess:
     by_name: bool
 
 
-def profile(backend: Backend, name: str) -> Profile:
+def sampled_table(backend: Backend, name: str) -> Sampled:
     kinds = backend.columns(exp.select("*").from_(named(name)))
     usable = [c for c, kind in kinds.items() if kind in ("integer", "text", "time") or _KEY_LIKE.search(c)]
 
@@ -77,11 +78,12 @@ def profile(backend: Backend, name: str) -> Profile:
             usable.remove(error.column)  # A column that cannot be read is no key.
     counts = (exp.Count(this=exp.Distinct(expressions=[exp.column(column)])) for column in usable)
     total, *distinct = _one_row(backend, exp.select(call("count"), *counts).from_(rows))
-    return Profile(name, kinds, rows, total, dict(zip(usable, distinct, strict=True)))
+    size = total if total < _SAMPLE else _one_row(backend, exp.select(call("count")).from_(named(name)))[0]
+    return Sampled(name, kinds, rows, size, total, dict(zip(usable, distinct, strict=True)))
 
 
 def guess_keys(
-    backend: Backend, profiles: Mapping[str, Profile], declared: Mapping[str, TableKeys]
+    backend: Backend, tables: Mapping[str, Sampled], declared: Mapping[str, TableKeys]
 ) -> tuple[dict[str, TableKeys], list[Guess]]:
     """The declared keys, completed by guesses. A database that declares any foreign key is taken at its word.
 
@@ -89,19 +91,20 @@ def guess_keys(
     """
     candidates = {
         name: [declared[name].primary] if declared[name].primary else _unique_columns(backend, table)
-        for name, table in profiles.items()
+        for name, table in tables.items()
     }
     guesses: list[Guess] = []
     if not any(keys.foreign for keys in declared.values()):
-        guesses = _one_key_a_table(list(_by_name(backend, profiles, candidates)))
-        guesses = _one_key_a_table([*guesses, *_by_values(backend, profiles, candidates, guesses)])
-        guesses += _composite(backend, profiles, candidates, guesses)
-        unlisted = list(_unlisted(backend, profiles, candidates, guesses))
+        guesses = _one_key_a_table(list(_by_name(backend, tables, candidates)))
+        guesses = _one_key_a_table([*guesses, *_by_values(backend, tables, candidates, guesses)])
+        guesses += _composite(backend, tables, candidates, guesses)
+        unlisted = list(_unlisted(backend, tables, candidates, guesses))
         taken = {(guess.table, guess.key.columns) for guess in unlisted}
         guesses = [guess for guess in guesses if (guess.table, guess.key.columns) not in taken] + unlisted
+        guesses += _panels(backend, tables, candidates, guesses)
     referenced = {guess.key.table: guess.key.referenced for guess in guesses}
-    keys = {name: TableKeys(key) for name, key in referenced.items() if name not in profiles}
-    for name in profiles:
+    keys = {name: TableKeys(key) for name, key in referenced.items() if name not in tables}
+    for name in tables:
         foreign = (*declared[name].foreign, *(guess.key for guess in guesses if guess.table == name))
         linking = {key.columns for key in foreign}
         own = next((key for key in candidates[name] if key not in linking), ())
@@ -109,7 +112,7 @@ def guess_keys(
     return keys, guesses
 
 
-def is_key(backend: Backend, table: Profile, columns: Columns) -> bool:
+def is_key(backend: Backend, table: Sampled, columns: Columns) -> bool:
     """Whether the columns have no repeats and no gaps. The sample's counts settle most cases."""
     counts = [table.distinct.get(column, table.rows) for column in columns]
     if not 0 < table.rows <= math.prod(counts):
@@ -128,7 +131,7 @@ def _one_row(backend: Backend, query: exp.Query) -> list[int]:
     return [column[0].as_py() for column in backend.fetch(query).columns]
 
 
-def _unique_columns(backend: Backend, table: Profile) -> list[Columns]:
+def _unique_columns(backend: Backend, table: Sampled) -> list[Columns]:
     return [
         (column,)
         for column in table.distinct
@@ -136,7 +139,7 @@ def _unique_columns(backend: Backend, table: Profile) -> list[Columns]:
     ]
 
 
-def _match(backend: Backend, child: Profile, columns: Columns, parent: Profile, key: Columns) -> Guess:
+def _match(backend: Backend, child: Sampled, columns: Columns, parent: Sampled, key: Columns) -> Guess:
     found = 0.0
     pairs = list(zip(columns, key, strict=True))
     if all(
@@ -166,16 +169,16 @@ def _names_table(column: str, table: str) -> bool:
 
 
 def _single_keys(
-    profiles: Mapping[str, Profile], candidates: Mapping[str, list[Columns]]
-) -> list[tuple[Profile, str]]:
-    keys = ((table, key) for name, table in profiles.items() for key in candidates[name])
+    tables: Mapping[str, Sampled], candidates: Mapping[str, list[Columns]]
+) -> list[tuple[Sampled, str]]:
+    keys = ((table, key) for name, table in tables.items() for key in candidates[name])
     return [(table, key[0]) for table, key in keys if len(key) == 1 and key[0] in table.distinct]
 
 
 def _by_name(
-    backend: Backend, profiles: Mapping[str, Profile], candidates: Mapping[str, list[Columns]]
+    backend: Backend, tables: Mapping[str, Sampled], candidates: Mapping[str, list[Columns]]
 ) -> Iterator[Guess]:
-    def claim(table: Profile, column: str) -> tuple[object, ...]:
+    def claim(table: Sampled, column: str) -> tuple[object, ...]:
         """Where a column is unique in several tables, the one that it is most surely the key of."""
         word = _stem(_KEY_LIKE.sub("", column))
         named_for = _names_table(column, table.name), bool(word) and _stem(table.name).startswith(word)
@@ -184,8 +187,8 @@ def _by_name(
         )
         return *named_for, table.rows, -others, len(table.kinds), table.name
 
-    keys = _single_keys(profiles, candidates)
-    for child in profiles.values():
+    keys = _single_keys(tables, candidates)
+    for child in tables.values():
         for column in child.distinct:
             is_own = (column,) in candidates[child.name]
             if is_own and column.casefold() in _GENERIC:
@@ -207,20 +210,20 @@ def _by_name(
 
 def _by_values(
     backend: Backend,
-    profiles: Mapping[str, Profile],
+    tables: Mapping[str, Sampled],
     candidates: Mapping[str, list[Columns]],
     known: list[Guess],
 ) -> Iterator[Guess]:
     """Small whole numbers lie among any table's keys, so a number must also be named as a key, and reach many."""
     taken = {(guess.table, guess.key.columns) for guess in known}
-    for child in profiles.values():
+    for child in tables.values():
         for column, count in child.distinct.items():
             if count < 2 or (child.name, (column,)) in taken or (column,) in candidates[child.name]:
                 continue
             may_link = bool(_KEY_LIKE.search(column)) or (
                 len(child.kinds) <= 3 and not candidates[child.name]
             )
-            for parent, key in sorted(_single_keys(profiles, candidates), key=lambda pair: pair[0].rows):
+            for parent, key in sorted(_single_keys(tables, candidates), key=lambda pair: pair[0].rows):
                 reaches_many = count >= max(_FEWEST_ITEMS, parent.rows / 2)
                 plausible = child.kinds[column] == "text" or (may_link and reaches_many)
                 if plausible and (guess := _match(backend, child, (column,), parent, (key,))).found >= 0.9:
@@ -229,7 +232,7 @@ def _by_values(
                     break
 
 
-def _is_alias(backend: Backend, table: Profile, column: str, key: str) -> bool:
+def _is_alias(backend: Backend, table: Sampled, column: str, key: str) -> bool:
     """Whether a column mostly repeats its own row's key, as the same item's id in another system may."""
     same = call("count", exp.case().when(exp.column(column).eq(exp.column(key)), exp.true()))
     equal, present = _one_row(
@@ -247,13 +250,13 @@ def _one_key_a_table(guesses: list[Guess]) -> list[Guess]:
 
 def _composite(
     backend: Backend,
-    profiles: Mapping[str, Profile],
+    tables: Mapping[str, Sampled],
     candidates: Mapping[str, list[Columns]],
     known: list[Guess],
 ) -> list[Guess]:
     """Declared keys of several columns; and pairs such as a place and a time, which a larger table repeats."""
     guesses = []
-    for parent in profiles.values():
+    for parent in tables.values():
         if any(guess.key.table == parent.name for guess in known):
             continue
         links = {guess.key.columns[0] for guess in known if guess.table == parent.name}
@@ -265,7 +268,7 @@ def _composite(
         ):
             children = [
                 (child, tuple(child.spelled(column) or "" for column in key))
-                for child in profiles.values()
+                for child in tables.values()
                 if child is not parent and all(map(child.spelled, key))
             ]
             is_repeated = any(child.rows >= parent.rows for child, _ in children)
@@ -281,23 +284,50 @@ def _composite(
     return guesses
 
 
+def _panels(
+    backend: Backend,
+    tables: Mapping[str, Sampled],
+    candidates: Mapping[str, list[Columns]],
+    known: list[Guess],
+) -> list[Guess]:
+    """Links to a thing in a period, such as a player's year, that several tables repeat and none lists."""
+    uses: dict[tuple[str, str], list[tuple[Sampled, Columns]]] = {}
+    for guess in (guess for guess in known if len(guess.key.columns) == 1):
+        table, (item,) = tables[guess.table], guess.key.columns
+        for period in (column for column in table.distinct if _PERIOD.fullmatch(column)):
+            if table.distinct[period] > 1 and (item,) not in candidates[table.name]:
+                uses.setdefault((guess.key.table, period.casefold()), []).append((table, (item, period)))
+    guesses, names = [], {name.casefold() for name in tables}
+    for (parent, _), found in sorted(uses.items()):
+        widest, key = max(found, key=lambda use: use[0].rows)
+        is_listed = any(key[0] in guess.key.columns[:-1] + guess.key.columns[1:] for guess in known)
+        members = [use for use in found if _match(backend, *use, widest, key).found >= 0.5]
+        if len({table.name for table, _ in members}) > 1 and not is_listed:
+            name = f"{parent}_{_KEY_LIKE.sub('', key[1]) or key[1]}"
+            name += "_item" * (name.casefold() in names)
+            guesses += [
+                Guess(t.name, ForeignKey(columns, name, key), 1.0, by_name=True) for t, columns in members
+            ]
+    return guesses
+
+
 def _unlisted(
     backend: Backend,
-    profiles: Mapping[str, Profile],
+    tables: Mapping[str, Sampled],
     candidates: Mapping[str, list[Columns]],
     known: list[Guess],
 ) -> Iterator[Guess]:
     """Links to things that several tables name and none lists in full, such as the customers in orders and calls."""
     linked = {(guess.table, column) for guess in known for column in guess.key.columns}
     in_pairs = {c.casefold() for guess in known if len(guess.key.columns) > 1 for c in guess.key.columns}
-    uses: dict[str, list[tuple[Profile, str]]] = {}
-    for table in profiles.values():
+    uses: dict[str, list[tuple[Sampled, str]]] = {}
+    for table in tables.values():
         for column in table.distinct:
             is_free = column.casefold() not in (*_GENERIC, *in_pairs) and not table.is_time(column)
             # Numbers and codes, such as seq_num, are shared by chance too often.
             if is_free and _KEY_LIKE.search(column) and column.casefold().endswith(("id", "key")):
                 uses.setdefault(column.casefold(), []).append((table, column))
-    names = {name.casefold() for name in profiles}
+    names = {name.casefold() for name in tables}
     for found in uses.values():
         loose = [(t, c) for t, c in found if (t.name, c) not in linked and (c,) not in candidates[t.name]]
         widest, key = max(found, key=lambda use: use[0].distinct[use[1]])
