@@ -207,10 +207,8 @@ def test_statements_that_make_no_sense(text, message):
         ("THROUGH", "", "y <= a? THROUGH m"),
         ("FOR", "", "y <= a? FOR 2 STEPS"),
         ("NEAR", "", "y <= a? NEAR m = 0"),
-        ("a ratio of totals", "", "SUM(y) / SUM(w) <= a?"),
         ("EVENT", "EVENT Death AT dtime IF death = 1", "Death <= a? WITHIN 9"),
         ("STABLE", "LATENT u STABLE", "y <= a?"),
-        ("WEIGHT", "WEIGHT w", "y <= a?"),
     ],
 )
 def test_what_is_not_built_is_refused_by_name(monkeypatch, name, statement, question):

@@ -114,7 +114,7 @@ def layout(plan: Plan, embedding: str, labels: Labels, clusters: Sequence[Cluste
     treated |= {"parent": _cluster(schema, plan.within)} if plan.within else {}
 
     routes = [*plan.exposures, *(covariate.route for covariate in plan.covariates)]
-    rows = {"y": amount(outcome), "complete": _has_past(schema, outcome.owner, routes)} | _whole_sum(plan)
+    rows = _responses(plan) | {"complete": _has_past(schema, outcome.owner, routes)}
     rows |= _follow_up(plan) if outcome.event else {}
     rows |= {name: feature.value for name, feature in (covariates | carriers).items()}
     rows |= {f"g{k}_{at}": part for k, found in enumerate(peers) for at, part in enumerate(found.group)}
@@ -155,9 +155,15 @@ def _follow_up(plan: Plan) -> dict[str, Value]:
     return {"time": followed.time, "ending": followed.status, "y": calc(trees.double, y)}
 
 
-def _whole_sum(plan: Plan) -> dict[str, Value]:
+def _responses(plan: Plan) -> dict[str, Value]:
+    top, bottom = plan.question.numerator or plan.outcome, plan.question.denominator
+    below = {"denominator": _whole_sum(plan, bottom).get("y", amount(bottom))} if bottom else {}
+    return {"y": amount(top)} | _whole_sum(plan, top) | below
+
+
+def _whole_sum(plan: Plan, outcome: Attribute) -> dict[str, Value]:
     """Where the outcome is a sum, its `unrecorded` rows are taken to be like the unit's others, and not as zero."""
-    schema, rule = plan.model.schema, plan.model.definitions.get(plan.outcome)
+    schema, rule = plan.model.schema, plan.model.definitions.get(outcome)
     if rule is None or rule.aggregate != "SUM" or is_to_one(schema, route := hops(schema, rule.pattern)):
         return {}
     value = amount(rule.cause)

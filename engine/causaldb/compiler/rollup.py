@@ -3,7 +3,7 @@
 `members` lists each group of rows (h0, ...) with the response units (t0, ...) that it counts towards.
 """
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from sqlglot import exp
 
@@ -11,6 +11,11 @@ from causaldb.compiler import trees
 from causaldb.compiler.exposures import matching, treated_share
 from causaldb.compiler.layout import Layout
 from causaldb.compiler.trees import column
+
+
+def sampled(columns: Container[str], table: str | None = None) -> exp.Expr:
+    """The sampling weight of a row that has these columns."""
+    return column("sampled", table) if "sampled" in columns else trees.literal(1.0)
 
 
 def response_units(
@@ -43,6 +48,7 @@ def response_units(
         "rows": trees.coalesce(column("rows", "a"), 0),
         "y": trees.ratio(y, column("recorded", "a")) if is_average(layout) else trees.coalesce(y, 0),
         "arm": coded if "raw" in layout.units else trees.double(exp.null()),
+        "sampled": sampled(layout.units, "u"),
         "peers": trees.double(peers),
         "share": treated_share(question.peers, peers, 1),
         "versus": treated_share(question.versus, peers, 0),
@@ -56,7 +62,11 @@ def weighted(
     """The rows that count, with their `weight`, their units' mean `peers`, `share` and `versus`, and how much
     of their own treatment (`self`) and of each kind of exposure (`self_k`) is their units' own."""
     (group, heads, unit, tails), own, weight = _names(layout), _own(layout), column("weight", "l")
-    each = trees.ratio(1, column("rows", "u")) if is_average(layout) else trees.literal(1.0)
+    each = (
+        trees.ratio(column("sampled", "u"), column("rows", "u"))
+        if is_average(layout)
+        else column("sampled", "u")
+    )
     met = [trees.is_known(column(name, "u")) for name in ("share", "versus")]
     shown = (
         trees.columns(heads, "m") | trees.columns([*own, "peers", "share", "versus"], "u") | {"weight": each}

@@ -30,6 +30,7 @@ def unit_query(
     scope = statement.scope(cls)
     down = hops(schema, plan.rollup.pattern) if plan.rollup else ()
     columns = [*shown_key(schema, cls).items(), (question.response.name, Read(question.response))]
+    columns += [(each.name, Read(each)) for each in (question.numerator, question.denominator) if each]
     if own is not None:
         back = f"@-{question.lag}" if question.lag else ""
         columns.append((treatment.name + back, follow(schema, own, Read(treatment))))

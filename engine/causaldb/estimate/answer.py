@@ -18,6 +18,7 @@ from causaldb.estimate.conclusion import conclude
 from causaldb.estimate.diagnostics.missing import with_complete_cases
 from causaldb.estimate.options import Options
 from causaldb.estimate.result import Effect, group_name
+from causaldb.estimate.sampling_weights import weight_notes
 from causaldb.estimate.strategies.adjustment import adjustment
 from causaldb.estimate.strategies.survival import survival
 from causaldb.estimate.strategies.unrecorded import first_supported
@@ -87,6 +88,7 @@ def _effect(reader: Reader, found: Layout, options: Options) -> Effect:
         except DataError as refusal:
             unanswered[group] = str(refusal)
     notes = [*_unselected(backend, study.tables), *_unrecorded(backend, study.tables)]
+    notes += weight_notes(reader, plan)
     shown, by = whole.analysis.plan or plan, ", ".join(each.attribute.name for each in plan.question.by)
     labels = {attribute: reader.shares(plan)(attribute) for attribute in shared_labels(shown)}
     is_weak = any(each.estimates["overall"].is_weak for each in answered.values())

@@ -35,7 +35,7 @@ Part = int | None
 
 _MOST_POOLED_GROUPS = 50
 """Each has normal equations of its own in every batch. More are fitted one at a time."""
-_PRECISION = 1e-7
+PRECISION = 1e-7
 """The least error, in deviations of the response. Where that is fitted exactly, the ridge would pass for an effect."""
 
 
@@ -228,7 +228,7 @@ def _analysis(fit: _Fit, part: Part) -> Analysis:
     values = np.concatenate([s.means + b.outcome.read.centre for s, b in zip(solutions, blocks, strict=True)])
     influence = Influence.of(dict(zip(terms, values, strict=True)), scores, 1 / sums["weight"])
     least = [
-        (_PRECISION * block.y.std() * exposed.dosing.change) ** 2 * (scenario != REFERENCE)
+        (PRECISION * block.y.std() * exposed.dosing.change) ** 2 * (scenario != REFERENCE)
         for block in blocks
         for scenario in outcome.scenarios
     ]

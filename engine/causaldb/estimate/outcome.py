@@ -11,6 +11,7 @@ from causaldb.errors import DataError
 from causaldb.estimate import doses, exposure
 from causaldb.estimate.exposure import ISOLATED, REFERENCE, TREATED, Dosing, Exposures, Scenario
 from causaldb.estimate.rows import Exposed
+from causaldb.estimate.sampling_weights import sampling_weights
 from causaldb.estimate.study import Study
 from causaldb.frames.frame import Floats, floats, integers, stratum_numbers
 from causaldb.learn.basis import Factor, Term, curves, dosed_places, lines
@@ -67,7 +68,7 @@ class Reading:
         return Data(
             inputs,
             np.where(used, y - self.centre, 0.0),
-            used.astype(np.float64),
+            np.where(used, sampling_weights(batch), 0.0),
             integers(batch, "label"),
             strata,
         )
@@ -78,7 +79,13 @@ class Reading:
         data = self.data(batch, exposures)
         weight = 1 - exposures.other[0] if self.has_own else np.ones(len(data))
         inputs = [*data.inputs, *encode(batch, self.carriers)]
-        return replace(data, inputs=inputs, target=data.weight, weight=weight, strata=None)
+        return replace(
+            data,
+            inputs=inputs,
+            target=np.sign(data.weight),
+            weight=weight * sampling_weights(batch),
+            strata=None,
+        )
 
 
 @dataclass(frozen=True)
@@ -128,8 +135,8 @@ def outcome_model(study: Study, exposed: Exposed, column: str, further: Sequence
     exposures = read.exposures(sample)
     data = read.data(sample, exposures)
     distinguishable(floats(sample, column), read.name)
-    read = replace(read, centre=float(data.target.sum() / max(data.weight.sum(), 1)))
-    data = replace(data, target=(data.target - read.centre) * data.weight)
+    read = replace(read, centre=float(data.target @ data.weight / max(data.weight.sum(), 1e-300)))
+    data = replace(data, target=(data.target - read.centre) * (data.weight > 0))
     covariates = core_terms(inputs, read.doses)
     is_slope = dosing.start is None and _is_far(dosing, exposures.dose[0][exposures.present[0] > 0])
     masses = doses.masses(data, dosing) if is_continuous and read.has_own and not is_slope else []

@@ -86,17 +86,24 @@ def population(study: Study, counted: Attrition, responses: trees.Source | None,
         reasons[f"no {plan.outcome.owner} rows to average"] = exp.and_(met, column("rows").eq(0))
     size = trees.double(trees.when(asked, column("rows")))
     counts = {f"n{at}": trees.count(trees.when(test, 1)) for at, test in enumerate(reasons.values())}
-    counts |= {"units": trees.count(size), "rows": trees.total(size), "squares": trees.total(size * size)}
+    w = trees.when(asked, column("sampled"))
+    sums = {
+        "weight": w,
+        "rows": w * size,
+        "w2": w * w,
+        "w2 rows": w * w * size,
+        "squares": w * w * size * size,
+    }
+    counts |= {"units": trees.count(size)} | {name: trees.total(value) for name, value in sums.items()}
     query = trees.select(counts, responses, by=None if is_continuous else trees.columns(["arm"]))
     found = study.backend.fetch(query).to_pylist()
     for at, reason in enumerate(reasons):
         for row in (row for row in found if row[f"n{at}"]):
             arm = arm_name(row.get("arm"), is_continuous)
             left_out.setdefault(reason, by_arm(is_continuous))[arm] += row[f"n{at}"]
-    units, under, squares = (sum(row[name] or 0 for row in found) for name in ("units", "rows", "squares"))
+    units, weight, under, *squares = (sum(row[name] or 0 for row in found) for name in ("units", *sums))
     if is_average(layout):
         return Population(units, left_out, fitted, unlinked)
-    mean = under / units
-    return Population(
-        units, left_out, fitted, unlinked, (mean, max(squares / units - mean * mean, 0) / units)
-    )
+    mean = under / weight
+    variance = max(squares[2] - 2 * mean * squares[1] + mean * mean * squares[0], 0) / weight**2
+    return Population(units, left_out, fitted, unlinked, (mean, variance))

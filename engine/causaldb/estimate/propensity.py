@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from causaldb.compiler.layout import Layout
 from causaldb.errors import DataError, ModelError
 from causaldb.estimate.options import Options
+from causaldb.estimate.sampling_weights import sampling_weights
 from causaldb.estimate.treatment import OTHER, Coding
 from causaldb.frames.frame import Floats, Frame, Integers, floats, stratum_numbers
 from causaldb.inference.dependence import Dependence, groupings, unit_labels
@@ -56,12 +57,15 @@ class _Units:
         used = ~np.isnan(coded) & (self.is_continuous | (coded != OTHER))
         dose = np.where(used, (coded - self.centre) / self.scale, 0.0)
         strata = stratum_numbers(batch) if self.stratified else None
-        return Data(encode(batch, self.inputs), dose, used.astype(np.float64), self.labels(batch), strata)
+        return Data(
+            encode(batch, self.inputs), dose, used * sampling_weights(batch), self.labels(batch), strata
+        )
 
     def compared(self, batch: pa.RecordBatch) -> Data:
         """Whether each unit has one of the two levels that are compared."""
         data = self(batch)
-        return replace(data, target=data.weight, weight=1.0 - np.isnan(floats(batch, "coded")))
+        known = ~np.isnan(floats(batch, "coded"))
+        return replace(data, target=np.sign(data.weight), weight=known * sampling_weights(batch))
 
 
 def score(
@@ -162,11 +166,11 @@ class _Scorer:
         mean = self.model.mean(data)
         added: dict[str, object]
         if self.read.is_continuous:
-            z = (data.target - mean) * data.weight
+            z = (data.target - mean) * (data.weight > 0)
             added = {"z": z, "v": self._variance(data, z) * known, "tilt": np.ones(len(data))}
         else:
             added = self._arms(batch, data, mean, known)
-        added |= {"other": known - data.weight, "label": data.labels}
+        added |= {"other": known - np.sign(data.weight), "label": data.labels}
         columns = {name: batch.column(name) for name in self.kept}
         return pa.record_batch(columns | added | {"dose": pa.array(data.target, mask=~known)})
 
@@ -203,7 +207,7 @@ class _Scorer:
             weight = counts[arm, every] + counts[1 - arm, every] * self.matches[arm, cells(e)]
             variance = e * (1 - e) * tilt / own / np.maximum(weight, 1e-9) * (1 if self.among else floored)
         return {
-            "z": (data.target - e) * data.weight * varies,
+            "z": (data.target - e) * (data.weight > 0) * varies,
             "v": variance * varies,
             "tilt": tilt,
             "cell_0": np.where(varies, cells(inside * (1 - mean)), -1),
@@ -220,7 +224,7 @@ class _Scorer:
             assert self.spread is not None
             return self.variance * np.maximum(self.spread.mean(data), 0.1)
         # Each stratum's own variance weights its slope by its size. A few units cannot tell theirs.
-        sizes, squares = np.bincount(data.strata, data.weight), np.bincount(data.strata, z * z)
+        sizes, squares = np.bincount(data.strata, data.weight), np.bincount(data.strata, data.weight * z * z)
         borrowed = np.maximum(0, 5 - sizes)
         spreads = np.bincount(data.strata, data.weight * within(data.target, data.weight, data.strata) ** 2)
         variances = (squares + borrowed * self.variance) / (sizes + borrowed)

@@ -13,6 +13,7 @@ import pyarrow as pa
 from causaldb.estimate import exposure
 from causaldb.estimate.exposure import ISOLATED, OBSERVED, REFERENCE, TREATED, Scenario
 from causaldb.estimate.outcome import Outcome
+from causaldb.estimate.sampling_weights import sampling_weights
 from causaldb.frames.frame import Floats, Sums, floats, folds
 from causaldb.learn.basis import matrix
 from causaldb.learn.glm import gram, penalty, within
@@ -51,12 +52,15 @@ class Block:
         self.design = within(design, data.weight, data.strata)
         self.y = within(data.target, data.weight, data.strata)
         self.weight = floats(batch, "weight") if read.rolled_up else np.ones(len(data))
-        reach = self.weight * data.weight
+        # A sampling weight repeats its row. It is in `weight` and `data.weight`, and not in `reach` or `inverse`.
+        reach = self.weight * (data.weight > 0)
+        self.weight = self.weight * sampling_weights(batch)
         if outcome.recorded:
             reach = reach / np.maximum(outcome.recorded.mean(read.recorded(batch)), _LEAST_RECORDED)
         if outcome.among:
             belongs, tilt = self._population(batch)
             self.weight, reach = self.weight * belongs, reach * tilt
+        self.reach = reach
         # The weight for doses d is 1 + (d - E D)' Cov(D)^-1 (D - E D). `_level` gives the 1.
         distances = np.array([outcome.dosing.distance(exposures, each) for each in outcome.scenarios])
         self.slopes = exposure.slopes(exposures, outcome.correlation, distances) * reach
@@ -108,7 +112,8 @@ class Block:
         return low + chance[:, None] * (self.at(above) - low) - self._observed
 
     def sums(self) -> dict[str, Floats]:
-        inverse, sizes = self.inverse * self.outcome.reweights, np.abs(self.inverse)
+        repeated = self.inverse * self.data.weight
+        inverse, sizes = repeated * self.outcome.reweights, np.abs(repeated)
         wanted = (self.weight - inverse) @ self.design
         wanted[:, self.dosed] += [self.weight @ self._change(each) for each in self.outcome.scenarios]
         return {
@@ -227,7 +232,8 @@ def _fold_shifts(sample: Block, seed: int, pull: Floats, prior: Floats) -> Float
     """How the coefficients move when each fold is left out. A fit's own residuals would be too small."""
     fold, weight = folds(sample.data.labels, _FOLDS, seed), sample.data.weight
     both = np.column_stack([sample.design, sample.y])
-    parts = np.array([gram(both[(fold == at) & (weight > 0)], np.ones(1)) for at in range(_FOLDS)])
+    held = [(fold == at) & (weight > 0) for at in range(_FOLDS)]
+    parts = np.array([gram(both[rows], weight[rows] if rows.any() else np.ones(1)) for rows in held])
     whole = parts.sum(axis=0)
     ridge = np.diag(penalty(whole[:-1, :-1], "linear"))
     information = whole[:-1, :-1] + np.diag(pull)

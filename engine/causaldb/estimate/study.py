@@ -11,7 +11,9 @@ from causaldb.compiler import trees
 from causaldb.compiler.layout import Layout, layout
 from causaldb.compiler.values import ONE, Value, identity
 from causaldb.errors import DataError, ModelError
+from causaldb.estimate.diagnostics.split import check_split
 from causaldb.estimate.options import Options
+from causaldb.estimate.sampling_weights import weighted
 from causaldb.estimate.treatment import Coding, coding
 from causaldb.frames.reader import Reader, Tables
 from causaldb.model.question import Among
@@ -134,10 +136,16 @@ def laid_out(reader: Reader, plan: Plan, options: Options) -> Layout:
             f"AMONG OVERLAP needs each response to have one treatment of its own. Ask about {plan.outcome} with "
             "AMONG TREATED or AMONG UNTREATED."
         )
+    if plan.question.denominator and plan.route != "adjustment":
+        raise ModelError(
+            f"causaldb cannot answer a question with a ratio of totals by the route {plan.route}. Ask about each "
+            "total by itself."
+        )
     reader.check(plan)
+    check_split(reader, plan.model, plan.treatment.in_graph)
     plan = reader.screened(plan, options.embedding)
     offered = tuple(dict.fromkeys((*plan.clusters, *named_clusters(plan, options))))
-    found = layout(plan, options.embedding, reader.shares(plan), offered)
+    found = weighted(reader, layout(plan, options.embedding, reader.shares(plan), offered))
     reader.check_labels(plan)
     values = [*found.treated.values(), *found.rows.values(), *found.units.values()]
     reader.check_size(plan.model, values, [*found.peers, *filter(None, [found.rollup])])

@@ -42,7 +42,7 @@ def coding(backend: Backend, question: Question, treated: trees.Source) -> Codin
     values = (
         backend.fetch(distinct.limit(10_000 if is_text else FEW_VALUES + 1, copy=False)).column(0).to_pylist()
     )
-    shown = ", ".join(map(_shown, values[:8])) + ", ..." * (len(values) > 8)
+    shown = ", ".join(map(shown_level, values[:8])) + ", ..." * (len(values) > 8)
     words = {value: _answer(value) for value in values}
     is_yes_no = None not in words.values()
     if len(set(words.values()) if is_yes_no else values) < 2:
@@ -66,12 +66,12 @@ def coding(backend: Backend, question: Question, treated: trees.Source) -> Codin
         if is_text or treatment.category:
             raise ModelError(
                 f"{treatment} has the labels {shown}. Say which two to compare, as in "
-                f"{treatment.name} FROM {_shown(values[0])} TO {_shown(values[1])}.",
+                f"{treatment.name} FROM {shown_level(values[0])} TO {shown_level(values[1])}.",
                 example=values[0],
             )
         return Coding("shift", raw, "by one unit more", len(values))
     start, end = question.levels
-    contrast = f"from {_shown(start)} to {_shown(end)}"
+    contrast = f"from {shown_level(start)} to {shown_level(end)}"
     if not is_text and not is_yes_no and (isinstance(start, str) or isinstance(end, str)):
         raise ModelError(f"{treatment} is a number, so FROM and TO take numbers.")
     if question.doses and (is_text or is_yes_no or treatment.category):
@@ -90,7 +90,7 @@ def coding(backend: Backend, question: Question, treated: trees.Source) -> Codin
         if not same:
             hint = did_you_mean(str(level), map(str, values)) if is_text else ""
             raise DataError(
-                f"{treatment} is never {_shown(level)}: it takes {shown}.{hint}",
+                f"{treatment} is never {shown_level(level)}: it takes {shown}.{hint}",
                 column=treatment.name,
                 example=values[0],
             )
@@ -98,6 +98,12 @@ def coding(backend: Backend, question: Question, treated: trees.Source) -> Codin
     if found[0] == found[1]:
         raise ModelError(f"FROM and TO name the same level of {treatment}.")
     return arms(found[0], found[1], contrast)
+
+
+def is_level(value: object, level: object) -> bool:
+    """Whether a value of `raw` is the level that a model names."""
+    is_answer = not (isinstance(value, str) and isinstance(level, str)) and _answer(level) is not None
+    return _equal(value, level) or (is_answer and _answer(value) is _answer(level))
 
 
 def _answer(value: object) -> bool | None:
@@ -111,5 +117,5 @@ def _equal(value: object, level: object) -> bool:
     return value == str(level)
 
 
-def _shown(value: object) -> str:
+def shown_level(value: object) -> str:
     return f"{value:g}" if isinstance(value, float) else repr(value)

@@ -3,6 +3,7 @@
 from collections.abc import Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from typing import Any
 
 import pyarrow as pa
 from sqlglot import exp
@@ -62,6 +63,7 @@ class Reader:
         self._labelled: set[Attribute] = set()
         self._samples: dict[tuple[str, frozenset[str]], TableSample] = {}
         self._readings: dict[Attribute, object] = {}
+        self._recalled: dict[exp.Query, list[dict[str, Any]]] = {}
         self._cells = 0
         self._depth = 0
 
@@ -81,6 +83,12 @@ class Reader:
                 self._depth -= 1
                 if not self._depth and self._version is None:
                     self._forget()
+
+    def recall(self, query: exp.Query) -> list[dict[str, Any]]:
+        """The few rows of a query on the user's tables, fetched once."""
+        if query not in self._recalled:
+            self._recalled[query] = self.backend.fetch(query).to_pylist()
+        return self._recalled[query]
 
     def sample(self, model: Model, cls: str, wanted: Iterable[Attribute] | None = None) -> TableSample:
         """Some rows of a class's stored columns, or of the `wanted` ones, and so their profiles."""
@@ -286,6 +294,7 @@ class Reader:
         self._labels.clear()
         self._labelled.clear()
         self._samples.clear()
+        self._recalled.clear()
         self._forget_values()
 
     def _forget_values(self) -> None:

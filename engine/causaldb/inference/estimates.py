@@ -31,7 +31,7 @@ class Estimates:
         up, down = self.influence.jumps()
         return Estimate(
             float(self.influence.values[at]),
-            float(np.sqrt(self.vcov[at, at])),
+            float(np.sqrt(max(self.vcov[at, at], 0.0))),
             float(self.degrees[at]),
             tails=Tails(float(self.skews[at]), float(up[at]), float(down[at])),
         )
@@ -76,7 +76,9 @@ def infer(influence: Influence, screened: Sequence[Term] = ()) -> Estimates:
     size = len(influence.terms)
     parts += [
         Covariance(
-            jacobian @ errors.vcov @ jacobian.T, np.full(size, errors.degrees_of_freedom), np.zeros(size)
+            jacobian @ errors.vcov @ jacobian.T,
+            np.full(size, errors.degrees_of_freedom),
+            np.zeros(size) if errors.skews is None else jacobian @ errors.skews,
         )
         for errors, jacobian in influence.jacobians.items()
         if isinstance(errors, Known)

@@ -34,6 +34,10 @@ class Known:
 
     vcov: Floats
     degrees_of_freedom: float
+    skews: Floats | None = None
+    """For errors with one skewed source: its third moment over its second, as it moves each column."""
+    jumps: Floats | None = None
+    """As those of `Scores`."""
 
     @property
     def width(self) -> int:
@@ -108,8 +112,6 @@ class Influence:
 
     def jumps(self) -> tuple[Floats, Floats]:
         """The most by which one unseen event would raise each term, and lower it."""
-        moves = [
-            j @ e.jumps.T for e, j in self.jacobians.items() if isinstance(e, Scores) and e.jumps is not None
-        ]
+        moves = [j @ e.jumps.T for e, j in self.jacobians.items() if e.jumps is not None]
         every = np.hstack([np.zeros((len(self.terms), 1)), *moves])
         return every.max(axis=1), -every.min(axis=1)

@@ -1,7 +1,7 @@
 """A causal question, resolved against a model."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from typing import Literal
 
@@ -123,6 +123,8 @@ class Question:
     through: tuple[Treatment, ...] = ()
     denominator: Attribute | None = None
     """For a ratio of totals, whose numerator is `response`. Both are of the response unit."""
+    numerator: Attribute | None = field(default=None, kw_only=True)
+    """Set by the planner, which then makes `response` the ratio."""
     course: Course | None = None
     """With a condition in FROM or TO, `levels` is None."""
     near: Threshold | None = None

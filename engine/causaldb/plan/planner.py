@@ -39,6 +39,7 @@ from causaldb.plan.route import (
 )
 from causaldb.plan.time_zero import made_of, time_zero
 from causaldb.plan.timing import refuse_errors_of_time, refuse_late_nodes
+from causaldb.plan.totals import as_one_response
 from causaldb.plan.unbuilt import refuse_unbuilt
 
 MAX_PEER_KINDS = 8
@@ -47,6 +48,7 @@ MAX_PEER_KINDS = 8
 def make_plan(model: Model, question: Question, *, detours: bool = True) -> Plan:
     """Raises NotIdentifiable if no adjustment gives the effect, nor any of the `detours`."""
     refuse_unbuilt(model, question)
+    question = as_one_response(question)
     model = model.asked(question)
     if question.landmark:
         model, question = at_landmark(model, question)
@@ -75,6 +77,8 @@ def _planned(model: Model, question: Question, rollup: Rule | None, detours: boo
         refuse_errors_of_time(model, question, [attribute for _, attribute in selected])
         question = replace(question, timed_by=zero.treatment) if zero else question
     assumptions = ["The rules name every common cause of the treatment and the response."]
+    if treatment.randomized:
+        assumptions = [f"{treatment.name} was assigned at random, within any strata that its rules name."]
     if treatment != question.treatment:
         assumptions.append(f"{treatment.name} acts only through {question.treatment.name}.")
 

@@ -16,19 +16,14 @@ UNBUILT = {
     "NEAR": "",
 
     "STABLE": "",
-
-
-    "a ratio of totals": "Ask about each total by itself.",
-
-    "WEIGHT": "",
-
-    "RANDOMIZED": "",
 }  # fmt: skip
 """Each with what can be asked in its place."""
 
 COMBINED: list[set[str]] = [
     {"EVENT", "AMONG UNTREATED"},
     {"EVENT", "AMONG OVERLAP"},
+    {"a ratio of totals", "WEIGHT"},
+    *({first, f"AMONG {whom}"} for first in ("a ratio of totals", "WEIGHT") for whom in ("UNTREATED", "OVERLAP")),
 ]  # fmt: skip
 """The pairs of clauses, STABLE and WEIGHT among them, that are answered together. Any other pair is refused."""
 
@@ -43,11 +38,8 @@ def refuse_unbuilt(model: Model, question: Question) -> None:
         "STABLE": any(each.stable for each in schema.attributes),
         "WEIGHT": any(each.weight for each in schema.entities),
     }
-    facts = {
-        "RANDOMIZED": any(each.randomized for each in schema.attributes),
-    }
     asked = [*question.clauses, *filter(designs.get, designs)]
-    for name in (*asked, *filter(facts.get, facts)):
+    for name in asked:
         if name in UNBUILT:
             raise ModelError(f"causaldb cannot yet answer a question with {name}. {UNBUILT[name]}".rstrip())
     for first, second in combinations(asked, 2):

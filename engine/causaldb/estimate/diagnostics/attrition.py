@@ -11,6 +11,7 @@ from causaldb.backends.backend import Backend
 from causaldb.compiler import trees
 from causaldb.compiler.exposures import treated_share
 from causaldb.compiler.layout import Layout
+from causaldb.compiler.rollup import sampled
 from causaldb.compiler.trees import column
 from causaldb.plan.route import follows_keys
 
@@ -121,7 +122,7 @@ def attrition(
     else:
         dose = trees.when(column("known_0") > 0, trees.when(column("dose_0") * 2 > column("known_0"), 1, 0))
     single = {name: f.name for name, f in layout.covariates.items() if f.form in ("number", "label")}
-    y, weight = column(outcomes[0]), column("weight") if layout.rollup else trees.literal(1.0)
+    y, weight = column(outcomes[0]), column("weight") if layout.rollup else sampled(layout.rows)
     tests = {"events": y.eq(1), "between": exp.and_(y.neq(0), y.neq(1)), "negative": y < 0}
     sums = {"n": trees.count(), "weight": trees.total(weight)}
     sums |= {name: trees.count(trees.when(test, 1)) for name, test in tests.items()}

@@ -33,7 +33,7 @@ def comparisons(block: Block) -> dict[str, Floats]:
     )
     slopes = block.slopes[0] - block.slopes[1]
     inverse = slopes[0] * exposures.z[0] if read.has_own else (slopes * exposures.z).sum(axis=0)
-    weights = np.array([data.weight, data.weight * dose, inverse])
+    weights = np.array([data.weight, data.weight * dose, data.weight * inverse])
     covariates = data.inputs[read.doses : read.doses + len(read.inputs)]
     return {
         "by_dose": np.array(

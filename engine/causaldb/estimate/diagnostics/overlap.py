@@ -8,9 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from causaldb.errors import DataError
+from causaldb.estimate import propensity
 from causaldb.estimate.exposure import REFERENCE, TREATED, Dosing, Exposures, Scenario
 from causaldb.estimate.propensity import GRID
-from causaldb.frames.frame import Floats, Sums, floats, integers
+from causaldb.frames.frame import Floats, Integers, Sums, floats, integers
 from causaldb.inference.dependence import FEWEST_UNITS
 from causaldb.model.question import Among
 from causaldb.plan.plan import Plan
@@ -43,12 +44,18 @@ class Overlap:
 
 def tally(batch: pa.RecordBatch) -> Sums:
     """For each arm's propensity, in cells of GRID: how many units there are in all, in control and treated."""
-    arm, cells = floats(batch, "arm"), [integers(batch, f"cell_{each}") + 1 for each in (0, 1)]
-    counts = np.array(
-        [[np.bincount(cell, w, len(GRID) + 1)[1:] for w in (None, arm == 0, arm == 1)] for cell in cells],
-        float,
-    )
-    return {"cells": counts}
+    return _tally([integers(batch, f"cell_{each}") for each in (0, 1)], floats(batch, "arm"), None)
+
+
+def tally_of(propensities: Floats, arm: Integers, sizes: Floats) -> Sums:
+    """The same, of blocks of units that each have one arm and a propensity for either."""
+    return _tally(list(propensity.cells(propensities)), arm, sizes)
+
+
+def _tally(cells: Sequence[Integers], arm: Floats | Integers, sizes: Floats | None) -> Sums:
+    weights = [sizes, *(arm == each if sizes is None else sizes * (arm == each) for each in (0, 1))]
+    counts = [[np.bincount(cell + 1, w, len(GRID) + 1)[1:] for w in weights] for cell in cells]
+    return {"cells": np.array(counts, float)}
 
 
 def treatment_overlap(

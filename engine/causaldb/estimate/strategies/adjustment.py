@@ -8,11 +8,14 @@ import numpy as np
 from causaldb.estimate.analysis import Analysis, Point
 from causaldb.estimate.exposure import REFERENCE, TREATED, Scenario
 from causaldb.estimate.means import contrasts, means
+from causaldb.estimate.strategies.ratio_of_totals import ratio_of_totals
 from causaldb.estimate.study import Study
 from causaldb.inference.influence import Term, Values
 
 
 def adjustment(study: Study) -> Analysis:
+    if study.plan.question.denominator:
+        return ratio_of_totals(study)
     doses = study.plan.question.doses
     shares = [(dose - doses[0]) / (doses[-1] - doses[0]) for dose in doses]
     scenarios = {dose: Scenario(share, share) for dose, share in zip(doses, shares, strict=True)}
