@@ -43,6 +43,8 @@ if TYPE_CHECKING:
     from causaldb.independence.findings import Check
     from causaldb.independence.relational import RelationalIndependence
 
+_ANSWERS_IN_A_REFUSAL = 8
+
 ModelLike = Model | Graph | str | os.PathLike[str] | None
 
 
@@ -100,22 +102,27 @@ class Database:
             try:
                 return effect(self._reader, self.model, question, options)
             except Unoriented as refusal:
-                possible = refusal.possible = self._possible(question, options)
+                possible = refusal.possible = self._possible(question, options, _ANSWERS_IN_A_REFUSAL)
                 if possible.agreed and (agreed := next(iter(possible.effects.values()))):
                     return agreed
                 refusal.args = (f"The effect turns on directions that are UNORIENTED.\n{possible}",)
                 raise
 
-    def possible_effects(self, question: str, **options: Any) -> "PossibleEffects":
-        """The range of an effect over the directions of UNORIENTED rules. Takes the options of `effect`."""
-        with self._job([question]):
-            return self._possible(question, Options(**checked(options, Options)))
+    def possible_effects(self, question: str, *, most: int = 32, **options: Any) -> "PossibleEffects":
+        """The range of an effect over the directions of UNORIENTED rules, from at `most` so many estimates.
 
-    def _possible(self, question: str, options: Options) -> "PossibleEffects":
+        Takes the options of `effect`.
+        """
+        if not isinstance(most, int) or most < 2:
+            raise Error(f"most must be a whole number, 2 or more, not {most!r}.")
+        with self._job([question]):
+            return self._possible(question, Options(**checked(options, Options)), most)
+
+    def _possible(self, question: str, options: Options, most: int) -> "PossibleEffects":
         from causaldb.discover.directions import over_directions
 
         return over_directions(
-            self.model, question, partial(effect, self._reader, question=question, options=options)
+            self.model, question, partial(effect, self._reader, question=question, options=options), most
         )
 
     def effects(self, questions: Sequence[str], **options: Any) -> list[Effect | Error]:

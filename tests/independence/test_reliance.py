@@ -84,6 +84,17 @@ def test_a_confounder_in_another_table_is_named():
     assert rules(check(data, kept, "y[P] <= t[P]?", hops=2)) == [removed]
 
 
+def test_a_response_that_is_an_aggregate_is_checked_given_what_is_adjusted_for():
+    people = study().select(["z", "w", "t"]).append_column("id", [np.arange(2000)])
+    visits = pa.table({"id": np.arange(4000) // 2, "cost": np.repeat(study()["y"], 2) - np.arange(4000) % 2})
+    model = """ENTITY P FROM people KEY id\nENTITY V FROM visits\nRELATIONSHIP Of(V, P) FROM visits
+    Most[A] = MAX(cost[B]) WHERE Of(B, A)\nt[A] <= z[A], w[A]\nMost[A] <= t[A], w[A]\n"""
+    tables, question = {"people": people, "visits": visits}, "Most[A] <= t[A]?"
+    (failure,) = check(tables, model, question).failures
+    assert failure.rule == "[P].z -> [P].Most" and failure.effect.estimate == pytest.approx(1, abs=0.15)
+    assert check(tables, model + failure.rule, question).passed
+
+
 def test_the_command_the_report_and_the_sql_function(tmp_path, capsys):
     pq.write_table(study(600), tmp_path / "rows.parquet")
     (tmp_path / "model.carl").write_text(LACKING)

@@ -18,12 +18,13 @@ from causaldb.plan.refusals import Unoriented
 
 MOST_BRANCHES = 7
 """Pairs of attributes that are tried both ways, which makes 2 ** 7 plans."""
-MOST_ANSWERS = 32
 
 _CAVEAT = "The intervals allow for no mistake in the rules."
 
 
-def over_directions(model: Model, question: str, estimate: Callable[[Model], Effect]) -> PossibleEffects:
+def over_directions(
+    model: Model, question: str, estimate: Callable[[Model], Effect], most: int
+) -> PossibleEffects:
     asked = parse_question(question, model)
     try:
         make_plan(model, asked)
@@ -56,10 +57,10 @@ def over_directions(model: Model, question: str, estimate: Callable[[Model], Eff
     for chosen, arrows in _orientations(known, pairs, treatment, response):
         rules = tuple(rule for ends in arrows for rule in ways[ends])
         directed = replace(model, rules=model.rules + rules, unoriented=rest)
-        every = [*arrows, *((each.cause, each.effect) for each in stated)]
+        # Where neither reaches the other, the plan allows for a direct effect, as it does in any model.
+        is_reversed = not asked.lag and treatment in _descendants([*known, *arrows], response)
         try:
-            is_reached = response in _descendants(every, treatment)
-            design = make_plan(directed, parse_question(question, directed)).design if is_reached else None
+            design = None if is_reversed else make_plan(directed, parse_question(question, directed)).design
         except Error as refusal:
             refusals.append(refusal)
         else:
@@ -70,7 +71,7 @@ def over_directions(model: Model, question: str, estimate: Callable[[Model], Eff
 
     # A longer design adjusts for more, so even steps through them keep both extremes.
     ranked = sorted(designs, key=lambda design: (len(design or ""), design))
-    steps = min(len(ranked), MOST_ANSWERS)
+    steps = min(len(ranked), most)
     effects: dict[tuple[str, ...], Effect | None] = {}
     cases: list[Case] = []
     for design in (ranked[at * (len(ranked) - 1) // max(steps - 1, 1)] for at in range(steps)):

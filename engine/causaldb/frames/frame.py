@@ -71,9 +71,13 @@ def sampled(backend: Backend, query: exp.Query, size: int, seed: int, strata: in
     return Frame(backend, query, size, table.to_batches()[0], bool(strata))
 
 
-def floats(batch: pa.RecordBatch, name: str) -> Floats:
+def numbers(column: pa.Array) -> Floats:
     """NULL becomes NaN."""
-    return np.asarray(batch.column(name).to_numpy(zero_copy_only=False), dtype=np.float64)
+    return np.asarray(column.to_numpy(zero_copy_only=False), dtype=np.float64)
+
+
+def floats(batch: pa.RecordBatch, name: str) -> Floats:
+    return numbers(batch.column(name))
 
 
 def integers(batch: pa.RecordBatch, name: str) -> Integers:

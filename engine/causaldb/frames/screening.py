@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from causaldb.frames import linear
 from causaldb.frames.frame import Floats, Integers
 from causaldb.plan.plan import Statistic
 
@@ -66,14 +67,13 @@ class Residuals:
         self.values = self.values - added @ (added.T @ self.values)
 
     def _rest(self, columns: Floats) -> Floats:
-        return np.asarray(columns - self._basis @ (self._basis.T @ columns))
+        return linear.residual(self._basis, columns)
 
 
 def orthonormal(columns: Floats, norms: Floats | None = None) -> Floats:
     """A basis of the columns' span, without what is mere rounding beside their `norms`."""
     scaled = columns / ((np.linalg.norm(columns, axis=0) if norms is None else norms) + 1e-300)
-    spreads, directions = np.linalg.eigh(scaled.T @ scaled)
-    return np.asarray(scaled @ (directions[:, spreads > 1e-10] / np.sqrt(spreads[spreads > 1e-10])))
+    return linear.span(scaled, 1e-10 / max(len(scaled), 1))
 
 
 def standardised(column: pa.Array) -> Floats:

@@ -49,7 +49,11 @@ def check(
 
     def tested(claims: Sequence[Claim], size: int, least: float) -> Tests:
         tests = Tests(
-            RelationalTest(reader, model, most=size, random_state=random_state), implied, claims, alpha, least
+            RelationalTest(reader, model, most=size, coarse=bool(asked), random_state=random_state),
+            implied,
+            claims,
+            alpha,
+            least,
         )
         if tests.skipped and not tests.made:
             raise DataError(f"None of the model's independences can be tested. {next(iter(tests.skipped))}")
@@ -77,7 +81,7 @@ def check(
         if asked:
             question, estimate = asked
             answer, reliance = estimate(implied.stated), Reliance(implied, question)
-            tests = tested(reliance.relied_on(implied.within(hops)), most, 0.0)
+            tests = tested(reliance.relied_on(implied.within(hops), hops is not None), most, 0.0)
             failures = reliance.failures(tests, min_effect, estimate, answer)
             idle = ["The answer rests on no independence between recorded attributes, so it cannot fail."]
             return result(tests, failures, idle * (not tests.made) + reliance.notes, answer)

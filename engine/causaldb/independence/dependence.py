@@ -7,13 +7,13 @@ from itertools import takewhile
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from sqlglot import exp
 
 from causaldb.compiler import codes, trees
 from causaldb.compiler.scope import Statement
 from causaldb.compiler.values import STEP, Field, Read, Value, calc, follow, identity, key, number, role_key
 from causaldb.compiler.weights import Weights, listing, weights
+from causaldb.frames.frame import numbers
 from causaldb.independence.interface import Floats
 from causaldb.independence.sharing import Sharing, membership, sparse, windows
 from causaldb.independence.units import Units, code_of, coded
@@ -40,7 +40,7 @@ class UnitDependence:
     def terminal_sets(self, route: Route) -> tuple[Any, Floats]:
         """A sparse matrix from units to the items that a route reaches, and those items' codes."""
         found = weights(self._schema, self._units.cls, route, None)
-        members, groups = membership(_floats(self._units.fetch([code_of(found.group)])[0]))
+        members, groups = membership(numbers(self._units.fetch([code_of(found.group)])[0]))
         if not found.rest:
             return members, groups
         reach, items = self._listed(found, groups)
@@ -79,7 +79,7 @@ class UnitDependence:
         if twice:
             ends = [code_of([*role_key(schema, cls, role), *identity(schema, cls)[1:]]) for role in (0, 1)]
             values.append(calc(lambda a, b: exp.Least(this=a, expressions=[b]) * 1_000_003 + a + b, *ends))
-        fetched = iter(map(_floats, self._units.fetch(values) if values else ()))
+        fetched = iter(map(numbers, self._units.fetch(values) if values else ()))
         found = [
             way
             for c, value in zip(offered, values, strict=False)
@@ -112,7 +112,7 @@ class UnitDependence:
         lead = tuple(takewhile(lambda hop: is_to_one(schema, (hop,)), route))
         found = weights(schema, units.cls, route, moves(lead))
         name = route[-1].tail_class
-        group, own = map(_floats, units.fetch([code_of(found.group), code_of(identity(schema, units.cls))]))
+        group, own = map(numbers, units.fetch([code_of(found.group), code_of(identity(schema, units.cls))]))
         members, groups = membership(group)
         if not found.rest or all(is_to_one(schema, (reverse(schema, hop),)) for hop in moves(found.rest)):
             yield Sharing(found.cls, members)
@@ -144,13 +144,9 @@ class UnitDependence:
             count = backend.fetch(trees.select({"n": trees.count()}, pairs))["n"][0].as_py()
             drawn = codes.drawn(trees.column("t"), _MOST_PAIRS / count, self._units.seed)
             table = backend.fetch(trees.select(None, pairs, where=[drawn]))
-        heads, tails, shares = (_floats(table[name].combine_chunks()) for name in "htw")
+        heads, tails, shares = (numbers(table[name].combine_chunks()) for name in "htw")
         items, places = np.unique(tails, return_inverse=True)
         return sparse(np.searchsorted(groups, heads), places, (len(groups), len(items)), shares), items
-
-
-def _floats(array: pa.Array) -> Floats:
-    return np.asarray(array.to_numpy(zero_copy_only=False), dtype=float)
 
 
 def _by_column(cluster: Cluster, value: Value, labels: Floats) -> list[Sharing]:

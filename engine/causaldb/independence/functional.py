@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from causaldb.compiler.embedding import is_label, label
 from causaldb.compiler.values import follow
+from causaldb.frames.frame import numbers
 from causaldb.frames.reader import Reader
 from causaldb.independence.features import MAX_LABELS
 from causaldb.independence.interface import Floats, Indices, Mask
@@ -64,8 +65,8 @@ def facts_of(
         above = set(parents(schema, cls).values()) - {cls}
         finer = [a for a in among if a not in columns and a.owner not in {cls, *above}]
         _functions(facts, order, ranks, among, kept, finer)
-        numbers = [a for a in order if a in among and a not in {*facts.copies, *facts.definitions}]
-        _formulas(facts, {a: _floats(columns[a]) for a in numbers if not is_label(a) and a.kind != "time"})
+        amounts = [a for a in order if a in among and a not in {*facts.copies, *facts.definitions}]
+        _formulas(facts, {a: numbers(columns[a]) for a in amounts if not is_label(a) and a.kind != "time"})
         facts.later.update(_later(columns, [a for a in among if a.owner == cls]))
     for child, parent in _copied_from_parents(reader, model, among):
         copy, original = (parent, child) if child in kept else (child, parent)
@@ -79,10 +80,6 @@ def facts_of(
     }
     facts.barred |= facts.later | facts.tied
     return facts
-
-
-def _floats(column: pa.Array) -> Floats:
-    return np.asarray(pc.cast(column, pa.float64(), safe=False).to_numpy(zero_copy_only=False))
 
 
 def _ranks(column: pa.Array) -> Floats:

@@ -5,14 +5,14 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from causaldb.errors import DataError
+from causaldb.frames.linear import inverse_root
 from causaldb.independence.features import MANY_ITEMS, Cells, Embedded, basis, curves, waves
 from causaldb.independence.interface import Floats, Indices
 from causaldb.independence.sharing import Space
-from causaldb.independence.surfaces import MOST_SURFACES, Surface, needed
+from causaldb.independence.surfaces import MOST_SURFACES, Screen, Surface
 
 LINEAR, RESIDUAL, OTHER = range(3)
 """Kinds of feature: the residual itself, curves of it, and other functions of the variable and the conditions."""
-_RIDGE = 1e-9
 _DETERMINED = 1e-8
 _CURVE_WEIGHTS = (0.7, 0.65, 0.5, 0.4)
 _MOST_INTERACTIONS = 3
@@ -21,15 +21,6 @@ _SIDES_KEPT = 16
 
 class Determined(DataError):
     """The conditions leave a tested variable nothing to vary by."""
-
-
-def inverse_root(gram: Floats) -> Floats:
-    """What makes columns with these inner products orthonormal. Redundant ones come out near zero."""
-    from scipy.linalg import solve_triangular
-
-    scale = np.sqrt(np.maximum(np.diag(gram), 1e-12))
-    root = np.linalg.cholesky(gram / np.outer(scale, scale) + _RIDGE * np.eye(len(gram)))
-    return np.asarray(solve_triangular(root, np.diag(1 / scale), lower=True, check_finite=False).T)
 
 
 class Regression:
@@ -46,6 +37,8 @@ class Regression:
         self.sides: dict[Embedded, Side] = {}
         self.space = Space(rows, self.frame, seed)
         self.residual = self.space.residual
+        self.own_axes = self.axes([z.cells for z in given], rows)
+        self.screen = Screen(self.own_axes)
 
     def frame_of(self, cells: Sequence[Cells], rows: Indices) -> Floats:
         return np.asarray((basis(self.given, cells, rows, self._room, self.seed) - self._centre) @ self._turn)
@@ -83,7 +76,7 @@ class Side:
         self.variable, rows = variable, regression.rows
         self._fences = _fences(regression, variable)
         linear = self._linear(variable.cells, rows)
-        axes = regression.axes([z.cells for z in regression.given], rows)
+        axes = regression.own_axes
         surface = self._fit(regression, linear, axes)
         fitted = regression.frame @ self._slopes + surface
         left = (linear - fitted).var(axis=0)
@@ -121,7 +114,7 @@ class Side:
         first = left = regression.residual(linear)
         raw = columns = axes[:, :0]
         while len(self._surfaces) < MOST_SURFACES and np.any(left.var(axis=0) > _DETERMINED):
-            surface = needed(axes, left, items)
+            surface = regression.screen.needed(left, items)
             if surface is None or surface in self._surfaces:
                 break
             self._surfaces.append(surface)

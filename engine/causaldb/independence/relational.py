@@ -43,7 +43,8 @@ class RelationalTest:
     """Many tests on one database, within one job of the reader. Each variable is fetched once.
 
     They use at most about `most` units of each perspective. With `structure`, each is also conditional on how many
-    links the units and the tested items have.
+    links the units and the tested items have. With `coarse`, a condition with too many labels counts by its
+    commonest, and is not refused.
     """
 
     def __init__(
@@ -53,11 +54,12 @@ class RelationalTest:
         *,
         most: int = SAMPLE_ROWS,
         structure: bool = True,
+        coarse: bool = False,
         random_state: int = 0,
     ) -> None:
         flat.check_seed(random_state)
         self._reader, self._model, self._most = reader, model, most
-        self._structure, self._seed = structure, int(random_state)
+        self._structure, self._coarse, self._seed = structure, coarse, int(random_state)
         self._perspectives: dict[str, tuple[Units, UnitDependence]] = {}
         self._regressions: dict[tuple[tuple[Embedded, ...], bytes], Regression] = {}
         self._shapes: dict[tuple[Embedded, bool], list[Embedded]] = {}
@@ -113,7 +115,7 @@ class RelationalTest:
         notes = [] if notes is None else notes
         units, dependence = self._perspectives[y.variable.perspective]
         for z in given:
-            if z.coarse:
+            if z.coarse and not self._coarse:
                 raise DataError(
                     f"{z.variable} has too many labels to condition on: the limit is {MAX_LABELS}, or "
                     f"{MAX_SHARES - 1} for a set. Group them with an ATTRIBUTE.",

@@ -7,16 +7,20 @@ from math import inf, sqrt
 
 from causaldb.errors import DataError, Error
 from causaldb.estimate.result import Effect
+from causaldb.independence.embedding import Variable
 from causaldb.independence.findings import Failure
-from causaldb.independence.implied import Claim
+from causaldb.independence.implied import Claim, own
 from causaldb.independence.repairs import MOST_REPAIRS, Amendment, Repairs, written
 from causaldb.independence.testing import Claims, Tests
+from causaldb.lifted.triples import hops_of
 from causaldb.model import Attribute, Model, parse_question
 from causaldb.plan import make_plan
-from causaldb.plan.class_graph import class_graph, node
+from causaldb.plan.class_graph import class_graph, node, sources
+from causaldb.plan.route import is_to_one
 
 MOST_ANSWERS = 5
 """Each costs as much as the question itself."""
+_NEAR = 2
 _CHANCE = 0.05
 
 
@@ -46,17 +50,46 @@ class Reliance:
         self._affected, self._upstream = attributes(classes.graph.descendants(treated)), attributes(above)
         self._upstream |= {c.attribute for c in plan.covariates if c.attribute}
         self._is_plain = plan.route == "adjustment" and above.isdisjoint(classes.graph.latent)
-        # What the response is a band of is the response again.
-        self._disguises = set(implied.facts.definitions.get(plan.outcome, ()))
-        self._disguises = self._disguises if len(self._disguises) == 1 else set()
+        self._treating = attributes(classes.graph.ancestors(treated))
+        # What the response is a band of, or the treatment is computed from alone, is the same thing again.
+        bases = implied.facts.definitions.get(plan.outcome, ()), sources(model, self._treatment)
+        self._disguises = {each[0] for each in bases if len(each) == 1}
         implied.effects = [each for each in implied.effects if each.attribute in self._upstream]
+        if self._is_plain and plan.outcome not in implied.roles.effects:
+            implied.further = self._of_the_aggregate
 
-    def relied_on(self, claims: Sequence[Claim]) -> list[Claim]:
-        """Those whose rule would change the plan. With no latent, a rule between covariates does no harm."""
+    def _of_the_aggregate(self, model: Model) -> list[Claim]:
+        """A response that is an aggregate has no rows of its own to be tested given its causes. What the plan adjusts
+        for still screens it off from the other attributes of its item, and of that item's parents."""
+        try:
+            plan = make_plan(model, parse_question(self._question, model))
+        except Error:
+            return []
+        schema, cls = model.schema, plan.outcome.owner
+        given = [Variable(cls, route, self._treatment, name=str(self._treatment)) for route in plan.exposures]
+        given += [
+            Variable(cls, c.route, c.attribute, name=c.describe(schema))
+            for c in plan.covariates
+            if c.attribute
+        ]
+        taken = self._affected | {z.attribute for z in given}
+        return [
+            Claim(own(model, plan.outcome), cause, tuple(given), False, path)
+            for path, cause in self._implied.offered(cls)
+            if plan.route == "adjustment" and cause.attribute not in taken and is_to_one(schema, cause.route)
+        ]
+
+    def relied_on(self, claims: Sequence[Claim], far: bool) -> list[Claim]:
+        """Those whose rule would change the plan. With no latent, a rule between covariates does no harm.
+
+        Unless all that is `far` is wanted, a long path counts only where it leads to the treatment or its causes.
+        """
 
         def matters(claim: Claim) -> bool:
             cause, effect = claim.ends
             if self._is_plain and self._affected.isdisjoint(claim.ends):
+                return False
+            if not far and hops_of(claim.path) > _NEAR and cause not in self._treating:
                 return False
             is_later = (cause, self._treatment) in self._implied.later and cause not in self._affected
             if cause in self._disguises or (is_later and effect != self._treatment):

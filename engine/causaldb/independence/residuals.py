@@ -11,9 +11,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from causaldb.errors import DataError
+from causaldb.frames.linear import inverse_root, residual
 from causaldb.independence.features import Cells, Embedded
 from causaldb.independence.interface import Floats, Indices, Mask
-from causaldb.independence.regression import LINEAR, OTHER, RESIDUAL, Regression, inverse_root
+from causaldb.independence.regression import LINEAR, OTHER, RESIDUAL, Regression
 from causaldb.independence.sharing import Sharing, added_variance
 
 MIN_UNITS = 20
@@ -66,8 +67,7 @@ class Comparison:
         self._a, self._b = np.nonzero((kx == LINEAR) | (ky == LINEAR) | ((kx == RESIDUAL) & (ky == RESIDUAL)))
 
     def _residual(self, vectors: Floats) -> Floats:
-        left = self._regression.residual(vectors)
-        return np.asarray(left - self._more @ (self._more.T @ left))
+        return residual(self._more, self._regression.residual(vectors))
 
     def summariser(self) -> Callable[[list[Cells]], Floats]:
         """The inner products of the features, for a batch with the cells of x, y and each condition."""

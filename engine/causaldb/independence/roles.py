@@ -49,7 +49,7 @@ def roles(reader: Reader, model: Model, required: tuple[Rule, ...]) -> Roles:
         and (a in used or not ((a.owner, a.name) in keys or a in like_keys))
     ]
     # The rules of a computed attribute speak for a column that it alone reads.
-    spoken_for = {(a.owner, name) for a in stated if a.expression for name in a.reads}
+    spoken_for = {(a.owner, name) for a in stated for name in a.reads}
     spoken_for -= {(rule.effect.owner, rule.effect.name) for rule in model.rules}
     spoken_for -= {(rule.cause.owner, rule.cause.name) for rule in model.rules}
     effects = [

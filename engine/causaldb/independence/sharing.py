@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from causaldb.compiler.values import Value
+from causaldb.frames.linear import residual
 from causaldb.independence.interface import Floats, Indices
 from causaldb.model import Attribute
 
@@ -90,7 +91,7 @@ class Space:
         self._products: dict[frozenset[Sharing], float] = {}
 
     def residual(self, vectors: Floats) -> Floats:
-        return np.asarray(vectors - self._frame @ (self._frame.T @ vectors))
+        return residual(self._frame, vectors)
 
     def spread(self, way: Sharing, vectors: Floats) -> Floats:
         if len(self.rows) == way.members.shape[0]:

@@ -1,6 +1,6 @@
 """A model's claims, and their tests on one sample of the database. Each is made once."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from causaldb.errors import DataError, ModelError
@@ -40,6 +40,8 @@ class Claims:
         self.effects = [own(model, a) for a in self.roles.effects if a not in dropped | self.defined]
         self._causes = [a for a in self.roles.causes if a not in dropped]
         self._offered: dict[str, list[tuple[Path, Variable]]] = {}
+        self.further: Callable[[Model], Iterable[Claim]] = lambda _: ()
+        """Claims that a question adds."""
 
     def within(self, hops: int | None) -> list[Claim]:
         """Settles how far paths reach, and gives the model's claims."""
@@ -63,7 +65,7 @@ class Claims:
         every = [
             c for c in claims(model, self.effects, self._offered) if self.roles.named.intersection(c.ends)
         ]
-        every = [claim for claim in every if claim.ends not in self.facts.tied]
+        every = [claim for claim in (*every, *self.further(model)) if claim.ends not in self.facts.tied]
         allowed = {(*claim.ends, claim.path): self.allows(claim) for claim in every}
 
         def is_needed(claim: Claim) -> bool:
@@ -76,13 +78,16 @@ class Claims:
 
     def every(self, model: Model, effect: Attribute) -> list[Claim]:
         """The claims about one attribute, whatever may be added."""
-        if effect.owner not in self._offered:
-            self._offered[effect.owner] = candidates(self.model, effect.owner, self._causes, 2)
-        return list(claims(model, [own(model, effect)], self._offered))
+        return list(claims(model, [own(model, effect)], {effect.owner: self.offered(effect.owner)}))
+
+    def offered(self, cls: str) -> list[tuple[Path, Variable]]:
+        if cls not in self._offered:
+            self._offered[cls] = candidates(self.model, cls, self._causes, 2)
+        return self._offered[cls]
 
     def allows(self, claim: Claim) -> bool:
         cause, effect = claim.ends
-        if (cause, effect) in self._barred and cause != effect:
+        if effect.randomized or ((cause, effect) in self._barred and cause != effect):
             return False
         return (
             not self._forbidden

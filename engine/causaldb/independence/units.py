@@ -1,6 +1,5 @@
 """The units of one perspective: a bounded sample in memory, whose variables are fetched once, and passes over all."""
 
-import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 
@@ -11,12 +10,14 @@ from sqlglot import exp
 
 from causaldb.backends.numerals import refuse_numbers_as_text
 from causaldb.compiler import codes, trees
-from causaldb.compiler.embedding import is_label
+from causaldb.compiler.embedding import is_label, label
 from causaldb.compiler.scope import frame
-from causaldb.compiler.values import Read, Value, aggregates, calc, identity, number
+from causaldb.compiler.values import Value, aggregates, calc, identity
 from causaldb.errors import ModelError
+from causaldb.frames.frame import numbers
 from causaldb.frames.reader import MAX_SHARES, Reader
-from causaldb.independence.embedding import Variable, amount, columns
+from causaldb.frames.sampling import PROFILED_ROWS, drawn_rows
+from causaldb.independence.embedding import Variable, columns
 from causaldb.independence.features import MAX_LABELS, Cells, Embedded, cells_of, commonest
 from causaldb.independence.interface import Floats
 from causaldb.learn.encoding import distinguishable, finite
@@ -34,6 +35,16 @@ def coded(parts: Iterable[exp.Expr]) -> exp.Expr:
 
 def code_of(parts: Sequence[Value]) -> Value:
     return calc(lambda *each: coded(each), *parts)
+
+
+def sampled_column(reader: Reader, model: Model, attribute: Attribute) -> pa.Array:
+    """A stored column's values in the reader's sample, or those of a computed attribute in a sample of its own."""
+    sample = reader.sample(model, attribute.owner)
+    if attribute in sample.columns:
+        return sample.columns[attribute]
+    values = {"value": label(attribute), "code": code_of(identity(model.schema, attribute.owner))}
+    query, share = frame(model, attribute.owner, values), PROFILED_ROWS / max(sample.size, 1)
+    return drawn_rows(reader.backend, query, sample.size, share)["value"].combine_chunks()
 
 
 class Units:
@@ -204,18 +215,21 @@ class Units:
         """Numbers whose squares overflow or vanish would pass for gaps or for a constant, and so go untested."""
         if attribute.kind != "real" or is_label(attribute) or attribute in self._bounded:
             return
-        value = trees.column("value")
-        every = frame(self.model, attribute.owner, {"value": number(Read(attribute), attribute)})
-        is_finite = exp.Abs(this=value.copy()) <= trees.literal(sys.float_info.max)
-        ends = {"low": exp.Min(this=value.copy()), "high": exp.Max(this=value.copy())}
-        (row,) = self.reader.backend.fetch(trees.select(ends, every, where=[is_finite])).to_pylist()
-        both = pa.record_batch({"ends": pa.array(row.values(), pa.float64())})
-        distinguishable(finite(both, "ends", str(attribute)), str(attribute))
+        values = self._sampled(attribute)
+        known = pa.record_batch({"known": values[np.isfinite(values)]})
+        distinguishable(finite(known, "known", str(attribute)), str(attribute))
         self._bounded.add(attribute)
 
     def _measure(self, attribute: Attribute) -> tuple[float, float]:
-        value = trees.column("value")
-        moments = {"centre": exp.Avg(this=value), "scale": exp.StddevPop(this=value.copy())}
-        every = frame(self.model, attribute.owner, {"value": amount(attribute)})
-        (row,) = self.reader.backend.fetch(trees.select(moments, every)).to_pylist()
-        return row["centre"] or 0.0, row["scale"] or 1.0
+        values = self._sampled(attribute)
+        known = np.sort(values[np.isfinite(values)])  # Sums must not follow the order of the rows.
+        return (float(known.mean()), float(known.std()) or 1.0) if len(known) else (0.0, 1.0)
+
+    def _sampled(self, attribute: Attribute) -> Floats:
+        column = sampled_column(self.reader, self.model, attribute)
+        if attribute.kind == "time":
+            return (
+                numbers(column.cast(pa.timestamp("us", getattr(column.type, "tz", None))).cast(pa.int64()))
+                / 1e6
+            )
+        return numbers(column)

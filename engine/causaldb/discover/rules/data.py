@@ -16,8 +16,8 @@ from causaldb.discover.rules.robust import robust
 from causaldb.discover.rules.sample import Candidates, Tests
 from causaldb.errors import DataError, Error, ModelError, did_you_mean
 from causaldb.files import Location
+from causaldb.frames.profile import profile
 from causaldb.frames.reader import Reader
-from causaldb.frames.sampling import table_sample
 from causaldb.independence.background import Stated, definitions, stated
 from causaldb.independence.features import MAX_LABELS
 from causaldb.independence.flat import check_seed
@@ -25,6 +25,7 @@ from causaldb.independence.functional import Ends, facts_of
 from causaldb.independence.knowledge import Edges, Tiers
 from causaldb.independence.relational import RelationalTest, check_sizes
 from causaldb.independence.roles import is_numbering
+from causaldb.independence.units import sampled_column
 from causaldb.lifted.candidates import check_count
 from causaldb.lifted.ground import short_names
 from causaldb.lifted.influence import influences, longest_lag
@@ -140,11 +141,9 @@ def _chosen(
     labelled = [attribute for attribute in offered if is_label(attribute) and attribute not in reasons]
     refuse_numbers_as_text(reader.backend, schema, labelled)
     for attribute in labelled:
-        sample = reader.sample(model, attribute.owner)
-        if attribute not in sample.columns:  # It is computed.
-            sample = table_sample(reader.backend, model, attribute.owner, sample.size, [attribute])
-        labels, rows = sample.profile(attribute).distinct, sample.profile(attribute).known
-        if labels > MAX_LABELS or sample.profile(attribute).is_identifier:
+        column = profile(sampled_column(reader, model, attribute), attribute.kind)
+        labels, rows = column.distinct, column.known
+        if labels > MAX_LABELS or column.is_identifier:
             reasons[attribute] = f"is free text or a key, with {labels:,} different values in {rows:,} rows"
             if named is not None:
                 raise DataError(

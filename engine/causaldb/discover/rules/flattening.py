@@ -17,6 +17,8 @@ from causaldb.compiler.scope import frame
 from causaldb.compiler.values import STEP, Field, Value, follow
 from causaldb.discover.rules.candidates import times
 from causaldb.errors import DataError
+from causaldb.frames.frame import numbers
+from causaldb.frames.linear import standard
 from causaldb.frames.reader import Reader
 from causaldb.independence.dependence import UnitDependence
 from causaldb.independence.embedding import Variable, amount, columns, size
@@ -73,18 +75,6 @@ class Column:
         """Whether the other has the same values, up to scale, wherever this one has any."""
         mine, theirs = (standard(each.linear[self.present]) for each in (self, other))
         return mine.shape == theirs.shape and np.allclose(mine, theirs)
-
-
-def standard(values: Floats, present: Mask | None = None) -> Floats:
-    """The columns that vary, with mean 0 and mean square 1."""
-    present = np.ones(len(values), dtype=bool) if present is None else present
-    if not present.any():
-        return values[:, :0]
-    centre = values[present].mean(axis=0)
-    centred = np.where(present[:, None], values - centre, 0.0)
-    spread = np.sqrt((centred**2).mean(axis=0))
-    varies = spread > 1e-12 * np.abs(centre)
-    return np.asarray(centred[:, varies] / spread[varies])
 
 
 class Flattened:
@@ -145,9 +135,7 @@ class Flattened:
         values = [Field(STEP) if is_timed(schema, self.cls) else size(schema, ())]
         if schema.is_entity(self.cls):
             values += [size(schema, step_back(self.cls, lag + 1)) for lag in range(self._lags)]
-        steps, *pasts = (
-            np.asarray(each.to_numpy(zero_copy_only=False), dtype=float) for each in self._units.fetch(values)
-        )
+        steps, *pasts = map(numbers, self._units.fetch(values))
         late = steps >= np.nanmin(steps, initial=np.inf) + self._lags
         whole = np.logical_and.reduce([late, *(past > 0 for past in pasts)])
         rows = np.flatnonzero(whole if 2 * whole.sum() > late.sum() else late)

@@ -11,6 +11,7 @@ from functools import lru_cache
 import numpy as np
 
 from causaldb.discover.rules.flattening import Column, Flattened
+from causaldb.frames.linear import residual, span
 from causaldb.independence.interface import Floats, Indices
 from causaldb.independence.residuals import MIN_UNITS
 from causaldb.independence.sharing import Sharing
@@ -37,18 +38,6 @@ class Shared:
     way: Sharing
     correlation: float
     z: float
-
-
-def orthonormal(vectors: Floats, floor: float = 1e-8) -> Floats:
-    """A basis of their span, without the directions whose mean square is below `floor`."""
-    if not vectors.shape[1]:
-        return vectors
-    if vectors.shape[1] == 1:
-        square = float(vectors[:, 0] @ vectors[:, 0])
-        return vectors / square**0.5 if square > floor * len(vectors) else vectors[:, :0]
-    squares, turn = np.linalg.eigh(vectors.T @ vectors)
-    kept = squares > floor * len(vectors)
-    return np.asarray(vectors @ (turn[:, kept] / np.sqrt(squares[kept])))
 
 
 class PartialTest:
@@ -78,20 +67,20 @@ class PartialTest:
             or freedom < MIN_UNITS / 2 + width + effect.shape[1]
         ):
             return Finding(float("nan"))
-        rest = _without(frame, np.hstack([x.linear[rows], x.curves[rows], x.presence[rows]]))
-        presence = orthonormal(rest[:, width + x.curves.shape[1] :])
-        rest = _without(presence, rest[:, : width + x.curves.shape[1]])
-        cause = orthonormal(rest[:, :width])
+        rest = residual(frame, np.hstack([x.linear[rows], x.curves[rows], x.presence[rows]]))
+        presence = span(rest[:, width + x.curves.shape[1] :])
+        rest = residual(presence, rest[:, : width + x.curves.shape[1]])
+        cause = span(rest[:, :width])
         if not (effect.shape[1] or x.lagged):
             return Finding(float("nan"))  # The conditions fix y, so they would also hide its effect on x.
         if not (effect.shape[1] and cause.shape[1]):
             return Finding(1.0)
         findings = [self._compared(effect, cause, rows, freedom, y, x)]
         if x.curves.shape[1] and freedom > 2 * MIN_UNITS and findings[0].p_value > _PLAIN:
-            pairs = [(effect, orthonormal(_without(cause, rest[:, width:]), 1e-5))]
+            pairs = [(effect, span(residual(cause, rest[:, width:]), 1e-5))]
             if y.bends:
-                spread = np.sqrt(1 + len(rows) * _without(cause, effect) ** 2)
-                pairs.append((orthonormal(_without(presence, _without(frame, spread))), cause))
+                spread = np.sqrt(1 + len(rows) * residual(cause, effect) ** 2)
+                pairs.append((span(residual(presence, residual(frame, spread))), cause))
             findings += [self._compared(*pair, rows, freedom, y, x) for pair in pairs]
         p_value, at = min((each.p_value / _SHARES[at], at) for at, each in enumerate(findings))
         return Finding(min(p_value, 1.0), abs(findings[at].effect_size) if at else findings[0].effect_size)
@@ -113,8 +102,8 @@ class PartialTest:
         roomy = sum(block.shape[1] for block in blocks + curved) + len(given) <= len(rows) / 4
         found = [np.ones((len(rows), 1)), *(block[rows] for block in blocks + curved * roomy)]
         found += [z.linear[rows] ** 2 for z in given if z.bends and roomy]
-        frame = orthonormal(np.hstack(found))
-        return rows, frame, orthonormal(_without(frame, y.linear[rows]))
+        frame = span(np.hstack(found))
+        return rows, frame, span(residual(frame, y.linear[rows]))
 
     def _compared(
         self, effect: Floats, cause: Floats, rows: Indices, freedom: int, y: Column, x: Column
@@ -132,7 +121,7 @@ class PartialTest:
         mirrored = x.variable.attribute == y.variable.attribute and not x.lagged
         statistic /= 1 + mirrored
         p_value = float(chdtrc(terms, statistic))
-        if p_value < 0.1 and self._ways and (errors := orthonormal(_without(cause, effect))).shape[1]:
+        if p_value < 0.1 and self._ways and (errors := span(residual(cause, effect))).shape[1]:
             for each in self._alike(errors, rows):
                 inflation = 1 + each.correlation * self._inner(each.way, cause, rows)
                 if inflation > 1:
@@ -155,7 +144,3 @@ class PartialTest:
         whole = np.zeros((self._flat.fetched, vectors.shape[1]))
         whole[self._flat.rows[rows]] = vectors
         return float(np.vdot(whole, way.times(whole)) / vectors.shape[1])
-
-
-def _without(frame: Floats, vectors: Floats) -> Floats:
-    return np.asarray(vectors - frame @ (frame.T @ vectors))
