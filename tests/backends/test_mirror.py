@@ -173,3 +173,44 @@ def test_passwords_stay_out_of_errors(postgres, password):  # noqa: F811
 def test_bad_addresses_never_reach_the_driver(monkeypatch, start):
     monkeypatch.setattr(Link, "__init__", lambda *_: pytest.fail("the driver was called"))
     assert "hunter2" not in refusal(f"{start}@127.0.0.1/db")
+
+
+def test_postgresql_values_and_keys_are_as_on_the_server(postgres):  # noqa: F811
+    execute(
+        postgres,
+        """CREATE EXTENSION citext; CREATE SCHEMA far; CREATE TABLE far.p (name CITEXT PRIMARY KEY);
+        CREATE TABLE far.c (whose CITEXT REFERENCES far.p, d DATE, at TIMESTAMPTZ, f REAL, m MONEY);
+        INSERT INTO far.p VALUES ('Al');
+        INSERT INTO far.c VALUES ('AL', 'infinity', '-infinity', 0.1, 1234.5), ('al', '2020-01-01', NULL, 1, NULL)""",
+    )
+    backend = open_source(postgres)
+    assert rows(backend, "SELECT count(*) FROM far.c JOIN far.p ON whose = name WHERE name = 'aL'") == [(2,)]
+    found = """SELECT d::TEXT, m FROM far.c WHERE d > DATE '2020-06-01' AND "at" < DATE '1900-01-01' AND f = 0.1"""
+    assert rows(backend, found) == [("infinity", 1234.5)]
+    with connect(
+        postgres, "ENTITY P FROM far.p; ENTITY C FROM far.c; RELATIONSHIP Of(C, P) FROM far.c"
+    ) as db:
+        assert db.model.schema.entity("P").key == ("name",)
+        assert db.model.schema.relationship("Of").participants[1].columns == ("whose",)
+
+
+@pytest.mark.parametrize("change", ["TRUNCATE b", "DROP TABLE b; CREATE TABLE b (x INT)"])
+def test_a_table_that_is_emptied_behind_the_snapshot_is_an_error(postgres, change):  # noqa: F811
+    execute(
+        postgres,
+        "DROP TABLE IF EXISTS a, b; CREATE TABLE a AS SELECT 1 AS x; CREATE TABLE b AS SELECT 1 AS x",
+    )
+    backend = open_source(postgres)
+    with pytest.raises(DataError, match=r"table b (changed|is gone)"), backend.workspace():
+        rows(backend, "FROM a")
+        execute(postgres, f"{change}; INSERT INTO b VALUES (2)")
+        rows(backend, "FROM b")
+    assert rows(backend, "FROM b") == [(2,)]
+
+
+def test_a_late_time_of_day_in_sqlite_is_kept(tmp_path):
+    write(
+        tmp_path / "a.db",
+        "CREATE TABLE t (d); INSERT INTO t VALUES " + "('2020-01-01'), " * 150 + "('2020-01-02 10:30')",
+    )
+    assert rows(tmp_path / "a.db", "SELECT max(d)::TEXT FROM t") == [("2020-01-02 10:30:00",)]

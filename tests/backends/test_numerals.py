@@ -36,3 +36,8 @@ def test_numbers_as_text_are_refused_unless_declared(values, example):
 @pytest.mark.parametrize("values", [["a", "b", None], ["1", "2", "3"], ["0", "1", "2+"], ["18-25", "26-40"]])
 def test_labels_pass(values):
     assert check(values) is None
+
+
+def test_one_odd_cell_is_named_with_its_row():
+    with pytest.raises(DataError, match="'about 1400' in row 2501 of data"):
+        check([*map(str, range(2500)), "about 1400"])

@@ -268,6 +268,8 @@ VALUES = pa.table(
     {
         "id": range(6),
         "x": [2.5, -3.5, 1.005, 0.0, None, 41.7],
+        "f": pa.array([0.1, 0.7, -0.1, 2.5, None, 0.3], pa.float32()),
+        "word": ["\u00a0Él\u3000", "ab\n", "A\nb", "ab", None, "$"],
         "wild": [float("nan"), float("inf"), 1e300, -0.5, None, 7.0],
         "n": pa.array([7, -7, 0, 2**31 - 1, None, 3], pa.int32()),
         "d": pa.array([*map(Decimal, ["2.50", "-0.01", "1.00", "0.00", "3.33"]), None]),
@@ -291,6 +293,9 @@ VALUES = pa.table(
     }
 )
 EXPRESSIONS = r"""
+f = 0.1; f > -0.1; f IN (0.7, 2); f BETWEEN 0.1 AND 0.3; nullif(f, 0.1) IS NULL; x = 1.005; d = 3.33; trim(word)
+ltrim(word); trim(word, 'b'); regexp_matches(word, 'él|a.B', 'is'); regexp_matches(word, 'b$')
+regexp_matches(word, '[$]')
 x::INT; d::INT; b::INT; n::BIGINT; TRY_CAST(s AS BIGINT); TRY_CAST(wild AS INT); n::TEXT; b::TEXT; day::TEXT
 x / n; d / 7; n / 2; n // 2; n % 4; x % 2; floor(wild); ceil(x); floor(d); round(x); round(x, 2); round(d, 1)
 ln(x); log(x); log2(n); abs(x); sqrt(x); exp(x); x ** 2; sign(x); sin(x); cos(x); tanh(x); pi()
@@ -332,7 +337,16 @@ def test_expressions_agree(spark, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "call", ["hash(x)", "skewness(x)", "list(x)", "substr(x, 0, 2)", "date_diff('week', x, x)"]
+    "call",
+    [
+        "regexp_matches(x, '[[:digit:]]')",
+        "regexp_matches(x, 'a', 'm')",
+        "hash(x)",
+        "skewness(x)",
+        "list(x)",
+        "substr(x, 0, 2)",
+        "date_diff('week', x, x)",
+    ],
 )
 def test_a_function_that_could_differ_is_refused(call):
     with pytest.raises(DataError, match="not known to give the same values on Spark"):
@@ -404,6 +418,35 @@ def test_wrong_sources_are_refused(address, tmp_path):
     with sparks.unanswered() as port, pytest.raises(DataError, match="Cannot start Spark") as caught:
         causaldb.connect(f"sc://127.0.0.1:{port}/;user_id=private")
     assert "private" not in str(caught.value)
+
+
+def test_a_file_that_changes_during_a_job_is_an_error(spark, tmp_path):
+    backend = open_source(frames(spark, {"t": chain(9)}, tmp_path))
+    with closing(backend), pytest.raises(DataError, match="t changed while"), backend.workspace():
+        backend.fetch(sql("FROM t"))
+        written({"t": chain(9)}, tmp_path)
+
+
+def test_labels_are_merged_and_a_model_reads_only_tables(spark, tmp_path):
+    towns = frames(spark, {"t": pa.table({"town": ["Bern", "Bern", "BERN"] * 2})}, tmp_path)
+    with closing(open_source(towns)) as backend:
+        assert backend.fetch(sql("SELECT DISTINCT town FROM t")).to_pydict() == {"town": ["Bern"]}
+    with pytest.raises(causaldb.ModelError, match="no table"):
+        causaldb.connect(spark, f'ENTITY T FROM parquet."{tmp_path}/t.parquet"')
+
+
+def test_a_session_that_cannot_cache_still_answers(spark, monkeypatch):
+    from pyspark.errors import AnalysisException
+
+    def serverless(text, run=spark.sql):
+        if text.startswith("CACHE"):
+            raise AnalysisException("[NOT_SUPPORTED_WITH_SERVERLESS] CACHE TABLE is not supported.")
+        return run(text)
+
+    monkeypatch.setattr(spark, "sql", serverless)
+    with closing(open_source(spark.range(5))) as backend, backend.workspace():
+        stored = backend.store(sql("SELECT sum(id) AS n FROM data"))
+        assert backend.fetch(exp.select("n").from_(stored)).to_pydict() == {"n": [10]}
 
 
 def test_a_lenient_session_is_refused(spark):

@@ -101,3 +101,15 @@ def test_only_earlier_results_are_written_over_among_the_data(tmp_path, form):
     write_file(theirs.schema, theirs.to_batches(), file)
     with pytest.raises(causaldb.Error, match="part of the data"):
         require_writable(file, tmp_path)
+
+
+@pytest.mark.parametrize("mine", ["results.csv", "page.html"])
+def test_a_job_replaces_only_what_causaldb_wrote(capsys, tmp_path, mine):
+    job = f"source = '{AUTHORS}'\noutput = 'results.csv'\nreport = 'page.html'\nquestions = ['Nothing <= Else?']"
+    (tmp_path / "job.toml").write_text(job)
+    (tmp_path / mine).write_text("mine")
+    assert "--overwrite" in command(capsys, "run", tmp_path / "job.toml")[2]
+    assert (tmp_path / mine).read_text() == "mine"
+    for flags in ["--overwrite"], []:
+        assert "Answered 0 of 1" in command(capsys, "run", tmp_path / "job.toml", *flags)[2]
+    assert (tmp_path / mine).read_text() != "mine"

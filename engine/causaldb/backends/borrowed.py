@@ -7,8 +7,9 @@ import pyarrow as pa
 from sqlglot import exp
 
 _STATE = """
-SELECT txid_current(), current_setting('integer_division'), current_setting('arrow_lossless_conversion'),
-       current_setting('default_order') ILIKE 'desc%' OR current_setting('default_null_order') NOT ILIKE 'nulls_last'
+SELECT txid_current(), current_setting('arrow_lossless_conversion'),
+       current_setting('integer_division') OR current_setting('default_order') ILIKE 'desc%'
+       OR current_setting('default_null_order') NOT ILIKE 'nulls_last'
 """
 ABORTED = (
     "This has also aborted the transaction that was open on your connection. Its changes are lost, even if you "
@@ -19,13 +20,15 @@ ABORTED = (
 class Borrowed:
     def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
         self._connection = connection
-        self._divides_whole = self._is_lossless = self._orders_otherwise = False
+        self._is_lossless = False
+        self.is_unusual = False
+        """Whether it divides or sorts otherwise than by default."""
         self.began = False
         """Whether the open transaction is the job's own."""
 
     def start(self) -> None:
         """Other connections may write at any time, so a job that is in no transaction gets one."""
-        ((first, self._divides_whole, self._is_lossless, self._orders_otherwise),) = self._rows(_STATE)
+        ((first, self._is_lossless, self.is_unusual),) = self._rows(_STATE)
         if self._rows("SELECT txid_current()") != [(first,)]:
             self._rows("BEGIN")
             self.began = True
@@ -47,22 +50,6 @@ class Borrowed:
         self._rows("ROLLBACK")
         self._rows("BEGIN")
 
-    def pinned(self, query: exp.Query) -> exp.Query:
-        """The query as it would run under DuckDB's default settings."""
-        if not (self._divides_whole or self._orders_otherwise):
-            return query
-        query = query.copy()
-        for node in reversed(list(query.find_all(exp.Div, exp.Ordered))):
-            if isinstance(node, exp.Div) and self._divides_whole:
-                function = exp.to_identifier("/", quoted=True)
-                node.replace(exp.Anonymous(this=function, expressions=[node.this, node.expression]))
-            elif isinstance(node, exp.Ordered) and self._orders_otherwise:
-                # sqlglot leaves out the words that it takes for DuckDB's defaults.
-                way = "DESC" if node.args.get("desc") else "ASC"
-                nulls = "FIRST" if node.args.get("nulls_first") else "LAST"
-                node.replace(exp.Var(this=f"{node.this.sql('duckdb', identify=True)} {way} NULLS {nulls}"))
-        return query
-
     def exportable(self, rows: duckdb.DuckDBPyRelation) -> duckdb.DuckDBPyRelation:
         """Without the types that a lossless conversion would hand to Arrow as bytes."""
         types = {"hugeint": "DECIMAL(38, 0)", "uhugeint": "DECIMAL(38, 0)", "uuid": "TEXT"}
@@ -76,6 +63,21 @@ class Borrowed:
 
     def _rows(self, statement: str) -> list[tuple[bool, ...]]:
         return self._connection.execute(statement).fetchall()
+
+
+def pinned(query: exp.Query) -> exp.Query:
+    """A query that divides and sorts as DuckDB does by default, whatever the settings."""
+    query = query.copy()
+    for node in reversed(list(query.find_all(exp.Div, exp.Ordered))):
+        if isinstance(node, exp.Div):
+            function = exp.to_identifier("/", quoted=True)
+            node.replace(exp.Anonymous(this=function, expressions=[node.this, node.expression]))
+        else:
+            # sqlglot leaves out the words that it takes for DuckDB's defaults.
+            way = "DESC" if node.args.get("desc") else "ASC"
+            nulls = "FIRST" if node.args.get("nulls_first") else "LAST"
+            node.replace(exp.Var(this=f"{node.this.sql('duckdb', identify=True)} {way} NULLS {nulls}"))
+    return query
 
 
 def plain_schema(schema: pa.Schema) -> pa.Schema:

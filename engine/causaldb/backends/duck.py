@@ -208,9 +208,12 @@ class DuckDBBackend:
         self._lends = True
 
     def text(self, query: exp.Query) -> str:
-        """The SQL that this connection runs for a query."""
+        return text_of(self.as_run(query))
+
+    def as_run(self, query: exp.Query) -> exp.Query:
+        """What this connection runs for a query."""
         with self.workspace():
-            return self.session.text(self._ready(self._spellings.applied(query)))
+            return self.session.pinned(self._ready(self._spellings.applied(query)))
 
     def placed(self, query: exp.Query) -> str:
         """A query's SQL, laid out for reading, with what runs where."""

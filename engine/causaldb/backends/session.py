@@ -11,17 +11,19 @@ import duckdb
 import pyarrow as pa
 from sqlglot import exp
 
-from causaldb.backends.borrowed import Borrowed, plain_schema
+from causaldb.backends.borrowed import Borrowed, pinned, plain_schema
 from causaldb.backends.instance import Instance, Limits, shared_instance
 from causaldb.backends.references import work_name
 from causaldb.backends.waiting import ProgressBar, wait
 from causaldb.errors import DataError
 
-__all__ = ["BATCH_ROWS", "Limits", "Session", "call", "named", "reason_of", "text_of", "work_name"]
+__all__ = ["BATCH_ROWS", "SPACES", "Limits", "Session", "call", "named", "reason_of", "text_of", "work_name"]
 
 T = TypeVar("T")
 Sort = Literal["shared", "private"]
 
+SPACES = " \u00a0\u1680\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
+"""Those that DuckDB's trim removes."""
 BATCH_ROWS = 49_152
 _BATCH_CELLS = 400_000
 
@@ -108,8 +110,11 @@ class Session:
         if self.instance and self._is_private:
             self.instance.folder.remove()
 
+    def pinned(self, query: exp.Query) -> exp.Query:
+        return pinned(query) if self.borrowed and self.borrowed.is_unusual else query
+
     def text(self, query: exp.Query) -> str:
-        return text_of(self.borrowed.pinned(query) if self.borrowed else query)
+        return text_of(self.pinned(query))
 
     def fetch(self, text: str) -> pa.Table:
         rows = self.run(lambda: self._exportable(self.connection.sql(text)).to_arrow_table())
@@ -159,8 +164,7 @@ class Session:
 
     def create(self, kind: str, table: exp.Table, query: exp.Query, *, temporary: bool = True) -> None:
         """Make or replace a TABLE or VIEW."""
-        pinned = self.borrowed.pinned(query) if self.borrowed else query
-        create = exp.Create(this=table.copy(), kind=kind, replace=True, expression=pinned.copy())
+        create = exp.Create(this=table.copy(), kind=kind, replace=True, expression=self.pinned(query).copy())
         if temporary:
             create.set("properties", exp.Properties(expressions=[exp.TemporaryProperty()]))
         self.rows(create.sql("duckdb", identify=True, copy=False))

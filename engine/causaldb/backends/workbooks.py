@@ -21,7 +21,9 @@ def sheets_of(file: Path) -> list[str]:
     with _opened(file) as book:
         sheets = [each.name for each in book.sheets_metadata if str(each.typ).endswith("WorkSheet")]
         filled = (
-            sheets if len(sheets) == 1 else [name for name in sheets if book.get_sheet_by_name(name).height]
+            sheets
+            if len(sheets) == 1
+            else [name for name in sheets if book.get_sheet_by_name(name, load_merged_cells=False).height]
         )
     if not filled:
         raise DataError(f"{file} is empty. Export it again.")
@@ -32,7 +34,7 @@ def load_sheet(session: Session, table: str, file: Path, name: str | None, copy:
     """Without a name, the workbook's one sheet."""
     name = name or sheets_of(file)[0]
     with _opened(file) as book:
-        sheet = book.get_sheet_by_name(name)
+        sheet = book.get_sheet_by_name(name, load_merged_cells=file.suffix.lower() != ".ods")
         rows = [list(map(_text, row)) for row in sheet.to_python(skip_empty_area=False)]
         # A cell that is merged downwards speaks for each of its rows.
         for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():

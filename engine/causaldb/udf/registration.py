@@ -17,6 +17,7 @@ import pyarrow as pa
 from sqlglot import exp
 
 from causaldb.backends import Backend, open_source
+from causaldb.backends.borrowed import pinned
 from causaldb.backends.duck import DuckDBBackend
 from causaldb.backends.session import call, named, text_of, work_name
 from causaldb.database import Database, connect
@@ -158,6 +159,8 @@ class Registration:
             if isinstance(function, Compiled):
                 compiled = function.query(self._database(catalog), **arguments)
                 request["query"] = text_of(compiled)
+                assert isinstance(catalog, DuckDBBackend)
+                compiled = pinned(catalog.as_run(compiled))  # A cursor does not show the caller's settings.
         request["checksums"] = {source: text_of(query) for source, query in sums.items()}
         seen = exp.cast(exp.array(*(query.subquery() for query in sums.values())), "TEXT[]", dialect="duckdb")
         answer = call(f"{self.prefix}_answer", json.dumps(request), seen, *map(self._rows, self.private))

@@ -28,7 +28,7 @@ from causaldb.backends.postgresql.values import (
     when,
 )
 from causaldb.backends.server import Local
-from causaldb.backends.session import call
+from causaldb.backends.session import SPACES, call
 
 _CAST_TYPES = {
     **dict.fromkeys((exp.DType.INT, exp.DType.BIGINT), "BIGINT"),
@@ -49,8 +49,6 @@ _PARTS: Mapping[type[exp.Expr], str] = {
     exp.DayOfWeekIso: "ISODOW",
     exp.DayOfYear: "DOY",
 }
-_SPACES = " \u00a0\u1680\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
-"""Those that DuckDB's trim removes."""
 
 
 def _literal(node: exp.Literal, scope: Scope) -> Value:
@@ -288,7 +286,7 @@ def _text(node: exp.Expr, scope: Scope) -> exp.Expr:
 def _of_texts(name: str, type_: str, node: exp.Expr, scope: Scope) -> Value:
     only(node, "this", "expression")
     texts = [_text(each, scope) for each in (node.this, node.expression) if each]
-    found = call(name, *texts, *[_SPACES] * (name == "btrim" and len(texts) == 1))
+    found = call(name, *texts, *[SPACES] * (name == "btrim" and len(texts) == 1))
     return Value(exp.paren(found > 0) if name == "strpos" else found, type_)
 
 

@@ -6,19 +6,25 @@ import threading
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
+from urllib.parse import urlparse
+from urllib.request import url2pathname
 
 import pyarrow as pa
 from py4j.protocol import Py4JError
 from pyspark.errors import PySparkException
-from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
+from pyspark.sql.pandas.types import from_arrow_schema
 from sqlglot import exp
 
 from causaldb.backends.batches import NO_ROWS
+from causaldb.backends.references import bare, is_work_name, tables_in
 from causaldb.backends.session import named, work_name
 from causaldb.backends.spark.dialect import spark_sql
 from causaldb.backends.spark.executors import PARCELS, Partitions, merged, refusal_in
+from causaldb.backends.spellings import Spellings
 from causaldb.backends.waiting import ProgressBar, wait
+from causaldb.backends.watch import changed, stamp
 from causaldb.compiler.trees import is_known, numbered
 from causaldb.errors import DataError, Error
 from causaldb.model.catalog import TableKeys
@@ -52,7 +58,10 @@ class SparkBackend:
         self._given: list[str] = []
         self._views: dict[str, str] = {}
         self._folder: str | None = None
-        self._closed = False
+        self._spellings = Spellings(self.columns, self._fetch_as_spelled)
+        self._stamps: dict[exp.Table, Hashable] = {}
+        """Of the tables that this job has read."""
+        self._closed, self._caches = False, True
 
     def serve(self, frames: Mapping[str, Frame], folder: str | None) -> None:
         """Makes these the database's tables, in place of the catalog's. `folder` is where they lie."""
@@ -65,7 +74,7 @@ class SparkBackend:
         names = self._given or [
             row.tableName for row in self.run(lambda: self.spark.sql("SHOW TABLES").collect())
         ]
-        return {name: TableKeys() for name in names if not re.fullmatch("causaldb_[0-9a-f]{16}", name)}
+        return {name: TableKeys() for name in names if not is_work_name(name)}
 
     def find_table(self, table: exp.Table) -> TableKeys | None:
         # Spark would take parquet.`/any/path` for a file, so the catalog is asked for its own list.
@@ -91,7 +100,11 @@ class SparkBackend:
         return [field.name for field in fields if field.dataType.typeName() == "date"]
 
     def fetch(self, query: exp.Query) -> pa.Table:
-        return self.run(lambda: self._frame(query).toArrow())
+        with self.workspace():
+            return self._fetch_as_spelled(self._spellings.applied(query))
+
+    def _fetch_as_spelled(self, query: exp.Query) -> pa.Table:
+        return self.run(lambda: self._rows(query).toArrow())
 
     def reduce(
         self,
@@ -101,19 +114,21 @@ class SparkBackend:
         whole: str | None = None,
     ) -> T | None:
         def step() -> list[Any]:
-            rows, partitions = _partitioned(self._frame(query), whole)
+            rows, partitions = _partitioned(self._rows(query), whole)
             summaries = rows.mapInArrow(partial(partitions.summarised, summarise, merge), PARCELS)
             # One executor merges them, so that the driver gets one summary however many partitions there are.
             return list(summaries.repartition(1).mapInArrow(partial(merged, merge), PARCELS).collect())
 
-        return next((pickle.loads(row.parcel) for row in self.run(step)), None)
+        with self.workspace():
+            query = self._spellings.applied(query)
+            return next((pickle.loads(row.parcel) for row in self.run(step)), None)
 
     def transform(
         self, query: exp.Query, apply: Callable[[pa.RecordBatch], pa.RecordBatch], whole: str | None = None
     ) -> exp.Table:
-        def step() -> Frame:
+        def step(query: exp.Query) -> Frame:
             # Spark wants the result's schema beforehand, so a few rows are tried here.
-            frame = self._frame(query)
+            frame = self._rows(query)
             trial = frame.limit(_TRIAL_ROWS).toArrow()
             if not trial.num_rows:
                 raise DataError(NO_ROWS)
@@ -122,29 +137,31 @@ class SparkBackend:
             rows, partitions = _partitioned(frame, whole)
             return rows.mapInArrow(partial(partitions.applied, apply, schema), from_arrow_schema(schema))
 
-        return self._cached(step)
+        return self._cached(step, query)
 
     def store(self, rows: exp.Query | pa.Table) -> exp.Table:
         if isinstance(rows, exp.Query):
             unsorted = rows.copy()
             if not rows.args.get("limit"):
                 unsorted.set("order", None)
-            return self._cached(lambda: self._frame(unsorted))
-        return self._cached(lambda: self.spark.createDataFrame(rows.cast(_storable(rows.schema))))
+            return self._cached(self._rows, unsorted)
+        return self._cached(self.spark.createDataFrame, rows.cast(_storable(rows.schema)))
 
     @contextmanager
     def stream(self, query: exp.Query) -> Iterator[tuple[pa.Schema, Iterator[pa.RecordBatch]]]:
         def start() -> tuple[pa.Schema, Iterator[Any]]:
-            frame = self._frame(query)
+            frame = self._rows(query)
             rows, partitions = _partitioned(frame, None)
             parcels = rows.mapInArrow(partitions.packed, PARCELS).toLocalIterator()
-            return to_arrow_schema(frame.schema, timezone="UTC"), parcels
+            return frame.limit(0).toArrow().schema, parcels
 
         def read() -> Iterator[pa.RecordBatch]:
             while (row := self.run(lambda: next(parcels, None))) is not None:
                 yield pickle.loads(row.parcel).cast(schema)
+            self._verify()
 
         with self.workspace():
+            query = self._spellings.applied(query)
             schema, parcels = self.run(start)
             yield schema, read()
 
@@ -170,9 +187,13 @@ class SparkBackend:
             outermost = len(self._work) == 1
             if outermost:
                 self._bar.start()
+                self._spellings.forget()
+                self._stamps.clear()
             self._work.append([])
             try:
                 yield
+                if outermost:
+                    self._verify()
             finally:
                 self._discard(self._work.pop())
                 if outermost:
@@ -187,7 +208,9 @@ class SparkBackend:
             _ = frame.schema  # Spark Connect would put off its errors until the rows are read.
             return frame
 
-        return self.run(step)
+        with self.workspace():
+            query = self._spellings.applied(query)
+            return self.run(step)
 
     @staticmethod
     def sql(query: exp.Query) -> str:
@@ -222,16 +245,42 @@ class SparkBackend:
     def _frame(self, query: exp.Query) -> Frame:
         return self.spark.sql(spark_sql(query, self._views))
 
-    def _cached(self, make: Callable[[], Frame]) -> exp.Table:
+    def _rows(self, query: exp.Query) -> Frame:
+        """A frame that this job depends on."""
+        frame = self._frame(query)
+        for table in map(bare, tables_in(query)):
+            if table not in self._stamps:
+                self._stamps[table] = self._stamp(table)
+        return frame
+
+    def _stamp(self, table: exp.Table) -> Hashable:
+        """A table's files, which change with a Delta table's version, and the state of those that are local."""
+        files = sorted(self._frame(exp.select("*").from_(table)).inputFiles())
+        return (*files, stamp(Path(url2pathname(urlparse(f).path)) for f in files if f.startswith("file:")))
+
+    def _verify(self) -> None:
+        for table, seen in self._stamps.items():
+            if self.run(partial(self._stamp, table)) != seen:
+                raise changed(f"The table {table.name}")
+
+    def _cached(self, make: Callable[[Any], Frame], rows: exp.Query | pa.Table) -> exp.Table:
         def step() -> exp.Table:
-            table = named(_view(make(), work))
+            table = named(_view(make(rows), work))
             # This computes it at once: errors surface here, and later joins are planned from its true size.
-            self.spark.sql(exp.Cache(this=table.copy()).sql("spark"))
+            try:
+                if self._caches:
+                    self.spark.sql(exp.Cache(this=table.copy()).sql("spark"))
+            except PySparkException as error:
+                if "NOT_SUPPORTED_WITH_SERVERLESS" not in str(error):
+                    raise
+                self._caches = False  # The view is then computed each time that it is read.
             return table
 
         with self._turn:
             work = self._work[-1]
-            return self.run(step)
+            with self.workspace():
+                rows = self._spellings.applied(rows) if isinstance(rows, exp.Query) else rows
+                return self.run(step)
 
     def _discard(self, work: list[str]) -> None:
         # Dropping a view uncaches it. Newest first, or Spark would plan again those that read it.

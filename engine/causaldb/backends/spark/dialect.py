@@ -13,16 +13,17 @@ from typing import Any
 from sqlglot import ErrorLevel, UnsupportedError, exp, parse_one
 
 from causaldb.backends.references import step_of
+from causaldb.backends.session import SPACES
 from causaldb.backends.spark.tiles import spread
 from causaldb.compiler import codes, trees
 from causaldb.errors import DataError
 
 ALIKE = frozenset(
     {
-        *(exp.And, exp.Or, exp.Case, exp.If, exp.Coalesce, exp.Nullif, exp.Exists, exp.Array),
+        *(exp.And, exp.Or, exp.Case, exp.If, exp.Coalesce, exp.Exists, exp.Array),
         *(exp.Abs, exp.Sqrt, exp.Exp, exp.Pow, exp.Sign, exp.Sin, exp.Cos, exp.Tanh, exp.Pi, exp.IsNan),
-        *(exp.Least, exp.Greatest, exp.Lower, exp.Upper, exp.Trim, exp.Length, exp.Replace, exp.MD5),
-        *(exp.ConcatWs, exp.Contains, exp.StartsWith, exp.EndsWith, exp.SplitPart, exp.RegexpLike),
+        *(exp.Least, exp.Greatest, exp.Lower, exp.Upper, exp.Length, exp.Replace, exp.MD5),
+        *(exp.ConcatWs, exp.Contains, exp.StartsWith, exp.EndsWith, exp.SplitPart),
         *(exp.Year, exp.Quarter, exp.Month, exp.Day, exp.Hour, exp.Minute, exp.Second),
         *(exp.DayOfWeek, exp.DayOfWeekIso, exp.DayOfYear, exp.DateStrToDate, exp.TimeStrToTime),
         *(exp.Count, exp.CountIf, exp.Sum, exp.Min, exp.Max, exp.LogicalAnd, exp.LogicalOr),
@@ -224,6 +225,43 @@ def _like(node: exp.Like | exp.ILike) -> exp.Expr:
     return node
 
 
+def _compared(node: exp.Expr) -> exp.Expr:
+    """Beside a FLOAT, DuckDB takes 0.1 for a FLOAT too. Spark would compare them as doubles, and find no match."""
+    parts = list(node.iter_expressions())
+    others = [part for part in parts if not part.is_number]
+    for part in parts if len(others) == 1 and not others[0].find(exp.Query) else ():
+        if part.is_number and re.fullmatch(r"-?\d*\.\d+", part.sql()):
+            part.replace(
+                _filled(
+                    "IF(TYPEOF(:x) = 'float', CAST(CAST(:n AS FLOAT) AS DOUBLE), :n)", x=others[0], n=part
+                )
+            )
+    return node
+
+
+def _trim(node: exp.Trim) -> exp.Expr:
+    """Spark removes only the plain space."""
+    node.set("expression", node.expression or exp.convert(SPACES))
+    return node
+
+
+def _regexp(node: exp.RegexpLike) -> exp.Expr:
+    """Spark takes no flags beside the pattern, and reads a few patterns otherwise."""
+    pattern, flags = node.expression, node.args.get("flag") or exp.convert("")
+    if not (pattern.is_string and flags.is_string and set(flags.name) <= set("cis")) or node.args.get(
+        "full_match"
+    ):
+        raise _unknown(node, " with a computed pattern, or any flags but c, i and s,")
+    if re.search(r"\[:|&&|\[[^]]*\[|\(\?[a-z]*m", re.sub(r"\\.", "", pattern.name)):
+        raise _unknown(node, " with a class inside a class, or the flag m,")
+    # In Java, $ also matches before a last line break.
+    ended = re.sub(
+        r"\\.|\[\^?\]?(\\.|[^]])*\]|\$", lambda found: r"\z" if found[0] == "$" else found[0], pattern.name
+    )
+    options = "du" + "i" * (flags.name.replace("s", "")[-1:] == "i") + "s" * ("s" in flags.name)
+    return exp.RegexpLike(this=node.this, expression=_literal(exp.Literal.string(f"(?{options}){ended}")))
+
+
 def _substring(node: exp.Substring | exp.Left | exp.Right) -> exp.Expr:
     places = [node.args.get(name) for name in ("start", "length", "expression")]
     if any(_count(place) < 1 for place in places if place is not None):
@@ -284,6 +322,12 @@ _REWRITES: Mapping[type[exp.Expr], Callable[[Any], exp.Expr]] = {
     # DuckDB's // does not round a fraction. The bitwise OR makes Spark refuse one.
     exp.IntDiv: lambda node: _filled("(:a | 0) DIV (:b | 0)", a=node.this, b=node.expression),
     exp.Round: _round,
+    exp.Trim: _trim,
+    exp.RegexpLike: _regexp,
+    **dict.fromkeys(
+        (exp.EQ, exp.NEQ, exp.LT, exp.LTE, exp.GT, exp.GTE, exp.NullSafeEQ, exp.NullSafeNEQ), _compared
+    ),
+    **dict.fromkeys((exp.In, exp.Between, exp.Nullif), _compared),
     exp.Concat: _concat,
     exp.ArrayAgg: _list,
     exp.TimeToUnix: lambda node: _epoch(node.this),

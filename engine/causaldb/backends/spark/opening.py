@@ -56,7 +56,7 @@ def open_spark(source: Any, progress: bool | None) -> Backend:
     backend = SparkBackend(spark, progress, stops=isinstance(source, str))
     try:
         for name, value in _NEEDED.items():
-            if backend.run(partial(spark.conf.get, name)).lower() != value:
+            if backend.run(partial(_setting, spark, name, value)).lower() != value:
                 raise DataError(
                     f'Answers could be wrong in this session. First run spark.conf.set("{name}", "{value}").'
                 )
@@ -70,6 +70,17 @@ def open_spark(source: Any, progress: bool | None) -> Backend:
         backend.close()
         raise
     return backend
+
+
+def _setting(spark: Any, name: str, default: str) -> str:
+    from pyspark.errors import PySparkException
+
+    try:
+        return str(spark.conf.get(name))
+    except PySparkException as error:
+        if "CONFIG_NOT_AVAILABLE" not in str(error):
+            raise
+        return default  # Serverless Spark hides the settings that cannot be changed.
 
 
 def _is(value: object, name: str) -> bool:
