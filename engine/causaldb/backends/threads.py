@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache, partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from threadpoolctl import ThreadpoolController
 
@@ -38,11 +38,6 @@ class _OneBlasThread:
 
 
 one_blas_thread = _OneBlasThread()
-
-
-def one_openmp_thread() -> Any:
-    """Limits the calling thread, for a `with` block."""
-    return _loaded("openmp").limit(limits=1)
 
 
 @contextmanager

@@ -35,6 +35,10 @@ Part = int | None
 
 _MOST_POOLED_GROUPS = 50
 """Each has normal equations of its own in every batch. More are fitted one at a time."""
+_WIDENED = (
+    "The covariates act in a form that the models follow only in part, and the interval is widened for the bias that "
+    "this may leave. If you know the form, name it with ATTRIBUTE."
+)
 PRECISION = 1e-7
 """The least error, in deviations of the response. Where that is fitted exactly, the ridge would pass for an effect."""
 
@@ -233,6 +237,11 @@ def _analysis(fit: _Fit, part: Part) -> Analysis:
         for scenario in outcome.scenarios
     ]
     floor: dict[Scores | Known, Floats] = {Known(np.diag(least), max(known - 1, 2)): np.eye(len(terms))}
+    own = fit.blocks.get(part, ())
+    biases = [block.bias(solution) for block, solution in zip(own, solutions, strict=False)]
+    for at, bias in enumerate(biases):
+        if bias.any():
+            floor[Known(np.ones((1, 1)), max(known - 1, 2))] = np.kron(np.eye(len(blocks))[at], bias)[:, None]
     influence = replace(influence, jacobians={**influence.jacobians, **floor})
     whole = population(study, counted, exposed.responses, sums)
     influence = influence.only([term for term in terms if term[1] in scenarios])
@@ -260,7 +269,7 @@ def _analysis(fit: _Fit, part: Part) -> Analysis:
             (counted.limits[0], np.inf) if is_sum else counted.limits,
         ),
         naive=naive,
-        notes=model_notes(study, exposed, spread, outcome, scenarios),
+        notes=(*model_notes(study, exposed, spread, outcome, scenarios), *[_WIDENED] * bool(np.any(biases))),
         overlap=spread,
         balance=balance(sums, outcome.read.inputs),
         effective_sample_size=effective,

@@ -64,7 +64,7 @@ class Reading:
         y = finite(batch, self.column, self.name)
         used = ~np.isnan(y) & (exposures.other[0] == 0 if self.has_own else True)
         strata = stratum_numbers(batch) if self.stratified else None
-        inputs = [*exposures.dose, *encode(batch, self.inputs)]
+        inputs = [*exposures.dose, *encode(batch, self.inputs, compact=True)]
         return Data(
             inputs,
             np.where(used, y - self.centre, 0.0),
@@ -157,7 +157,6 @@ def outcome_model(study: Study, exposed: Exposed, column: str, further: Sequence
         [(), *terms, *(covariates if adjusts else ())],
         offer,
         seed=seed,
-        boosted=options.estimator == "auto",
         learner=options.outcome_model,
         centre=read.centre,
         levels=(-1.0, 1.0) if is_continuous else (0.0, 1.0),

@@ -58,7 +58,11 @@ class _Units:
         dose = np.where(used, (coded - self.centre) / self.scale, 0.0)
         strata = stratum_numbers(batch) if self.stratified else None
         return Data(
-            encode(batch, self.inputs), dose, used * sampling_weights(batch), self.labels(batch), strata
+            encode(batch, self.inputs, compact=True),
+            dose,
+            used * sampling_weights(batch),
+            self.labels(batch),
+            strata,
         )
 
     def compared(self, batch: pa.RecordBatch) -> Data:
@@ -111,7 +115,6 @@ def score(
         terms,
         offer,
         seed=seed,
-        boosted=options.estimator == "auto",
         learner=options.treatment_model,
     )
     if options.estimator != "regression":

@@ -15,8 +15,10 @@ from causaldb.estimate.exposure import ISOLATED, OBSERVED, REFERENCE, TREATED, S
 from causaldb.estimate.outcome import Outcome
 from causaldb.estimate.sampling_weights import sampling_weights
 from causaldb.frames.frame import Floats, Sums, floats, folds
-from causaldb.learn.basis import matrix
+from causaldb.learn.basis import lines, matrix
 from causaldb.learn.glm import gram, penalty, within
+from causaldb.learn.neighbours import misfit_bias
+from causaldb.learn.sparse import design_matrix
 
 _FOLDS = 10
 _LEAST_RECORDED = 0.02
@@ -44,12 +46,13 @@ class Block:
         self.exposures = exposures = read.exposures(batch)
         plain = read.data(batch, exposures)
         self.data = data = outcome.model.completed(plain)
-        design, self.dosed = matrix(data.inputs, outcome.model.terms, len(data)), outcome.dosed
+        inputs, terms, self.dosed = data.inputs, outcome.model.terms, outcome.dosed
         if outcome.has_others:
-            self.dosed = [*self.dosed, *range(design.shape[1], design.shape[1] + read.kinds)]
-            design = np.hstack([design, exposures.other[read.has_own :].T])
-        self._observed = design[:, self.dosed]
-        self.design = within(design, data.weight, data.strata)
+            self.dosed = [*self.dosed, *range(len(terms), len(terms) + read.kinds)]
+            terms = (*terms, *lines(range(len(inputs), len(inputs) + read.kinds)))
+            inputs = [*inputs, *exposures.other[read.has_own :]]
+        self._observed = matrix(inputs, [terms[at] for at in self.dosed], len(data))
+        self.design = within(design_matrix(inputs, terms, len(data)), data.weight, data.strata)
         self.y = within(data.target, data.weight, data.strata)
         self.weight = floats(batch, "weight") if read.rolled_up else np.ones(len(data))
         # A sampling weight repeats its row. It is in `weight` and `data.weight`, and not in `reach` or `inverse`.
@@ -139,14 +142,7 @@ class Block:
         predicted = self.design @ solution.held_out.T
         residual = (self.y - predicted[np.arange(len(data)), folds(data.labels, _FOLDS, seed)]) * data.weight
         fitted = self.design @ solution.coefficients + data.target - self.y
-        weights = self.inverse * outcome.reweights
-        if data.strata is not None:
-            # Each stratum's own level is estimated by the mean of its rows.
-            spread = np.bincount(data.strata, self.weight) / np.maximum(
-                np.bincount(data.strata, data.weight), 1e-300
-            )
-            weights = within(weights.T, data.weight, data.strata).T + spread[data.strata]
-        weights += solution.balancing @ self.design.T
+        weights = self._weights(solution)
         columns = {f"residual_{first}": residual} | (
             {} if first else {"gamma": (weights[0] - weights[1]) * data.weight}
         )
@@ -166,6 +162,27 @@ class Block:
                 rest -= slope * exposures.z[k]
             columns[f"rest_{first + c}"] = rest
         return columns
+
+    def bias(self, solution: Solution) -> Floats:
+        """How far each mean may be off for what the outcome model still misses."""
+        if not (self.outcome.model.misfit and self.weight.any()):
+            return np.zeros(len(solution.means))
+        residual = self.y - self.design @ solution.coefficients
+        sums = misfit_bias(
+            self.data, self.outcome.model.misfit, residual, self._weights(solution) * self.data.weight
+        )
+        return np.asarray(sums / self.weight.sum())
+
+    def _weights(self, solution: Solution) -> Floats:
+        """Of each row's outcome, in each mean."""
+        data, weights = self.data, self.inverse * self.outcome.reweights
+        if data.strata is not None:
+            # Each stratum's own level is estimated by the mean of its rows.
+            spread = np.bincount(data.strata, self.weight) / np.maximum(
+                np.bincount(data.strata, data.weight), 1e-300
+            )
+            weights = within(weights.T, data.weight, data.strata).T + spread[data.strata]
+        return np.asarray(weights + (self.design @ solution.balancing.T).T)
 
     def peer_curve(self, coefficients: Floats) -> tuple[tuple[float, float, float], ...]:
         """For each share of treated peers that the data span: the mean outcome of units with peers, untreated
@@ -231,15 +248,16 @@ def solve(
 def _fold_shifts(sample: Block, seed: int, pull: Floats, prior: Floats) -> Floats:
     """How the coefficients move when each fold is left out. A fit's own residuals would be too small."""
     fold, weight = folds(sample.data.labels, _FOLDS, seed), sample.data.weight
-    both = np.column_stack([sample.design, sample.y])
-    held = [(fold == at) & (weight > 0) for at in range(_FOLDS)]
-    parts = np.array([gram(both[rows], weight[rows] if rows.any() else np.ones(1)) for rows in held])
-    whole = parts.sum(axis=0)
-    ridge = np.diag(penalty(whole[:-1, :-1], "linear"))
-    information = whole[:-1, :-1] + np.diag(pull)
-    everything = np.linalg.solve(information + ridge, whole[:-1, -1] + pull * prior)
+    parts = [np.flatnonzero((fold == at) & (weight > 0)) for at in range(_FOLDS)]
+    grams = [gram(sample.design[rows], weight[rows]) for rows in parts]
+    moments = (sample.y * weight * (fold == np.arange(_FOLDS)[:, None])) @ sample.design
+    whole = sum(grams[1:], grams[0])
+    ridge = np.diag(penalty(whole, "linear"))
+    information = whole + np.diag(pull)
+    everything = np.linalg.solve(information + ridge, moments.sum(axis=0) + pull * prior)
     # A term that lives in one fold alone keeps its coefficient: nothing else can say what it should be.
-    pulls = parts[:, :-1, :-1] @ everything - parts[:, :-1, -1]
-    return np.asarray(
-        np.linalg.solve(information - parts[:, :-1, :-1] + 1e5 * ridge, pulls[..., None])[..., 0]
+    information += 1e5 * ridge
+    pairs = zip(grams, moments, strict=True)
+    return np.array(
+        [np.linalg.solve(information - part, part @ everything - moment) for part, moment in pairs]
     )

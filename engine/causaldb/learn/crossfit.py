@@ -6,14 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from causaldb.backends.threads import one_openmp_thread
 from causaldb.errors import ModelError
 from causaldb.frames.frame import Floats, Integers, folds
 from causaldb.learn.glm import Data, Family
 
 _FOLDS = 3
-_LEAST_GAIN = 0.01
-"""The share of the remaining error that boosting must remove, out of fold, to be kept."""
 
 
 @dataclass(frozen=True)
@@ -24,7 +21,7 @@ class Learned:
     doses: int
     """How many leading inputs are exposures."""
     levels: tuple[float, float] | None
-    """The doses at which to predict. Without them, the models never saw the doses."""
+    """The doses at which to predict. There are none in a model of the treatment."""
     logit: bool
     seed: int
     scale: float
@@ -33,7 +30,7 @@ class Learned:
     def inputs(self, inputs: Sequence[Floats], labels: Integers) -> list[Floats]:
         """The prediction at the lower dose and its change to the higher, as functions of covariates alone."""
         fold = folds(labels, _FOLDS, self.seed)
-        columns = _columns(inputs if self.levels else inputs[self.doses :])
+        columns = _columns(inputs)
         predictions = []
         for level in self.levels or (None,):
             if level is not None:
@@ -88,38 +85,6 @@ def learn(
         (0.0, 1.0) if logit else (float(target[fitted].mean()), float(target[fitted].std()) or 1.0)
     )
     return Learned(tuple(models), doses, levels if doses else None, logit, seed, scale, centre)
-
-
-def boost(
-    data: Data, plain: Floats, residual: Floats, doses: int, levels: tuple[float, float] | None, seed: int
-) -> Learned | None:
-    """Boosted trees on what straight lines leave, if out of fold they add to a model that leaves `residual`."""
-    from sklearn.ensemble import HistGradientBoostingRegressor
-
-    columns, fold = _columns(data.inputs if levels else data.inputs[doses:]), folds(data.labels, _FOLDS, seed)
-    scale = float(np.sqrt(np.average(plain**2, weights=data.weight)))
-    models, sums = [], np.zeros((2, 2))
-    for at in range(_FOLDS):
-        used, held = (fold != at) & (data.weight > 0), (fold == at) & (data.weight > 0)
-        if min(used.sum(), held.sum()) < 100:
-            return None
-        model = HistGradientBoostingRegressor(
-            learning_rate=0.2,
-            max_iter=150,
-            max_leaf_nodes=15,
-            min_samples_leaf=20,
-            early_stopping=True,
-            n_iter_no_change=5,
-            random_state=seed,
-        )
-        # Trees on a sample this small gain nothing from threads, and lose much to them on a busy machine.
-        with one_openmp_thread():
-            models.append(model.fit(columns[used], plain[used].astype(np.float32), data.weight[used]))
-            news = model.predict(columns[held]) - (plain - residual)[held]
-        sums += np.cov(news, residual[held])
-        if sums[0, 1] <= np.sqrt(_LEAST_GAIN * sums[0, 0] * sums[1, 1]):
-            return None
-    return Learned(tuple(models), doses, levels, False, seed, scale)
 
 
 def _columns(inputs: Sequence[Floats]) -> Any:

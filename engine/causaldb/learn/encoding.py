@@ -1,4 +1,4 @@
-"""A unit table's columns -> numbers for a model: scaled, with gaps filled and flagged, and labels spread out."""
+"""A unit table's columns -> numbers for a model: scaled, missing values filled and flagged, labels as indicators."""
 
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -20,6 +20,7 @@ MAX_LABELS = 400
 """A confounder with more is adjusted for by comparing within each label."""
 _PREDICTING_LABELS = 100
 """Any other cause keeps this many of its commonest."""
+_SPARSE_LABELS = 50
 _CYCLES: dict[Form, tuple[int, int]] = {"weekday": (86_400, 7), "hour": (3600, 24)}
 _WILD = 10
 """An input that spreads this many times as widely as its capped copy only marks its far values."""
@@ -51,7 +52,7 @@ def encoding(sample: pa.RecordBatch, features: Mapping[str, Feature], units: int
     for column, feature in features.items():
         core = feature.form != "detail" and (spare or feature.covariate.role != "predictor")
         candidates = tuple(_inputs(sample, column, feature, core))
-        for candidate, values in zip(candidates, encode(sample, candidates), strict=True):
+        for candidate, values in zip(candidates, encode(sample, candidates, compact=True), strict=True):
             if values.min() < values.max():
                 found.setdefault(sha1(values.data).digest(), candidate)
     return tuple(found.values())
@@ -92,7 +93,8 @@ def times(inputs: Sequence[Input], columns: Container[str], first: int = 0) -> l
     ]
 
 
-def encode(batch: pa.RecordBatch, inputs: tuple[Input, ...]) -> list[Floats]:
+def encode(batch: pa.RecordBatch, inputs: tuple[Input, ...], compact: bool = False) -> list[Floats]:
+    """If `compact`, the indicators of a column with many labels take a byte a row, and a design holds them sparsely."""
     labels: dict[str, list[object]] = {}
     for each in inputs:
         if each.form == "label":
@@ -100,9 +102,11 @@ def encode(batch: pa.RecordBatch, inputs: tuple[Input, ...]) -> list[Floats]:
     places = {}
     for column, values in labels.items():
         index = pc.index_in(batch.column(column), pa.array(values, batch.column(column).type))
-        places[column] = index.fill_null(-1).to_numpy()
+        places[column] = index.fill_null(-1).to_numpy().astype(np.int16)
     return [
-        (places[each.column] == labels[each.column].index(each.label)).astype(np.float64)
+        (places[each.column] == labels[each.column].index(each.label)).astype(
+            np.uint8 if compact and len(labels[each.column]) >= _SPARSE_LABELS else np.float64
+        )
         if each.form == "label"
         else _number(finite(batch, each.column, each.name), each)
         for each in inputs
@@ -197,5 +201,5 @@ def _number(values: Floats, each: Input) -> Floats:
         values = np.clip(values, *each.bounds)
     scaled: Floats = (np.log1p(values) if each.form == "log" else values) - each.centre
     scaled *= 1 / each.scale
-    # Both ignore NaN, and are far quicker than a mask where gaps are many.
+    # Both ignore NaN, and are far quicker than a mask where many are missing.
     return np.fmax(scaled, 0.0) + np.fmin(scaled, 0.0) if np.isnan(scaled.sum()) else scaled

@@ -1,6 +1,6 @@
-"""Lack of fit: where a model's scores stray from zero on a grid over its inputs, and the terms that mend it.
+"""Lack of fit: where a model's scores depart from zero on a grid over its inputs, and the terms that mend it.
 
-Lines and surfaces are taken whole. Pieces picked one by one would leave small errors that add up to a bias.
+Linear splines and surfaces are taken whole. Pieces picked one by one would leave small errors that add up to a bias.
 """
 
 from collections.abc import Sequence
@@ -10,14 +10,18 @@ from itertools import combinations, pairwise, product
 import numpy as np
 
 from causaldb.frames.frame import Floats, Integers
-from causaldb.learn.basis import Factor, Term
+from causaldb.learn.basis import Factor, Index, Term, covariates
 from causaldb.learn.glm import Data
 
 _ROWS_A_CELL, _ROWS_FOR_CUTS = 40, 8000
-_COARSE_PIECES, _MOST_PIECES, _MOST_SIDES = 12, 64, 10
-_SCREENED_SIDES = {2: 5, 3: 3}
+_INDEX_PIECES, _MOST_PIECES, _MOST_SIDES = 24, 64, 10
 _SURE = 3.5
 """A z-score."""
+
+
+def is_spline(term: Term) -> bool:
+    """Whether a term is a piece of a linear spline or of a surface."""
+    return bool(term) and term[0].shape == "ramp"
 
 
 def edge(data: Data, at: int, score: Floats) -> list[Term]:
@@ -40,8 +44,8 @@ def edge(data: Data, at: int, score: Floats) -> list[Term]:
     return found
 
 
-def broken_line(data: Data, at: int, score: Floats, pieces: int = _MOST_PIECES) -> list[Term]:
-    """If the scores call for it, a line fine enough to give each hour of the day its own level."""
+def spline(data: Data, at: int, score: Floats, pieces: int = _MOST_PIECES) -> list[Term]:
+    """If the scores call for it, a linear spline fine enough to give each hour of the day its own level."""
     tails = np.array([share for share in (0.001, 0.004) if share * len(data) >= _ROWS_A_CELL])
     shares = np.linspace(0, 1, 1 + min(pieces, _MOST_PIECES, _cells(data)))
     cuts = _cuts(data.inputs[at], np.concatenate([shares, tails, 1 - tails]))
@@ -50,7 +54,7 @@ def broken_line(data: Data, at: int, score: Floats, pieces: int = _MOST_PIECES) 
 
 
 def trend(data: Data, at: int, score: Floats, dose: Floats) -> list[Term]:
-    """A broken line in a time. Rows are labelled by stretches of time, which would hide it, so each counts alone.
+    """A linear spline in a time. Rows are labelled by stretches of time, which would hide it, so each counts alone.
 
     Where all rows of one time have one dose, a piece spans ten times, and leaves them to be compared.
     """
@@ -58,41 +62,40 @@ def trend(data: Data, at: int, score: Floats, dose: Floats) -> list[Term]:
     means = np.bincount(tick, dose) / np.bincount(tick)
     varies = np.var(dose - means[tick]) > 0.1 * dose.var()
     pieces = _MOST_PIECES if varies else len(times) // 10
-    return broken_line(replace(data, labels=np.arange(len(data))), at, score, pieces) if pieces > 1 else []
+    return spline(replace(data, labels=np.arange(len(data))), at, score, pieces) if pieces > 1 else []
 
 
-def strays_most(data: Data, values: Floats, rivals: Sequence[int], score: Floats) -> bool:
-    """Whether the scores stray along some values, and more than along any of the rival inputs."""
-    shares = np.linspace(0, 1, 1 + min(_COARSE_PIECES, _cells(data)))
-
-    def along(each: Floats) -> float:
-        return round(_evidence(data, _placed(each, _cuts(each, shares)), score), 6)
-
-    found = along(values) if score.std() > 1e-7 * data.target.std() else 0.0
-    return found > _SURE and all(along(data.inputs[at]) < found for at in rivals)
+def index_spline(data: Data, index: Index, score: Floats) -> list[Term]:
+    """The same along a region's index, of which the outcome may be any function (projection pursuit)."""
+    along = spline(replace(data, inputs=[index.of(data.inputs)]), 0, score, _INDEX_PIECES)
+    first = min(covariates(sum(index.terms, ()), 0))
+    return [(ramp._replace(input=first, inner=index),) for (ramp,) in along]
 
 
 def surface(data: Data, pair: Sequence[int]) -> list[Term]:
-    """A surface of bilinear patches, which are narrower in the tails than quantiles would make them."""
+    """A surface of bilinear patches."""
     sides = min(_MOST_SIDES, int(_cells(data) ** 0.5))
-    shares = (1 - np.cos(np.linspace(0, np.pi, sides + 1))) / 2
-    first, second = (_ramps(at, _cuts(data.inputs[at], shares)) for at in pair)
+    first, second = (_ramps(at, _cuts(data.inputs[at], _narrow_tails(sides))) for at in pair)
     return [*((ramp,) for ramp in (*first, *second)), *product(first, second)]
 
 
-def straying(data: Data, inputs: Sequence[int], score: Floats, together: int) -> list[tuple[int, ...]]:
-    """The pairs or triples of inputs on whose grid the scores stray, the worst first."""
-    sides = _SCREENED_SIDES[together]
-    if _cells(data) < sides**together / 2:
+def misfit_pairs(data: Data, inputs: Sequence[int], score: Floats, sides: int) -> list[tuple[int, int]]:
+    """The pairs of inputs on whose grid there is lack of fit, the worst first."""
+    if _cells(data) < sides**2 / 2:
         return []
-    shares = np.linspace(0, 1, sides + 1)[1:-1]
+    shares = _narrow_tails(sides)[1:-1]
     places = {at: _placed(data.inputs[at], _cuts(data.inputs[at], shares)) for at in inputs}
     found = {}
-    for group in combinations(inputs, together):
-        cell = np.ravel_multi_index([places[at] for at in reversed(group)], (sides,) * together)
+    for group in combinations(inputs, 2):
+        cell = places[group[0]] + sides * places[group[1]]
         if (evidence := _evidence(data, cell, score)) > _SURE:
             found[group] = round(evidence, 6)
     return sorted(found, key=lambda group: -found[group])
+
+
+def _narrow_tails(pieces: int) -> Floats:
+    """Shares of the rows at which to cut. Even ones would leave the outer pieces very wide."""
+    return np.asarray((1 - np.cos(np.linspace(0, np.pi, pieces + 1))) / 2)
 
 
 def _cells(data: Data) -> int:
@@ -129,6 +132,6 @@ def _z_score(cell: Integers, score: Floats) -> float:
     degrees = np.count_nonzero(sizes)
     if degrees < 2:
         return 0.0
-    noise = np.maximum(squares, sizes * squares.sum() / sizes.sum() / 4) + 1e-300
+    noise = np.maximum(squares, sizes * squares.sum() / sizes.sum()) + 1e-300
     spread = 2 / (9 * degrees)
     return float((np.cbrt(np.sum(sums**2 / noise) / degrees) - 1 + spread) / np.sqrt(spread))

@@ -1,24 +1,24 @@
-"""The default learner: a linear model, with the terms that a sample calls for, and boosting if it helps."""
+"""Learners: the search for a linear model's terms, which is the default, and scikit-learn estimators."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
 
 from causaldb.frames.frame import Floats, Frame, Sums
-from causaldb.learn.basis import Factor, Term, matrix
-from causaldb.learn.crossfit import Learned, boost, learn
+from causaldb.learn.basis import Factor, Term, covariates, matrix
+from causaldb.learn.crossfit import Learned, learn
 from causaldb.learn.glm import Data, Family, fit, gram, judged, linearised, newton_step, predict
-from causaldb.learn.lack_of_fit import straying, strays_most
-from causaldb.learn.stepwise import Offer, foremost, select
+from causaldb.learn.neighbours import misfit_inputs
+from causaldb.learn.sparse import Design, design_matrix
+from causaldb.learn.stepwise import Offer, select
 
 Reader = Callable[[pa.RecordBatch], Data]
 
 _MOST_SEARCHED_CELLS = 4_000_000
 _MOST_PASSES = 10
-_BOOST_FROM = 1000
 
 
 @dataclass(frozen=True)
@@ -26,28 +26,68 @@ class Fitted:
     family: Family
     terms: tuple[Term, ...]
     coefficients: Floats
-    index: tuple[tuple[int, float], ...] = ()
-    """Inputs and their weights, in a sum along which the target bends, as a chance does along its log odds."""
     learned: Learned | None = None
+    misfit: tuple[int, ...] = ()
+    """Inputs in which the terms still left lack of fit."""
 
     def completed(self, data: Data) -> Data:
-        """The data with the index and the learner's predictions among its inputs."""
-        inputs = data.inputs
-        if self.index:
-            inputs = [*inputs, sum((weight * inputs[at] for at, weight in self.index), np.zeros(len(data)))]
-        if self.learned:
-            inputs = [*inputs, *self.learned.inputs(inputs, data.labels)]
-        return replace(data, inputs=inputs)
+        """The data with a scikit-learn learner's predictions among its inputs."""
+        if self.learned is None:
+            return data
+        return replace(data, inputs=[*data.inputs, *self.learned.inputs(data.inputs, data.labels)])
 
     def design(self, data: Data) -> Floats:
         return matrix(self.completed(data).inputs, self.terms, len(data))
 
+    def compact_design(self, data: Data) -> Design:
+        return design_matrix(self.completed(data).inputs, self.terms, len(data))
+
     def mean(self, data: Data) -> Floats:
-        return predict(data, self.design(data) @ self.coefficients, self.family)
+        return predict(data, self.compact_design(data) @ self.coefficients, self.family)
 
     def residual(self, data: Data) -> Floats:
         """Zero for a row that is not fitted."""
         return (data.target - self.mean(data)) * (data.weight > 0)
+
+
+class Learner(Protocol):
+    def fit(self, sample: Data, family: Family, terms: Sequence[Term], offer: Offer) -> Fitted:
+        """A model of a sample that holds the given terms in the exposures, and adjusts for the covariates."""
+
+
+class TermSearch:
+    """The given terms, with those on offer that the sample calls for."""
+
+    def fit(self, sample: Data, family: Family, terms: Sequence[Term], offer: Offer) -> Fitted:
+        cells = len(sample) * sum(values.itemsize > 1 for values in sample.inputs)
+        stride = max(1, cells // _MOST_SEARCHED_CELLS) if sample.strata is None else 1
+        searched = sample.every(stride)
+        model = _solved(searched, Fitted(family, tuple(terms), np.zeros(0)))
+        chosen, coefficients = select(searched, terms, model.coefficients, family, offer)
+        model = replace(model, terms=tuple(chosen), coefficients=coefficients)
+        if stride > 1:
+            model = _solved(sample, model)
+        if not (offer.bends and offer.doses) or len(chosen) == len(terms):
+            return model
+        return replace(model, misfit=misfit_inputs(sample, chosen, offer.doses, model.residual(sample)))
+
+
+@dataclass(frozen=True)
+class CrossFitted:
+    """A scikit-learn estimator, whose predictions take the covariates' place."""
+
+    estimator: Any
+    seed: int = 0
+    levels: tuple[float, float] = (0.0, 1.0)
+    """A low and a high dose, at which it predicts."""
+    centre: float = 0.0
+    """What was taken off the target, which the estimator sees as it was."""
+
+    def fit(self, sample: Data, family: Family, terms: Sequence[Term], offer: Offer) -> Fitted:
+        kept = tuple(term for term in terms if not covariates(term, offer.doses))
+        uncentred = replace(sample, target=sample.target + self.centre)
+        learned = learn(self.estimator, uncentred, family, offer.doses, self.levels, self.seed)
+        return _stacked(sample, Fitted(family, kept, np.zeros(0)), learned)
 
 
 def fitted(
@@ -57,39 +97,15 @@ def fitted(
     offer: Offer,
     *,
     seed: int = 0,
-    boosted: bool = False,
     learner: Any = None,
     levels: tuple[float, float] = (0.0, 1.0),
     centre: float = 0.0,
 ) -> Fitted:
-    """A model of a sample. `levels` are a low and a high dose, and `learner` takes the covariates' place.
-
-    `centre` is what was taken off the target, which a user's learner sees as it was.
-    """
-    model = Fitted(family, tuple(terms), np.zeros(0))
+    """A model of a sample: by the scikit-learn `learner`, if there is one and it has covariates, or the term search."""
+    chosen: Learner = TermSearch()
     if learner is not None and len(sample.inputs) > offer.doses:
-        kept = tuple(term for term in terms if all(factor.input < offer.doses for factor in term))
-        predictions = learn(
-            learner, replace(sample, target=sample.target + centre), family, offer.doses, levels, seed
-        )
-        return _stacked(sample, replace(model, terms=kept), predictions)
-    stride = max(1, len(sample) * len(sample.inputs) // _MOST_SEARCHED_CELLS) if sample.strata is None else 1
-    searched = sample.every(stride)
-    straight = model = _solved(searched, model)
-    if boosted:
-        model = replace(model, index=_index(searched, model, offer.doses))
-    chosen, coefficients = select(model.completed(searched), terms, model.coefficients, family, offer)
-    model = replace(model, terms=tuple(chosen), coefficients=coefficients)
-    if stride > 1:
-        model = _solved(sample, model)
-    if not boosted or len(sample) < _BOOST_FROM:
-        return model
-    data, residual = model.completed(sample), model.residual(sample)
-    if not _needs_trees(data, chosen, residual, offer.doses):
-        return model
-    plain = sample.target - straight.mean(sample)
-    learned = boost(data, plain, residual, offer.doses, levels if offer.doses == 1 else None, seed)
-    return model if learned is None else _stacked(sample, model, learned)
+        chosen = CrossFitted(learner, seed, levels, centre)
+    return chosen.fit(sample, family, terms, offer)
 
 
 def refitted(model: Fitted, rows: Frame, read: Reader) -> Fitted:
@@ -119,43 +135,25 @@ class _Newton:
 
     def __call__(self, batch: pa.RecordBatch) -> Sums:
         data, model = self.read(batch), self.model
-        design = model.design(data)
+        design = model.compact_design(data)
         mean, loss = judged(data, design @ model.coefficients, model.family)
         design, curvature, score = linearised(data, design, mean, model.family)
         return {
             "information": gram(design, curvature),
-            "score": design.T @ score,
+            "score": score @ design,
             "curvature": np.array(curvature.sum()),
             "loss": np.array(loss),
         }
 
 
 def _solved(sample: Data, model: Fitted) -> Fitted:
-    return replace(model, coefficients=fit(sample, model.design(sample), model.family, model.coefficients))
-
-
-def _index(sample: Data, straight: Fitted, doses: int) -> tuple[tuple[int, float], ...]:
-    """The covariates' part of a straight model, standardised, if the residuals bend along it."""
-    slopes = dict(zip(straight.terms, straight.coefficients.tolist(), strict=True))
-    lines = {at: (Factor(at),) for at in range(doses, len(sample.inputs))}
-    parts = tuple((at, slopes[line]) for at, line in lines.items() if line in slopes)
-    if len(parts) < 2:
-        return ()
-    values = replace(straight, index=parts).completed(sample).inputs[-1]
-    residual = straight.residual(sample)
-    if values.std() < 1e-9 or not strays_most(sample, values, [at for at, _ in parts], residual):
-        return ()
-    return tuple((at, slope / float(values.std())) for at, slope in parts)
-
-
-def _needs_trees(data: Data, terms: Sequence[Term], residual: Floats, doses: int) -> bool:
-    """Trees are for what curves and a few products cannot follow: edges, and three inputs acting together."""
-    products = [term for term in terms if sum(factor.input >= doses for factor in term) > 1]
-    return len(products) >= 3 or bool(straying(data, foremost(data, terms, doses, 6), residual, 3))
+    return replace(
+        model, coefficients=fit(sample, model.compact_design(sample), model.family, model.coefficients)
+    )
 
 
 def _stacked(sample: Data, model: Fitted, learned: Learned) -> Fitted:
-    first = len(sample.inputs) + bool(model.index)
+    first = len(sample.inputs)
     added: list[Term] = [(Factor(first),)]
     if learned.levels:
         added += [(Factor(first + 1),), *((Factor(dose), Factor(first + 1)) for dose in range(learned.doses))]

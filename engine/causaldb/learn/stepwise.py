@@ -1,178 +1,112 @@
-"""Which curves, products and effect modifiers a model needs: forward selection by cluster-robust score tests."""
+"""Which terms a model needs: forward selection by cluster-robust score tests, and backward elimination."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import combinations
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from causaldb.frames.frame import Floats
-from causaldb.learn.basis import Factor, Term, curves, lines, matrix
-from causaldb.learn.glm import Data, Family, fit, gram, linearised, penalty, predict, within
-from causaldb.learn.lack_of_fit import broken_line, edge, straying, surface, trend
+from causaldb.learn.basis import Term, dosed_places, is_dosed, matrix
+from causaldb.learn.glm import Data, Family, fit, gram
+from causaldb.learn.lack_of_fit import is_spline
+from causaldb.learn.projection import Projection, projection
+from causaldb.learn.proposals import Offer, Proposals
+from causaldb.learn.sparse import design_matrix
 
-_ROUNDS = 6
-_EVIDENCE = 9.0
-"""A squared z-score. A term that falls short of it in both models biases an effect by about 9 / sqrt(n) errors."""
-_MOST_BENT, _MOST_SCREENED, _MOST_PRODUCTS, _MOST_ADDED = 10, 120, 12, 20
-_MOST_TOGETHER, _MOST_TERMS = 10, 400
+__all__ = ["Offer", "select"]
 
-
-@dataclass(frozen=True)
-class Offer:
-    """What may be added to a model. The first `doses` inputs are exposures."""
-
-    doses: int = 0
-    shapes: Sequence[Term] = ()
-    """Further shapes of the exposures' effect."""
-    modifiers: bool = False
-    bends: bool = False
-    """Curves, and products of inputs."""
-    times: Sequence[int] = ()
-    """The inputs in which there may be a trend."""
-    wild: Sequence[int] = ()
-    """The inputs that may not modify the effect, since a few rows would decide by how much."""
+_THOROUGH_ROWS, _THOROUGH_ROUNDS, _QUICK_ROUNDS, _MOST_ADDED = 6000, 10, 5, 20
+_LEAST_KEPT = 6.0
+"""The chi-square below which an added term is dropped again."""
+_LEAST_OWN = 4.0
+"""What a term must show in the outcome, however well it predicts the exposure. An instrument would only add noise."""
 
 
 def select(
     data: Data, terms: Sequence[Term], coefficients: Floats, family: Family, offer: Offer
 ) -> tuple[list[Term], Floats]:
     """A fitted model's terms with those that the data call for, and their coefficients."""
-    terms = list(terms)
     if not (offer.shapes or offer.modifiers or offer.bends or offer.times):
-        return terms, coefficients
-    design = matrix(data.inputs, terms, len(data))
-    for round_ in range(_ROUNDS):
-        mean = predict(data, design @ coefficients, family)
-        centred, curvature, score = linearised(data, design, mean, family)
-        if score @ score <= 1e-14 * (data.weight @ data.target**2):
+        return list(terms), coefficients
+    stride = len(data) // _THOROUGH_ROWS
+    if stride < 2 or not offer.bends:
+        return _search(
+            data, list(terms), coefficients, family, Proposals(data, offer, len(terms), thorough=True)
+        )
+    # Regions and free knots are found on a part of the rows, and all the rows place them and add what was too faint.
+    some = data.every(stride)
+    start = fit(some, design_matrix(some.inputs, terms, len(some)), family, coefficients)
+    found, _ = _search(some, list(terms), start, family, Proposals(some, offer, len(terms), thorough=True))
+    found = [*terms, *(term for term in found[len(terms) :] if not is_spline(term))]
+    return _search(data, found, coefficients, family, Proposals(data, offer, len(terms), thorough=False))
+
+
+def _search(
+    data: Data, terms: list[Term], coefficients: Floats, family: Family, proposals: Proposals
+) -> tuple[list[Term], Floats]:
+    """`coefficients` are those of a fit of the terms that must be kept, which come first."""
+    offer, kept = proposals.offer, len(coefficients)
+
+    def projected(held: list[Term], start: Floats) -> Projection:
+        design = design_matrix(data.inputs, held, len(data))
+        solution = start if start is coefficients and len(held) == kept else fit(data, design, family, start)
+        dosed = dosed_places(held, offer.doses) if offer.bends and proposals.thorough else ()
+        return projection(data, design, solution, family, dosed)
+
+    def settled(held: list[Term], start: Floats) -> tuple[list[Term], Projection]:
+        model = projected(held, start)
+        needed, start = _pruned(model, held, kept)
+        if len(needed) < len(held):
+            model = projected(needed, start)
+        moved = proposals.retuned(model, needed)
+        return moved, model if moved == needed else projected(moved, model.coefficients[:kept])
+
+    terms, model = settled(terms, coefficients)
+    rounds = _THOROUGH_ROUNDS if proposals.thorough else _QUICK_ROUNDS
+    for round_ in range(rounds):
+        if model.score @ model.score <= 1e-14 * (data.weight @ data.target**2):
             break
         # The last two rounds are for what single terms could not mend.
-        singles = _candidates(data, terms, score, offer) if round_ < _ROUNDS - 2 else []
-        offered = [term for term in dict.fromkeys(singles) if term not in terms]
-        added = _best(data, offered, offer, centred, curvature, score, family)
-        added = added or _blocks(data, terms, score, offer)
+        added = _best(model, proposals.singles(model, terms), offer.doses) if round_ < rounds - 2 else []
+        added = added or proposals.blocks(model.score, terms)
         if not added:
             break
-        terms += added
-        design = np.hstack([design, matrix(data.inputs, added, len(data))])
-        coefficients = fit(data, design, family, coefficients)
-    return terms, coefficients
+        terms, model = settled(terms + added, model.coefficients)
+    return terms, model.coefficients
 
 
-def _candidates(data: Data, terms: Sequence[Term], score: Floats, offer: Offer) -> list[Term]:
-    """The terms to be tested one by one."""
-    plain = range(offer.doses, len(data.inputs))
-    found = list(offer.shapes)
-    if offer.modifiers:
-        bent = [term for term in terms if term and all(f.input in plain and f.shape != "ramp" for f in term)]
-        others = dict.fromkeys([*bent, *lines(plain)])
-        tame = [term for term in others if all(factor.input not in offer.wild for factor in term)]
-        for dose in range(offer.doses):
-            found += [(Factor(dose), *term) for term in tame[: _MOST_SCREENED // offer.doses]]
-    if offer.modifiers or offer.bends:
-        found += lines(plain)
-    if offer.bends:
-        found += _products(data, plain[:_MOST_SCREENED], score, 2) or _products(
-            data, plain[:_MOST_TOGETHER], score, 3
-        )
-        bends = {at: _bend(data.inputs[at], score) for at in plain if _has_three_values(data.inputs[at])}
-        varied = sorted((at for at in bends if bends[at] > 0), key=lambda at: -bends[at])[:_MOST_BENT]
-        found += [term for at in varied for term in (*curves(at, data.inputs[at]), *edge(data, at, score))]
-        steps = [
-            term[0] for term in terms if len(term) == 1 and term[0].shape == "step" and term[0].input in plain
-        ]
-        found += [(a, b) for a, b in combinations(steps[:_MOST_TOGETHER], 2) if a.input != b.input]
-    return found
+def _pruned(model: Projection, terms: list[Term], kept: int) -> tuple[list[Term], Floats]:
+    """The terms without those that later ones have made needless, and their coefficients. A spline stays whole."""
+    loose, dropped = [at for at in range(kept, len(terms)) if not is_spline(terms[at])], []
+    while loose and (losses := model.losses(loose)).min() < _LEAST_KEPT:
+        dropped.append(loose.pop(int(losses.round(3).argmin())))
+        model = model.without(dropped[-1:])
+    return [term for at, term in enumerate(terms) if at not in dropped], np.delete(
+        model.coefficients, dropped
+    )
 
 
-def foremost(data: Data, terms: Sequence[Term], doses: int, count: int) -> list[int]:
-    """The inputs likeliest to act together: those that bend, then those with many values."""
-    bent = {factor.input for term in terms for factor in term if term != (Factor(factor.input),)}
-    plain = range(doses, len(data.inputs))[:_MOST_SCREENED]
-    ranked = sorted(plain, key=lambda at: (at not in bent, not _has_three_values(data.inputs[at])))
-    return sorted(ranked[:count])
-
-
-def _blocks(data: Data, terms: Sequence[Term], score: Floats, offer: Offer) -> list[Term]:
-    """Broken lines where the scores stray along an input, or else surfaces where they stray over two."""
-    done = {tuple(factor.input for factor in term) for term in terms if term and term[0].shape == "ramp"}
-    dose = data.inputs[0] if offer.doses else data.target
-    blocks = [trend(data, at, score, dose) for at in offer.times if (at,) not in done]
-    # Beside peers' exposures, so many terms in anything else could soak up the variation between groups.
-    freely = offer.bends and offer.doses <= 1
-    if freely:
-        plain = [at for at in range(offer.doses, len(data.inputs))[:_MOST_SCREENED] if at not in offer.times]
-        unbroken = [at for at in plain if (at,) not in done and _has_three_values(data.inputs[at])]
-        blocks += [broken_line(data, at, score) for at in unbroken]
-    if freely and not any(blocks):
-        pairs = straying(data, foremost(data, terms, offer.doses, _MOST_TOGETHER), score, 2)
-        blocks = [surface(data, pair) for pair in pairs if pair not in done][:2]
-    added: dict[Term, None] = {}
-    for block in blocks:
-        if len(terms) + len(added) + len(block) <= min(_MOST_TERMS, np.count_nonzero(data.weight) / 12):
-            added |= dict.fromkeys(term for term in block if term not in terms)
-    return list(added)
-
-
-def _has_three_values(values: Floats) -> bool:
-    return bool(((values > values.min() + 1e-9) & (values < values.max() - 1e-9)).any())
-
-
-def _bend(values: Floats, score: Floats) -> float:
-    """Above zero if the scores stray along an input, by a lenient chi-square. A skewed input always gets a hearing."""
-    bins = (np.clip(values, -2.5, 2.5) * 2.5 + 6.5).astype(np.int64)
-    squares = np.bincount(bins, score * score)
-    degrees = max(int(np.count_nonzero(squares)) - 2, 1)
-    excess = (np.sum(np.bincount(bins, score) ** 2 / (squares + 1e-300)) - degrees) / np.sqrt(2 * degrees) - 1
-    return max(float(excess), 1e-9 if min(values.max(), -values.min()) < 1 else 0.0)
-
-
-def _products(data: Data, inputs: Sequence[int], score: Floats, factors: int) -> list[Term]:
-    """The most promising products of two or three inputs."""
-    if len(inputs) < factors:
+def _best(model: Projection, prices: Mapping[Term, float], doses: int) -> list[Term]:
+    """The terms that show more than their price, picked greedily, each given the model and those picked before it."""
+    if not prices:
         return []
-    columns = matrix(data.inputs, lines(inputs), len(data))
-    columns -= columns.mean(axis=0)
-    squares, evidence = columns * columns, np.zeros((len(inputs),) * factors)
-    for first in combinations(range(len(inputs) - 2), factors - 2):
-        later, pull = slice(first[0] + 1 if first else 0, None), score * columns[:, first].prod(axis=1)
-        sums = (columns[:, later] * pull[:, None]).T @ columns[:, later]
-        evidence[first][later, later] = np.triu(sums**2 / (gram(squares[:, later], pull * pull) + 1e-300), 1)
-    best = np.argsort(-evidence.ravel().round(6), kind="stable")[:_MOST_PRODUCTS]
-    best = best[evidence.ravel()[best] > 2 * np.log(evidence.size) + 2]
-    return [tuple(Factor(inputs[at]) for at in np.unravel_index(each, evidence.shape)) for each in best]
-
-
-def _best(
-    data: Data,
-    offered: list[Term],
-    offer: Offer,
-    design: Floats,
-    curvature: Floats,
-    score: Floats,
-    family: Family,
-) -> list[Term]:
-    """The offered terms that pass their test, picked greedily, each given the model and those picked before it."""
-    if not offered:
-        return []
-    columns = within(matrix(data.inputs, offered, len(data)), curvature, data.strata)
-    size = curvature @ (columns * columns)
-    # What the model's own terms explain is taken out of each column.
-    information = gram(design, curvature)
-    information += np.diag(penalty(information, family))
-    columns -= (np.linalg.solve(information, (design * curvature[:, None]).T @ columns).T @ design.T).T
+    data, offered, price = model.data, list(prices), np.array(list(prices.values()))
+    columns = matrix(data.inputs, offered, len(data))
+    size = model.curvature @ (columns * columns)
+    dose_pull = model.dose.score @ columns if model.dose else None
+    columns = model.residualised(columns)
     squares = columns * columns
-    spread = curvature @ squares
-    pull = score @ columns
-    noise = _noise(columns, (score * score) @ squares, score, data) / (spread + 1e-300) + 1e-300
-    needed = noise * [_threshold(term, offer, len(offered), len(data.inputs)) for term in offered]
+    spread, pull = model.curvature @ squares, model.score @ columns
+    if model.dose and dose_pull is not None:
+        evidence = dose_pull**2 / _noise(columns, squares, model.dose.score, data)
+        evidence *= [not is_dosed(term, doses) for term in offered]
+        price = np.maximum(_LEAST_OWN, price - np.maximum(evidence - 1, 0))
+    needed = price * _noise(columns, squares, model.score, data) / (spread + 1e-300)
     hopeful = np.flatnonzero((spread > 1e-6 * size) & (pull**2 > 0.1 * needed * spread))
-    overlap, pull, added = gram(columns[:, hopeful], curvature), pull[hopeful], []
+    overlap, pull, added = gram(columns[:, hopeful], model.curvature), pull[hopeful], []
     for _ in range(min(_MOST_ADDED, len(hopeful))):
         spread = np.diag(overlap)
         gain = np.where(spread > 1e-6 * size[hopeful], pull**2 / np.maximum(spread, 1e-300), 0.0)
-        gain[gain <= needed[hopeful]] = 0
+        gain = np.maximum(gain - needed[hopeful], 0)
         if not gain.any():
             break
         # Among terms that are the same on these rows, rounding must not choose.
@@ -183,17 +117,11 @@ def _best(
     return added
 
 
-def _threshold(term: Term, offer: Offer, offered: int, inputs: int) -> float:
-    """The more rivals a term was picked from, the more it must show. A dose has few shapes, but many thresholds."""
-    if term in offer.shapes and not term[0].per:
-        return _EVIDENCE
-    screened = len(term) > 1 and term[0].input >= offer.doses
-    return max(_EVIDENCE, 2 * float(np.log(inputs ** len(term) if screened else offered)) + 2)
-
-
-def _noise(columns: Floats, alone: Floats, score: Floats, data: Data) -> Floats:
+def _noise(columns: Floats, squares: Floats, score: Floats, data: Data) -> Floats:
     """The variance of each column's score: summed by label, and no less than if the rows were independent."""
-    names, label = np.unique(data.labels, return_inverse=True)
-    if len(names) > 0.95 * len(data):
+    alone: Floats = (score * score) @ squares + 1e-300
+    if data.clusters is None:
         return alone
-    return np.maximum(alone, [np.sum(np.bincount(label, column * score) ** 2) for column in columns.T])
+    return np.maximum(
+        alone, [np.sum(np.bincount(data.clusters, column * score) ** 2) for column in columns.T]
+    )

@@ -189,8 +189,7 @@ def _model(study: Study, treatment: Attribute, units: Units, read: _Reading, dat
         terms += fitted(causes, "linear", plain, Offer(doses, bends=True)).terms[len(plain) :]
     offer = Offer(doses, shapes if options.is_flexible else (), modifiers=True, bends=options.is_flexible)
     seed, levels = options.random_state, (-1.0, 1.0) if read.inputs[0].is_continuous else (0.0, 1.0)
-    boosted = options.estimator == "auto" and options.outcome_model is None
-    found = fitted(data, "linear", terms, offer, seed=seed, boosted=boosted, levels=levels)
+    found = fitted(data, "linear", terms, offer)
     if options.outcome_model is None:
         return found
     learned = fitted(
