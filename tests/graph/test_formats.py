@@ -50,6 +50,10 @@ def test_a_named_graph_goes_with_statements():
     assert model == Model.parse("CATEGORY x\nt <= x\ny <= t")
 
 
+def test_a_rule_for_an_attribute_called_graph_is_no_gml():
+    assert Model.parse("graph[Unit] <= x[Unit]") == Model.parse("graph <= x")
+
+
 def test_a_pattern_s_undirected_edges_are_unoriented_rules():
     assert Model.parse("pdag { a -- b -> c }") == Model.parse("UNORIENTED b <= a\nc <= b")
     with pytest.raises(ModelError, match="Use a dag"):
@@ -125,6 +129,7 @@ def test_what_a_text_means(text, meant):
         ("digraph { node [shape=box]\n a -> }", "line 2"),
         ("digraph { node [shape=box]; a <-> b }", "node starts a statement of DOT"),
         ("digraph { a, c -> b ; a <-> b }", "A comma lists nodes"),
+        ("graph { a -- b ; b <-> c }", "starts with one of"),
         ("dag { a -> b [dir=both] }", "marks an edge in DOT"),
         ("digraph { a [color=red] } digraph { b }", "Give one graph"),
         ("graph [ node [ id 1 ] edge [ source 1 target 2 ] ]", "undefined target"),

@@ -38,7 +38,7 @@ _ATTRIBUTES = re.compile(r"\[[^][]*\]")
 # Graphviz would take a <-> b for three nodes, and has no bare mark, as in [latent], or bare name such as Z.1.
 _DAGITTY_STATEMENT = re.compile(r"<-|@|[^\W\d]\.|\b\d++[^\W\d]")
 _BARE_MARK = re.compile(r"[\[,;]\s*+\w++\s*+[\],;]")
-_DOT_STATEMENT = re.compile(r"\b(?:strict|subgraph)\b|\b(?:node|edge|graph)\s*\[|[,:+<]", re.I)
+_DOT_STATEMENT = re.compile(r"\b(?:strict|subgraph)\b|\b(?:node|edge|graph)\s*\[|[,:+<]|^\s*graph\b", re.I)
 _DAGITTY_KEYS = {"pos", "bb", "beta", "eps", *NODE_MARKS} - {"observed"}
 _PARSING = threading.Lock()
 

@@ -16,7 +16,7 @@ _NAME = r'(?:[\w.]++|"(?:[^"\\]|\\.)*+")'
 _FLAGS = re.IGNORECASE | re.DOTALL
 _BRACED = re.compile(rf"{_BLANK}(strict\s+)?(graph|{'|'.join(KINDS)})\b{_BLANK}{_NAME}?{_BLANK}\{{", _FLAGS)
 _GML = re.compile(
-    rf"{_BLANK}(?:(?:creator|version)\s+{_NAME}{_BLANK})*+graph{_BLANK}\[{_BLANK}\w+\s*[-\w\"\[]", _FLAGS
+    rf"{_BLANK}(?:(?:creator|version)\s+{_NAME}{_BLANK})*+graph{_BLANK}\[{_BLANK}\w++\s*[-\w\"\[]", _FLAGS
 )
 _BIF = re.compile(rf"{_BLANK}(?:network|variable)\b[^\n{{}}<=]*+\s*\{{", _FLAGS)
 _TETRAD = re.compile(r"^\ufeff?[ \t]*Graph Nodes:", re.MULTILINE)
@@ -25,8 +25,7 @@ _TETRAD = re.compile(r"^\ufeff?[ \t]*Graph Nodes:", re.MULTILINE)
 def format_of(text: str) -> Format | None:
     """None if the text opens as no tool's graph does."""
     if header := _BRACED.match(text):
-        kind = header[2].lower()
-        is_graphviz = kind == "graph" or (kind == "digraph" and dot.needs_graphviz(text))
+        is_graphviz = header[2].lower() in ("graph", "digraph") and dot.needs_graphviz(text)
         return "dot" if is_graphviz else "dagitty"
     if _GML.match(text):
         return "gml"

@@ -37,8 +37,7 @@ def stated(
     """`required` and `forbidden` hold dependencies, or pairs of attributes. Nothing causes a `context`."""
     named = {name: attribute for attribute, name in short_names(schema).items()}
     (paths, needed), (excluded, pairs) = (_sorted_out(each or (), schema) for each in (required, forbidden))
-    tiers = [tiers] if isinstance(tiers, str) else list(tiers or ())
-    known = knowledge(list(named), needed, pairs, tiers, file, context or ())
+    known = knowledge(list(named), needed, pairs, tiers or (), file, context or ())
     for cause, effect in ((named[a], named[b]) for a, b in sorted(known.required)):
         if cause.owner != effect.owner:
             raise ModelError(

@@ -80,6 +80,10 @@ def knowledge(
 
 
 def _against(tiers: Tiers, names: Sequence[str]) -> set[Pair]:
+    if not isinstance(tiers, Iterable):
+        raise GraphError(
+            f'`tiers` is a list of lists of names, such as [["age"], ["job", "wage"]], not {tiers!r}.'
+        )
     levels = [
         set(spelled(tier, names, "variable")) for tier in ([tiers] if isinstance(tiers, str) else tiers)
     ]
