@@ -127,7 +127,7 @@ def _risks(figure: Figure, axes: Axes, effect: Effect) -> None:
     for place, (name, colour) in enumerate([("treated", ORANGE), ("control", BLUE)], 1):
         axes.plot([0, *points["at"]], [0, *points[name]], color=colour, linewidth=2, label=name.capitalize())
         for row in shown:
-            below = (0, -22 - 12 * place)
+            below = (0, -30 - 12 * place)
             axes.annotate(
                 f"{row[place]:,}",
                 (row[0], 0),
