@@ -48,4 +48,7 @@ def seconds(work, rows):
 if __name__ == "__main__":
     rows = table(int(sys.argv[1]) if len(sys.argv) > 1 else 1_000_000)
     ours, theirs = seconds(curves, rows), seconds(cox, rows)
-    print_table(["Rows", "causaldb", "lifelines", "Times faster"], [[f"{len(rows):,}", f"{ours:.2f}", f"{theirs:.2f}", f"{theirs / ours:.1f}"]])
+    print_table(
+        ["Rows", "causaldb", "lifelines", "Times faster"],
+        [[f"{len(rows):,}", f"{ours:.2f}", f"{theirs:.2f}", f"{theirs / ours:.1f}"]],
+    )
