@@ -6,13 +6,14 @@ from math import isclose
 
 import causaldb
 from benchmarks.measure import isolated, print_table
-from benchmarks.scale import flat, joined, mimic, spillover, trials
+from benchmarks.scale import cohort, flat, joined, mimic, spillover, trials
 from benchmarks.scale.workload import database
 
 WORKLOADS = {
     "flights": joined.FLIGHTS,
     "events": joined.EVENTS,
     "mimic": mimic.MIMIC,
+    "cohort": cohort.COHORT,
     "nis": joined.NIS,
     "network": spillover.NETWORK,
     "group": spillover.GROUP,

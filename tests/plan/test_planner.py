@@ -5,6 +5,7 @@ import pytest
 from causaldb import Model, ModelError, NotIdentifiable
 from causaldb.model import parse_question
 from causaldb.plan import make_plan
+from causaldb.plan.route import lag
 
 STAYS = """
 ENTITY Stay
@@ -160,3 +161,34 @@ def test_a_rule_for_an_aggregate_says_nothing_of_single_rows(question):
     with pytest.raises(ModelError, match=r"Write that rule for Dose\[Event\] itself"):
         planned(text, question)
     assert planned(text + "Dose[E] <= X[S] WHERE Charted(E, S)", question).exposures
+
+
+def test_a_response_is_not_adjusted_for_its_parts():
+    text = (
+        STAYS
+        + """ATTRIBUTE Came[Stay], Went[Stay]
+        ATTRIBUTE Days[Stay] = Went - Came
+        Earlier[S] = COUNT(X[B]) WHERE In(S, W), In(B, W), B != S, Went[B] < Came[S]
+        T[S] <= Earlier[S]; Days[S] <= T[S], Earlier[S]"""
+    )
+    assert names(planned(text, "Days[S] <= T[S]?").covariates) == {"Earlier"}
+
+
+def test_a_key_is_not_listed_among_the_mediators():
+    text = STAYS.replace("ENTITY Event", "ENTITY Event KEY id") + "N[S] = COUNT(E) WHERE Charted(E, S)\n"
+    assert planned(text + "N[S] <= T[S]; Y[S] <= N[S]", "Y[S] <= T[S]?").mediators == ("N[Stay]",)
+
+
+@pytest.mark.parametrize("treatment", ["ATTRIBUTE t[Season] = picks > 0", "ATTRIBUTE t[Season]"])
+def test_time_as_a_confounder_does_not_multiply_routes(treatment):
+    text = f"""ENTITY Player FROM players KEY player; ENTITY Season FROM seasons KEY player TIME year
+        RELATIONSHIP Is(Season, Player BY player) FROM seasons; {treatment}
+        t[S] <= y[S], year[S], born[P] WHERE Is(S, P)
+        y[S] <= t[S]@-1, y[S]@-1, year[S], born[P] WHERE Is(S, P)"""
+    plan = planned(text, "y[S] <= t[S]@-1?")
+    assert sorted((c.attribute.name, lag(c.route)) for c in plan.covariates) == [
+        ("born", 0),
+        ("y", 1),
+        ("year", 0),
+        ("year", 1),
+    ]

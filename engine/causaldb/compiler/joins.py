@@ -9,12 +9,12 @@ from sqlglot import exp
 
 from causaldb.compiler import trees
 from causaldb.compiler.aggregates import Select
-from causaldb.compiler.values import STEP, Field, Read, all_roles, identity, key, role_key
+from causaldb.compiler.values import STEP, Field, Read, all_roles, identity, key, needs_only_its_key, role_key
 from causaldb.model.dates import as_sql
 from causaldb.model.expressions import substitute
 from causaldb.model.pattern import Pattern, alias, position
 from causaldb.model.schema import Attribute, Relationship
-from causaldb.plan.route import determined, is_timed, part, reads
+from causaldb.plan.route import determined, is_timed, part
 
 if TYPE_CHECKING:
     from causaldb.compiler.scope import Scope, Statement
@@ -112,10 +112,18 @@ class _Chain:
                 merged = (self._home[row], self._home[item])
                 self._home = [min(merged) if at in merged else at for at in self._home]
         self._scopes: dict[int, Scope] = {}
-        needed = set().union(*map(reads, pattern.conditions))
+        columns = (column for condition in pattern.conditions for column in condition.find_all(exp.Column))
+        needed = {
+            position(each)
+            for each in columns
+            if not needs_only_its_key(statement.model, self._attribute(each))
+        }
+        self._optional = set()
         for at, each in enumerate(pattern.items):
             linked = any(link.item == at for link in pattern.links) and self._home.count(self._home[at]) == 1
-            if at not in optional or at in needed or not linked or is_timed(self._schema, each.cls):
+            if at in optional and linked and not is_timed(self._schema, each.cls):
+                self._optional.add(at)
+            if at not in self._optional or at in needed:
                 self.scope(at)
 
     def scope(self, at: int) -> "Scope":
@@ -134,13 +142,21 @@ class _Chain:
         return [*self.identity(0), *(self._steps()[:1] if stepped else [])]
 
     def conditions(self, pattern: Pattern) -> tuple[exp.Expr, ...]:
-        def attribute(column: exp.Column) -> Attribute:
-            return self._statement.model.attribute(pattern.items[position(column)].cls, column.name)
-
         def bound(column: exp.Column) -> exp.Expr:
-            return self.scope(position(column)).value(Read(attribute(column)))
+            at, attribute = position(column), self._attribute(column)
+            if at in self._optional and needs_only_its_key(self._statement.model, attribute):
+                row, role = next((row, role) for row, role, item in pattern.links if item == at)
+                return self.scope(row).of_item(
+                    attribute, role_key(self._schema, pattern.items[row].cls, role)
+                )
+            return self.scope(at).value(Read(attribute))
 
-        return tuple(substitute(as_sql(condition, attribute), bound) for condition in pattern.conditions)
+        return tuple(
+            substitute(as_sql(condition, self._attribute), bound) for condition in pattern.conditions
+        )
+
+    def _attribute(self, column: exp.Column) -> Attribute:
+        return self._statement.model.attribute(self._pattern.items[position(column)].cls, column.name)
 
     def select(
         self, outputs: Mapping[str, exp.Expr], where: Sequence[exp.Expr], by: Mapping[str, exp.Expr] | None

@@ -14,6 +14,7 @@ from sqlglot import exp
 from causaldb.compiler import codes, trees
 from causaldb.compiler.embedding import Feature, Labels, embed, label
 from causaldb.compiler.events import EVENT, follow_up
+from causaldb.compiler.gaps import gap_columns
 from causaldb.compiler.values import (
     ONE,
     ROW,
@@ -116,7 +117,7 @@ def layout(plan: Plan, embedding: str, labels: Labels, clusters: Sequence[Cluste
     routes = [*plan.exposures, *(covariate.route for covariate in plan.covariates)]
     rows = _responses(plan) | {"complete": _has_past(schema, outcome.owner, routes)}
     rows |= _follow_up(plan) if outcome.event else {}
-    rows |= {name: feature.value for name, feature in (covariates | carriers).items()}
+    rows |= {name: feature.value for name, feature in (covariates | carriers).items()} | gap_columns(plan)
     rows |= {f"g{k}_{at}": part for k, found in enumerate(peers) for at, part in enumerate(found.group)}
     units: dict[str, Value] = {}
     for at, by in enumerate(question.by):

@@ -92,6 +92,14 @@ class Scope:
     def values(self, values: Sequence[Value]) -> list[exp.Expr]:
         return [self.value(value) for value in values]
 
+    def of_item(self, attribute: Attribute, key: Sequence[Value]) -> exp.Expr:
+        """An attribute that `needs_only_its_key`, of the item with this key. That item's table is not read."""
+        if stored := self.statement.stored.values.get((attribute.owner, Read(attribute))):
+            return trees.column(stored[1], self.attach(stored[0], key))
+        over = definition(self.statement.model, attribute)
+        assert isinstance(over, Over)
+        return self.value(replace(over, group=tuple(key)))
+
     def attach(self, table: trees.Source | exp.Query, by: Sequence[Value]) -> str:
         """The alias of a table that has at most one row for each k0, k1, ..., joined where they equal `by`."""
         side = self._keyed((table, tuple(by)), by)

@@ -261,6 +261,12 @@ def definition(model: Model, attribute: Attribute) -> Value | None:
     )
 
 
+def needs_only_its_key(model: Model, attribute: Attribute) -> bool:
+    """Whether an attribute is one aggregate of the item's own rows, as the date of its first prescription is."""
+    value = definition(model, attribute)
+    return isinstance(value, Over) and not value.group and not attribute.missing
+
+
 def picked(model: Model, rule: Rule) -> tuple[Value, Value]:
     """The least and the greatest value among the rows that tie for FIRST or LAST."""
     pattern = rule.pattern

@@ -87,7 +87,7 @@ def _effect(reader: Reader, found: Layout, options: Options) -> Effect:
             answered[group] = conclude(with_complete_cases(strategy, study.within(at)))
         except DataError as refusal:
             unanswered[group] = str(refusal)
-    notes = [*_unselected(backend, study.tables), *_unrecorded(backend, study.tables)]
+    notes = [*study.notes, *_unselected(backend, study.tables), *_unrecorded(backend, study.tables)]
     notes += weight_notes(reader, plan)
     shown, by = whole.analysis.plan or plan, ", ".join(each.attribute.name for each in plan.question.by)
     labels = {attribute: reader.shares(plan)(attribute) for attribute in shared_labels(shown)}

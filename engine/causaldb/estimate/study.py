@@ -11,6 +11,7 @@ from causaldb.compiler import trees
 from causaldb.compiler.layout import Layout, layout
 from causaldb.compiler.values import ONE, Value, identity
 from causaldb.errors import DataError, ModelError
+from causaldb.estimate.diagnostics.gaps import gap_notes
 from causaldb.estimate.diagnostics.split import check_split
 from causaldb.estimate.options import Options
 from causaldb.estimate.sampling_weights import weighted
@@ -45,17 +46,20 @@ class Study:
     """Those of BY."""
     group: int | None = None
     """Which of them `subset` is. A strategy is run for the whole, and then for each."""
+    notes: tuple[str, ...] = ()
+    """What reading the tables showed."""
     memo: dict[Hashable, Any] = field(default_factory=dict, repr=False)
 
     @classmethod
     def of(cls, reader: Reader, found: Layout, options: Options) -> "Study":
         plan, tables = found.plan, reader.tables(found)
+        notes = gap_notes(reader.backend, tables)
         coded = coding(reader.backend, plan.question, tables.treated)
         if plan.question.among and coded.is_continuous:
             raise ModelError(
                 f"AMONG {plan.question.among} needs two arms, and {plan.treatment} is an amount."
             )
-        return cls(reader, options, tables, coded, plan.question.among)
+        return cls(reader, options, tables, coded, plan.question.among, notes=notes)
 
     @property
     def backend(self) -> Backend:

@@ -289,6 +289,13 @@ def _class_from_attributes(scope: Scope, terms: Sequence[Term]) -> str:
         return str(named)
     if choices is not everything:
         choices = [cls for cls in choices if scope.find(cls, first.name.value) in scope.in_rules] or choices
+        # With Drug[P] = FIRST(drug[E]), the rules mention both, and the spelling tells which is meant.
+        spelling = first.name.value
+        choices = [
+            c
+            for c in choices
+            if scope.find(c, spelling) in scope.in_rules and scope.named(c, spelling).name == spelling
+        ] or choices
     if choices is everything:
         if unknown:
             raise scope.unknown_attribute(unknown.name)

@@ -62,8 +62,9 @@ def check_event(scope: Scope, written: EventText) -> None:
         return kind_at(scope, owner, own_expression(scope, written.term, tokens), tokens[0])
 
     attribute = scope.attribute(owner, written.term.name)
-    for name in attribute.reads:
-        if (read := scope.find(owner, name)) and read.latent:
+    assert attribute.event is not None
+    for column in (column for part in attribute.event.parts for column in part.find_all(exp.Column)):
+        if (read := scope.find(owner, column.name)) and read.latent:
             raise written.term.name.error(f"{attribute} cannot be computed from {read}, which is latent.")
     clock = kind(written.at)
     if clock is None:

@@ -1,7 +1,7 @@
 """Entities, relationships and their attributes. Names are stored as declared, and compared exactly."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
 from typing import Any, Literal
@@ -129,8 +129,10 @@ class Attribute:
 
     @property
     def reads(self) -> list[str]:
-        """The other attributes of its item that it is computed from."""
-        parts = filter(None, [self.expression, *(self.event.parts if self.event else ())])
+        """The other attributes of its item that it is computed from. An event is not made of its time zero."""
+        parts = filter(
+            None, [self.expression, *(replace(self.event, since=None).parts if self.event else ())]
+        )
         names = {column.name for part in parts for column in part.find_all(exp.Column)}
         return sorted(names - {self.name} if self.event else names)
 

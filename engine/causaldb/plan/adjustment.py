@@ -56,6 +56,10 @@ def adjustment(
             full = adjustment_set(graph, treatment, response, "minimal", required=required)
         except NotIdentifiable as refusal:
             raise _undisguised(refusal, classes, graph.latent, treatment, response, required) from None
+        # Where only other forms of the treatment are unrecorded, its recorded causes are the nearest border.
+        recorded = (causes - graph.latent) | full
+        if causes.isdisjoint(classes.graph.latent) and valid(recorded):
+            full = recorded
     else:
         full = causes | required
     outcome_causes = {parent for name in (response, *mediators) for parent in graph.parents(name)}
@@ -69,13 +73,15 @@ def adjustment(
         if is_to_one(schema, tuple(ways)) and valid(lean - {name}):
             lean.remove(name)
 
-    for chosen in (lean, set(full)):
+    # Left out, a cause of the treatment can open paths to further items, which would all be adjusted for in its place.
+    near, opened = (_border(schema, classes, treatment, each, affected, frozenset()) for each in (full, lean))
+    is_leaner = {*opened.items} <= {*near.items} or not near.closed
+    for chosen, confounders in [(lean, opened), (set(full), near)][not is_leaner :]:
         wide = chosen | set(precise)
         if not valid(wide):
             wide = set(chosen)
             for name in precise:
                 wide |= {name} if valid(wide | {name}) else set()
-        confounders = _border(schema, classes, treatment, chosen, affected, frozenset())
         predictors = _border(schema, classes, response, wide, affected, mediators, not confounders.closed)
         if confounders.closed:
             break

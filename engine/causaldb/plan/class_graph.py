@@ -103,7 +103,7 @@ def class_graph(
         edges += [Cause(*pair, pattern, rule, is_condition) for pair in ends(cause, effect, back)]
     wanted = {named(attribute, back) for attribute in asked for back in lags(attribute)}
     _refuse_loops_within_an_item(edges)
-    phases, late = Phases(zero, attributes) if zero else None, set()
+    phases, late = Phases(zero, attributes, response or zero.treatment) if zero else None, set()
     if phases:
         edges = phases.without_effects_on_the_past(phases.split(edges))
         late = _made_of(edges, phases.after | phases.unplaced, stop=phases.is_decided)

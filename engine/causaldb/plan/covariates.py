@@ -10,7 +10,7 @@ from causaldb.plan.adjustment import Adjustment
 from causaldb.plan.class_graph import ClassGraph
 from causaldb.plan.plan import Covariate
 from causaldb.plan.route import Route, extend, hops, is_to_one, moves
-from causaldb.plan.time_zero import TimeZero
+from causaldb.plan.time_zero import TimeZero, is_window
 
 
 def detect(
@@ -66,6 +66,14 @@ def with_dates(
         return replace(covariate, date=date, zero=zero.date if zero and is_anchored else None)
 
     return tuple(map(dated, covariates))
+
+
+def has_no_window(model: Model, covariate: Covariate) -> bool:
+    """Whether a covariate reads a set of dated rows whatever their dates."""
+    last = covariate.route[-1] if covariate.route else None
+    if last is None or is_to_one(model.schema, (last,)) or not model.schema.item_class(last.tail_class).dated:
+        return False
+    return not any(is_window(model, last, each) for each in last.conditions)
 
 
 def carriers(schema: Schema, classes: ClassGraph, found: Adjustment, response: str) -> tuple[Covariate, ...]:

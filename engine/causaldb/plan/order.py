@@ -88,9 +88,9 @@ class Order:
         """False only if a <= b follows from what was assumed."""
         return self._most(_plus(a, b, -1)) > _NOUGHT
 
-    def precedes(self, a: Sum, b: Sum) -> bool:
-        """Whether a < b follows from what was assumed."""
-        return self._most(_plus(a, b, -1)) < _NOUGHT
+    def span(self, a: Sum, b: Sum) -> tuple[float, float]:
+        """The least and the most that a - b can be."""
+        return -self._most(_plus(b, a, -1))[0], self._most(_plus(a, b, -1))[0]
 
     @property
     def is_impossible(self) -> bool:

@@ -9,12 +9,13 @@ from dataclasses import replace
 from typing import Literal
 
 from causaldb.model.dates import own_date
+from causaldb.model.expressions import is_order
 from causaldb.model.pattern import Pattern
 from causaldb.model.schema import Attribute
 from causaldb.plan.edges import Cause, digraph
 from causaldb.plan.order import Order, Place
-from causaldb.plan.route import follows_keys, here, hops, is_to_one
-from causaldb.plan.time_zero import TimeZero, made_of, way_to
+from causaldb.plan.route import follows_keys, here, hops, is_to_one, reads
+from causaldb.plan.time_zero import TimeZero, definitions, made_of, rows_date, way_to
 
 Phase = Literal["own", "before", "after"]
 
@@ -22,8 +23,8 @@ Phase = Literal["own", "before", "after"]
 class Phases:
     """Splits the nodes of one graph, and adds the new ones to its `attributes`."""
 
-    def __init__(self, zero: TimeZero, attributes: dict[str, Attribute]) -> None:
-        self.zero, self._model, self._attributes = zero, zero.model, attributes
+    def __init__(self, zero: TimeZero, attributes: dict[str, Attribute], response: Attribute) -> None:
+        self.zero, self._model, self._attributes, self._response = zero, zero.model, attributes, response
         self._treatment = set(made_of(zero.model, zero.treatment))
         self._dates = {name: date for name, each in attributes.items() if (date := self._date(each))}
         self.before = {self.name(name, "before") for name in self._dates}
@@ -40,7 +41,9 @@ class Phases:
     @property
     def unplaced(self) -> set[str]:
         """The nodes under their own names that may come after the treatment."""
-        return {name for name in self._dates if not self._is_given(self._attributes[name])}
+        dates = {name: self._model.definitions[each] for name, each in self._attributes.items() if each.dates}
+        later = {name for name, rule in dates.items() if self.zero.sides_of(rule).after}
+        return later | {name for name in self._dates if not self._is_given(self._attributes[name])}
 
     def split(self, edges: list[Cause]) -> list[Cause]:
         found = [
@@ -104,57 +107,65 @@ class Phases:
     def _into(self, edge: Cause, phase: Phase) -> Iterator[Cause]:
         """The edges that stand for one, into one phase of its effect."""
         date, edge = self._dates.get(edge.cause), edge._replace(effect=self.name(edge.effect, phase))
-        if date is None:
+        cause, rule = self._attributes.get(edge.cause), edge.rule
+        if date is None or cause is None:
             yield edge
             return
-        schema, cause, rule = self._model.schema, self._attributes[edge.cause], edge.rule
-        is_stated = rule is not None and not rule.aggregate
         pattern = edge.pattern or (rule.pattern if rule else here(cause.owner))
-        if (
-            edge.is_condition
-            and rule
-            and rule.pattern.tail_class == cause.owner
-            and edge.pattern is None
-            and not is_stated
-        ):
-            edge = edge._replace(
-                pattern=pattern, is_condition=False
-            )  # An aggregate is made of what picks its rows.
+        if rule and rule.aggregate and edge.pattern is None and pattern.tail_class == cause.owner:
+            # An aggregate is made of whatever picks its rows.
+            edge = edge._replace(pattern=pattern, is_condition=False)
+        for source, way in self._sources(edge, phase, pattern, date):
+            yield edge._replace(cause=self.name(edge.cause, source), pattern=way if edge.pattern else None)
 
-        def from_phase(source: Phase, way: Pattern | None = edge.pattern) -> Cause:
-            return edge._replace(cause=self.name(edge.cause, source), pattern=way if edge.pattern else None)
-
+    def _sources(
+        self, edge: Cause, phase: Phase, pattern: Pattern, date: Attribute
+    ) -> Iterator[tuple[Phase, Pattern | None]]:
+        """The phases of an edge's cause that it reads, each with the pattern that reaches those rows."""
+        schema, zero, cause, rule = self._model.schema, self.zero, self._attributes[edge.cause], edge.rule
+        is_stated = rule is not None and not rule.aggregate
+        may_be_later = phase != "before" and not (
+            is_stated and (self._is_defining(edge.effect) or self.is_decided(edge.effect))
+        )
         if self._defines_treatment(edge):
-            yield edge
+            yield "own", pattern
         elif self.has_own_date(cause) and is_to_one(schema, (pattern,)):
-            earlier = self.zero.before(pattern, date) if is_stated and not edge.is_condition else None
+            earlier = zero.before(pattern, date) if is_stated and not edge.is_condition else None
             if earlier or phase == "before":
-                yield from_phase("before", earlier or pattern)
-            if phase != "before" and not (is_stated and self.is_decided(edge.effect)):
-                yield edge
+                yield "before", earlier or pattern
+            if may_be_later:
+                yield "own", pattern
         elif pattern.tail == 0 or follows_keys(schema, hops(schema, replace(pattern, conditions=()))):
-            is_parent = (
-                pattern.tail != 0
-                and self._is_given(cause)
-                and (phase != "before" or cause.owner != self.zero.treatment.owner)
-            )
-            yield from_phase("own" if is_parent else phase)
+            is_same_unit = phase != "before" or cause.owner != zero.treatment.owner
+            yield "own" if pattern.tail != 0 and self._is_given(cause) and is_same_unit else phase, pattern
         elif phase == "before":
-            yield from_phase("before")
+            yield "before", pattern
             if not is_stated and self._may_follow_head(pattern, date):
-                yield from_phase("after")
+                yield "after", pattern
+        elif phase == "after" and pattern.head_class == zero.treatment.owner:
+            # What comes before a later treated unit may be on either side of this one's time zero.
+            yield "before", None
+            yield "after", pattern
         else:
-            # The conditions of a rule for a later row say nothing of where its causes stand to time zero.
-            is_later_peer = phase == "after" and pattern.head_class == self.zero.treatment.owner
-            before, after = (True, True) if is_later_peer else self.zero.sides(pattern, pattern.tail, date)
-            earlier = self.zero.before(pattern, date) if is_stated and not is_later_peer else pattern
-            if before and earlier:
-                yield from_phase("before", earlier)
-            if after and not (is_stated and self.is_decided(edge.effect)):
-                yield from_phase("own" if self.has_own_date(cause) else "after")
+            is_whole = rule is not None and not is_stated and rows_date(self._model, rule) == date
+            sides = zero.sides_of(rule) if rule and is_whole else zero.sides(pattern, pattern.tail, date)
+            if is_stated and self._is_defining(edge.effect):
+                # Time zero stands in for those rows' own dates, so the treatment's causes are read without them.
+                kept = (each for each in pattern.conditions if not (is_order(each) and 0 in reads(each)))
+                pattern = replace(pattern, conditions=tuple(kept))
+            earlier = zero.before(pattern, date) if is_stated else pattern
+            if sides.before and earlier:
+                yield "before", earlier
+            if sides.after and may_be_later:
+                yield "own" if self.has_own_date(cause) else "after", pattern
+
+    def _is_defining(self, name: str) -> bool:
+        """Whether a node is of the rows that define it."""
+        rows = {rule.cause.owner for rule in definitions(self._model, self.zero.treatment)}
+        return name in self._dates and self._attributes[name].owner in rows - {self._response.owner}
 
     def is_decided(self, name: str) -> bool:
-        """Whether a node is the treatment, or part of it, and so has only earlier causes."""
+        """Whether a node is the treatment, or a part of it."""
         return self._attributes.get(name) in self._treatment and name not in self.after
 
     def _may_follow_head(self, pattern: Pattern, date: Attribute) -> bool:

@@ -5,14 +5,15 @@ from dataclasses import replace
 from functools import partial
 
 from causaldb.errors import ModelError, NotIdentifiable
+from causaldb.model.dates import date_of
 from causaldb.model.model import Model
 from causaldb.model.question import Question
 from causaldb.model.rule import Rule
-from causaldb.model.schema import ROW, Attribute, Schema
+from causaldb.model.schema import Attribute, Schema
 from causaldb.plan import clusters, selection
 from causaldb.plan.adjustment import Adjustment, Border, adjustment, causal_routes
 from causaldb.plan.class_graph import ClassGraph, class_graph, node, sources
-from causaldb.plan.covariates import carriers, detect, with_dates
+from causaldb.plan.covariates import carriers, detect, has_no_window, with_dates
 from causaldb.plan.detours import Blocked, detoured
 from causaldb.plan.edges import digraph
 from causaldb.plan.landmark import at_landmark
@@ -38,7 +39,7 @@ from causaldb.plan.route import (
     step_back,
 )
 from causaldb.plan.time_zero import made_of, time_zero
-from causaldb.plan.timing import refuse_errors_of_time, refuse_late_nodes
+from causaldb.plan.timing import refuse_errors_of_time, refuse_late_nodes, refuse_unplaced_rows
 from causaldb.plan.totals import as_one_response
 from causaldb.plan.unbuilt import refuse_unbuilt
 
@@ -127,7 +128,16 @@ def _planned(model: Model, question: Question, rollup: Rule | None, detours: boo
         schema, classes, found, own, peers, selected, _doubtful_parts(model, classes, t, y)
     )
     causes, covariates = (with_dates(model, zero, each) for each in (causes, covariates))
-    refuse_response_among_covariates(model, question, covariates)
+    if zero is None and date_of(schema, treatment, model.attribute):
+        # A response with many dated treatments has no one time zero. Dated rows then serve only as their causes.
+        covariates = tuple(
+            c
+            for c in covariates
+            if not (has_no_window(model, c) and found.confounders.closed) or c.route in peers
+        )
+    elif zero is None:
+        refuse_unplaced_rows(model, question, covariates)
+        refuse_response_among_covariates(model, question, covariates)
     unit_own = _unit_own(schema, question, rollup, own, peers)
     if schema.relationships:
         assumptions.append("The links between rows were fixed before treatment.")
@@ -185,13 +195,10 @@ def _doubtful_parts(model: Model, classes: ClassGraph, t: str, y: str) -> set[At
 def _shown_mediators(
     model: Model, classes: ClassGraph, found: Adjustment, outcome: Attribute
 ) -> tuple[str, ...]:
-    """Without the keys by which rows are counted, nor what the response is just another form of."""
-    schema = model.schema
-    keys = {Attribute(entity.name, name) for entity in schema.entities for name in (*entity.key, ROW)}
-    forms = sources(model, outcome) if len(outcome.reads) == 1 or outcome.event else []
-    return tuple(
-        name for name in sorted(found.mediators) if classes.attributes.get(name) not in {*keys, *forms}
-    )
+    """Those that rules name. Not a key by which rows are counted, nor what the response is just another form of."""
+    named = {each for rule in model.rules if not rule.aggregate for each in (rule.effect, rule.cause)}
+    named -= {*sources(model, outcome)} if len(outcome.reads) == 1 or outcome.event else set()
+    return tuple(name for name in sorted(found.mediators) if classes.attributes.get(name) in named)
 
 
 def _rollup(model: Model, question: Question) -> Rule | None:

@@ -1,7 +1,6 @@
 """Questions that the model itself rules out."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from causaldb.errors import ModelError, NotIdentifiable
 from causaldb.model.model import SETTLE, Model
@@ -12,7 +11,7 @@ from causaldb.model.tokens import quote
 from causaldb.plan.class_graph import ClassGraph, conditioned, node, sources
 from causaldb.plan.overlap import are_disjoint
 from causaldb.plan.plan import Covariate
-from causaldb.plan.route import hops, is_timed, is_to_one
+from causaldb.plan.route import bare, hops, is_timed, is_to_one
 from causaldb.plan.time_zero import made_of
 
 
@@ -129,24 +128,19 @@ def refuse_response_among_covariates(
         tested = {
             attribute for attribute, at, _ in conditioned(model, rule.pattern) if at == rule.pattern.tail
         }
-        rows = [replace(hop, conditions=()) for hop in hops(model.schema, rule.pattern)]
+        rows = hops(model.schema, rule.pattern)
+        if not is_presence or len(rows) != 1 or is_to_one(model.schema, rows):
+            continue
         for covariate in (
-            each for each in covariates if each.attribute in tested and is_presence and not each.date
+            each for each in covariates if each.attribute and (each.attribute in tested or not tested)
         ):
-            is_alike = [replace(hop, conditions=()) for hop in covariate.route] == rows and len(rows) == 1
-            if (
-                is_alike
-                and not is_to_one(model.schema, covariate.route)
-                and not are_disjoint(model, covariate.route[0], rule.pattern)
-            ):
-                cls = rule.cause.owner
+            is_alike = [bare(hop, hop.tail) for hop in covariate.route] == [bare(rows[0], rows[0].tail)]
+            if is_alike and not are_disjoint(model, covariate.route[0], rule.pattern):
                 raise ModelError(
-                    f"{covariate.attribute} would be adjusted for over all of a unit's rows, but "
-                    f"{question.response} is made of some of those very rows, through {rule.effect.name}. "
-                    "Only the rows from before the treatment can confound it. "
-                    f"Add DATED and its column to the line of {cls}, and date the treatment "
-                    f"with FIRST or DATED ... BY. Or give the rules for {covariate.attribute} a condition that keeps "
-                    "the earlier rows.",
+                    f"{covariate.attribute} would be adjusted for, but {question.response} is made of some of those "
+                    f"very rows, through {rule.effect.name}. Only the rows from before the treatment can confound it. "
+                    f"Make sure that {rule.cause.owner} is DATED, and date the treatment, with FIRST or DATED ... BY. "
+                    f"Or give the rules that name {covariate.attribute} a condition that keeps the earlier rows.",
                     line=rule.line,
                 )
 

@@ -119,6 +119,8 @@ def extend(schema: Schema, route: Route, *patterns: Pattern) -> Route:
             shorter = _undone(result[last], hop) if result and is_to_one(schema, (hop,)) else None
             if shorter is None:
                 result.append(hop)
+                while len(result) > 2 and _is_same_at_every_step(schema, *result[-3:]):
+                    del result[-3]
             else:
                 result[last:] = moves(hops(schema, shorter))
     if len(result) > MAX_ITEMS:
@@ -295,8 +297,22 @@ def _untimed_at_zero(schema: Schema, pattern: Pattern) -> Pattern:
     return replace(pattern, items=items)
 
 
+def _is_same_at_every_step(schema: Schema, step: Pattern, into: Pattern, out: Pattern) -> bool:
+    """Whether a step is needless, because the parent that comes after it is named in the item's own key."""
+    if any(len(hop.items) != 2 or hop.conditions or is_guard(hop) for hop in (step, into, out)):
+        return False
+    if not (step.steps and into.links and out.links and schema.is_entity(step.head_class)):
+        return False
+    relationship, key = schema.relationship(out.head_class), schema.entity(step.head_class).key
+    columns = relationship.participants[out.links[0].role].columns
+    is_in_key = bool(columns) and {*columns} <= {*key} and not is_timed(schema, out.tail_class)
+    return is_in_key and relationship.own == into.links[0].role
+
+
 def _undone(last: Pattern, hop: Pattern) -> Pattern | None:
-    """`last` without its final link, if `hop` walks that same link back."""
+    """`last` without its final link, if `hop` walks that same link, or step, back."""
+    if all(len(each.items) == 2 and each.steps and not each.conditions for each in (last, hop)):
+        return here(last.head_class) if lag((last, hop)) == 0 else None
     ends = [link for link in last.links if last.tail in (link.row, link.item)]
     if last.bridge_burning or is_guard(last) or len(ends) != 1 or len(hop.items) != 2 or not hop.links:
         return None

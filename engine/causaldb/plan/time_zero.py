@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from sqlglot import exp
 
-from causaldb.model.dates import date_of, earlier, own_date
+from causaldb.model.dates import date_of, earlier, own_date, time_of
 from causaldb.model.expressions import bracketed_terms, is_order
 from causaldb.model.model import Model
-from causaldb.model.pattern import Pattern, position
+from causaldb.model.pattern import Link, Pattern, position
 from causaldb.model.question import Question
 from causaldb.model.rule import Rule
 from causaldb.model.schema import Attribute
@@ -54,8 +54,21 @@ class TimeZero:
             return Sides(True, True)
         return Sides(order.may_exceed(zero, when), order.may_exceed(when, zero))
 
+    def sides_of(self, rule: Rule) -> Sides:
+        """Where the rows that an aggregate reads may stand. The first of some rows is read without the others."""
+        picked, date = picked_date(self.model, rule), rows_date(self.model, rule)
+        assert date is not None
+        return (
+            self.sides(here(rule.effect.owner), 0, picked)
+            if picked
+            else self.sides(rule.pattern, rule.pattern.tail, date)
+        )
+
     def before(self, pattern: Pattern, date: Attribute) -> Pattern | None:
         """A pattern narrowed to the rows before time zero, less those that define the treatment."""
+        way = way_to(self.model, pattern.head_class, self.treatment.owner)
+        if self.anchor(pattern) is None and way:
+            pattern = _joined(pattern, way)
         anchor, tail = self.anchor(pattern), pattern.tail
         if anchor is None:
             return None
@@ -65,7 +78,7 @@ class TimeZero:
         ]
         for rule in definitions(self.model, self.treatment):
             same = replace(rule.pattern, conditions=()) == replace(pattern, conditions=())
-            if same and rule.aggregate != "FIRST":
+            if same and not picked_date(self.model, rule):
                 defining = exp.Coalesce(
                     this=exp.and_(*rule.pattern.conditions or [exp.true()]), expressions=[exp.false()]
                 )
@@ -106,6 +119,13 @@ class TimeZero:
         return term if own_date(self.treatment, self.model.attribute) else f"time_of({term})"
 
 
+def _joined(pattern: Pattern, way: Pattern) -> Pattern:
+    """A pattern with a branch from its head."""
+    moved = [0, *range(len(pattern.items), len(pattern.items) + len(way.items) - 1)]
+    links = tuple(Link(moved[row], role, moved[item]) for row, role, item in way.links)
+    return replace(pattern, items=(*pattern.items, *way.items[1:]), links=(*pattern.links, *links), names=())
+
+
 def time_zero(model: Model, treatment: Attribute, response_class: str) -> TimeZero | None:
     date = date_of(model.schema, treatment, model.attribute)
     if date is None or way_to(model, response_class, treatment.owner) is None:
@@ -133,10 +153,19 @@ def made_of(model: Model, attribute: Attribute) -> list[Attribute]:
 
 def definitions(model: Model, attribute: Attribute) -> Iterator[Rule]:
     """The aggregates of dated rows that an attribute is, or is computed from."""
-    for each in made_of(model, attribute):
+    parts = made_of(model, attribute)
+    dates = [model.attribute(each.owner, name) for each in parts for name in each.reads]
+    for each in dict.fromkeys([*parts, *dates]):
         rule = model.definitions.get(each)
         if rule and rows_date(model, rule) and not is_to_one(model.schema, (rule.pattern,)):
             yield rule
+
+
+def picked_date(model: Model, rule: Rule) -> Attribute | None:
+    """For an aggregate that reads only the first of its rows: that row's date."""
+    if rule.aggregate == "FIRST":
+        return model.attribute(rule.effect.owner, time_of(rule.effect.name))
+    return rule.effect if rule.aggregate == "MIN" and rule.cause == rows_date(model, rule) else None
 
 
 def rows_date(model: Model, rule: Rule) -> Attribute | None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from sqlglot import exp
 
 from causaldb.errors import ModelError
-from causaldb.model.dates import date_of, own_date, time_of
+from causaldb.model.dates import date_of, own_date
 from causaldb.model.expressions import is_order
 from causaldb.model.kinds import kind_of
 from causaldb.model.model import Model
@@ -18,8 +18,9 @@ from causaldb.model.tokens import quote
 from causaldb.plan.class_graph import ClassGraph
 from causaldb.plan.landmark import offer_landmark
 from causaldb.plan.order import Order, Place, Sum
+from causaldb.plan.plan import Covariate
 from causaldb.plan.route import here, is_to_one
-from causaldb.plan.time_zero import Sides, TimeZero, definitions, made_of, rows_date, time_zero, way_to
+from causaldb.plan.time_zero import TimeZero, definitions, made_of, picked_date, rows_date, time_zero, way_to
 
 
 def refuse_errors_of_time(model: Model, question: Question, selected: Iterable[Attribute]) -> None:
@@ -36,12 +37,12 @@ def refuse_errors_of_time(model: Model, question: Question, selected: Iterable[A
     explained = {rule.effect for rule in model.rules if not rule.aggregate}
     for attribute in (*deciding, *selected):
         for rule in definitions(model, attribute):
-            if _sides(zero, rule).after:
+            if zero.sides_of(rule).after:
                 raise _late_covariate(zero, attribute, rule)
     # A cause of the response that is made of later rows alone, or has causes of its own, is a mediator.
     for attribute in (each for each in _upstream(model, response) if each not in made_of(model, treatment)):
         for rule in definitions(model, attribute):
-            if all(_sides(zero, rule)) and explained.isdisjoint([attribute, rule.effect, rule.cause]):
+            if all(zero.sides_of(rule)) and explained.isdisjoint([attribute, rule.effect, rule.cause]):
                 raise _late_covariate(zero, attribute, rule)
 
 
@@ -57,6 +58,41 @@ def refuse_late_nodes(classes: ClassGraph, t: str) -> None:
             f"{name} is computed from values that may be dated after {t}, so it cannot be one of its causes. Name "
             "those values in the rule, which then reads each only where it came first."
         )
+
+
+def refuse_unplaced_rows(model: Model, question: Question, covariates: Iterable[Covariate]) -> None:
+    """Where a treatment is made of dated rows but has no date, each covariate must show that it comes first."""
+    treatment, response = question.treatment.in_graph, question.response
+    made = [
+        rule
+        for rule in (*definitions(model, treatment), *definitions(model, response))
+        if rule.effect.owner == response.owner
+    ]
+    if treatment.owner != response.owner or not any(definitions(model, treatment)):
+        return
+    for covariate in (each for each in covariates if each.attribute):
+        assert covariate.attribute is not None
+        read = [(covariate.route[0], covariate.date)] if len(covariate.route) == 1 else []
+        if not covariate.route:
+            read = [
+                (rule.pattern, rows_date(model, rule)) for rule in definitions(model, covariate.attribute)
+            ]
+        for pattern, date in read:
+            order = Order(model)
+            starts = [_row_date(order, rule.pattern, rows_date(model, rule)) for rule in made]
+            if response.event and response.event.since:
+                starts.append(order.expression(Place(), response.owner, response.event.since))
+            if date and all(order.may_exceed(_row_date(order, pattern, date), start) for start in starts):
+                raise ModelError(
+                    f"{covariate.attribute} reads {pattern.tail_class} rows that may come after {treatment}, which has "
+                    "no date to tell them by. Give it the date by which it is decided, as in "
+                    f"DATED {quote(treatment.name)}[{quote(treatment.owner)}] BY landmark, or define it with FIRST."
+                )
+
+
+def _row_date(order: Order, pattern: Pattern, date: Attribute | None) -> Sum:
+    assert date is not None
+    return order.value(order.assume(pattern)[pattern.tail], date)
 
 
 def refuse_late_selection(
@@ -90,26 +126,12 @@ def _upstream(model: Model, attribute: Attribute) -> list[Attribute]:
     return found
 
 
-def _sides(zero: TimeZero, rule: Rule) -> Sides:
-    """Where the rows that an aggregate reads may stand. The first of some rows is read without the others."""
-    picked, date = _picked_date(zero.model, rule), rows_date(zero.model, rule)
-    assert date is not None
-    if picked:
-        return zero.sides(here(rule.effect.owner), 0, picked)
-    return zero.sides(rule.pattern, rule.pattern.tail, date)
-
-
-def _picked_date(model: Model, rule: Rule) -> Attribute | None:
-    if rule.aggregate == "FIRST":
-        return model.attribute(rule.effect.owner, time_of(rule.effect.name))
-    return rule.effect if rule.aggregate == "MIN" and rule.cause == rows_date(model, rule) else None
-
-
 def _late_covariate(zero: TimeZero, attribute: Attribute, rule: Rule) -> ModelError:
-    through = "" if attribute == rule.effect else f", through {rule.effect.name},"
+    name = rule.effect.dates or rule.effect.name
+    through = "" if attribute == rule.effect else f", through {name},"
     return ModelError(
         f"{attribute}{through} reads {rule.cause.owner} rows that may come after {zero.treatment}, which may have "
-        f"caused them. It cannot be held fixed. Add to the WHERE of {rule.effect.name}: "
+        f"caused them. It cannot be held fixed. Add to the WHERE of {name}: "
         f"{zero.window(rule.pattern, rule.cause, 'BEFORE')}",
         line=rule.line,
     )
@@ -119,13 +141,13 @@ def _refuse_earlier_responses(zero: TimeZero, question: Question) -> None:
     model, response = zero.model, question.response
     rules = list(definitions(model, response))
     for rule in rules:
-        sides = _sides(zero, rule)
+        sides = zero.sides_of(rule)
         # An aggregate that is wholly earlier may be the baseline of a change.
         is_alone = all(len(each.reads) < 2 for each in made_of(model, response))
         if sides.before and (sides.after or is_alone):
             raise ModelError(
                 f"The response {response} counts {rule.cause.owner} rows that may come before {zero.treatment}, which "
-                f"cannot have caused them. Add to the WHERE of {rule.effect.name}: "
+                f"cannot have caused them. Add to the WHERE of {rule.effect.dates or rule.effect.name}: "
                 f"{zero.window(rule.pattern, rule.cause, 'AFTER')}",
                 line=rule.line,
             )
@@ -161,7 +183,7 @@ def _refuse_immortal_time(model: Model, question: Question, zero: TimeZero | Non
 
     def rows(attribute: Attribute, place: Place, whole: bool) -> Iterator[tuple[Rule, Sum]]:
         for rule in definitions(model, attribute):
-            picked, date = None if whole else _picked_date(model, rule), rows_date(model, rule)
+            picked, date = None if whole else picked_date(model, rule), rows_date(model, rule)
             assert date is not None
             row = place if picked else order.assume(rule.pattern, place)[rule.pattern.tail]
             yield rule, order.value(row, picked or date)

@@ -16,6 +16,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from causaldb.errors import Error, did_you_mean
 from causaldb.estimate.result import Effect
+from causaldb.plan.timeline import timeline
 from causaldb.report.forest import BALANCED, group_rows, least_balanced, part_rows, span
 from causaldb.report.output import BLUE, FAINT, GREY, INK, ORANGE, inline, wrapped
 from causaldb.report.text import curve_axis
@@ -67,6 +68,7 @@ def kinds(effect: Effect) -> list[str]:
     has = {
         "risks": bool(effect.at_risk),
         "curve": effect.curve is not None,
+        "timeline": bool(timeline(effect.plan)),
         "overlap": diagnostics.overlap is not None,
         "balance": bool(diagnostics.balance) and effect.route != "formula",
         "peers": bool(effect.peer_curve),
@@ -141,6 +143,29 @@ def _risks(figure: Figure, axes: Axes, effect: Effect) -> None:
     axes.set_xlabel(f"{curve_axis(effect).capitalize()}, and the numbers at risk", labelpad=2)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     figure.set_size_inches(_WIDTH, 3.3)
+
+
+def _timeline(figure: Figure, axes: Axes, effect: Effect) -> None:
+    windows, zero = timeline(effect.plan), effect.plan.zero
+    assert zero is not None
+    reach = 1.3 * (
+        max((abs(end) for each in windows for end in each[2:] if math.isfinite(end)), default=0) or 1
+    )
+    places = _name_rows(figure, axes, [each.name for each in windows])
+    figure.set_size_inches(6.4, figure.get_figheight() + 0.3)
+    named = set()
+    for place, (_, role, start, end) in zip(places, windows, strict=True):
+        colour, label = BLUE if role == "look-back" else ORANGE, "" if role in named else role.capitalize()
+        named.add(role)
+        axes.hlines(place, max(start, -reach), min(end, reach), color=colour, linewidth=5, label=label)
+        for edge, marker in [(-reach, "<")] * math.isinf(start) + [(reach, ">")] * math.isinf(end):
+            axes.plot(edge, place, marker, color=colour, markersize=9, clip_on=False)
+    axes.axvline(0, color=INK, linewidth=1)
+    axes.set_xlim(-reach, reach)
+    if not any(0 < abs(end) < math.inf for each in windows for end in each[2:]):
+        axes.set_xticks([0])
+    unit = "Days" if zero.date.kind == "time" else "Time"
+    axes.set_xlabel(_literal(f"{unit} from time zero, the date of {zero.treatment.name}", 60))
 
 
 def _overlap(figure: Figure, axes: Axes, effect: Effect) -> None:
@@ -243,6 +268,7 @@ _PAINTERS: dict[str, Callable[[Figure, Axes, Effect], None]] = {
     "effect": _effect,
     "risks": _risks,
     "curve": _curve,
+    "timeline": _timeline,
     "overlap": _overlap,
     "balance": _balance,
     "peers": _peers,

@@ -16,6 +16,7 @@ from sqlglot import exp
 
 from causaldb.errors import ModelError, did_you_mean
 from causaldb.model import Attribute, Model, Relationship, Rule, Schema, as_model, parse_question
+from causaldb.model.expressions import is_order
 from causaldb.simulation.causes import find_rule
 from causaldb.simulation.domains import EPOCH, Domain, default_domains, labelled
 from causaldb.simulation.layout import stored
@@ -81,6 +82,15 @@ def simulate(
     """A random database that follows a model. docs/simulation.md gives each option and the default equations."""
     model = as_model(model)
     model.require_oriented()
+    trees = [each.expression for each in model.schema.attributes] + [
+        c for r in model.rules for c in r.pattern.conditions
+    ]
+    if any(rule.order for rule in model.rules) or any(
+        is_order(n) for tree in filter(None, trees) for n in tree.walk()
+    ):
+        raise ModelError(
+            "A simulation does not put rows in order by their dates: BEFORE, AFTER, FIRST, LAST or TREND."
+        )
     model = replace(model, schema=stored(model.schema))
     schema, seed = model.schema, _whole(random_state, "random_state", 0)
     default, sizes = (DEFAULT_SIZE, size) if isinstance(size, Mapping) else (_whole(size, "size"), {})
