@@ -190,5 +190,4 @@ def test_time_as_a_confounder_does_not_multiply_routes(treatment):
         ("born", 0),
         ("y", 1),
         ("year", 0),
-        ("year", 1),
     ]

@@ -26,11 +26,16 @@ def parents(schema: Schema, cls: str) -> dict[Route, str]:
     return found
 
 
+def _key_part(schema: Schema, cls: str, name: str) -> Attribute:
+    """Until a model is bound, a key's column is an attribute only if something else names it."""
+    return next((each for each in schema.attributes_of(cls) if each.name == name), Attribute(cls, name))
+
+
 def whole(schema: Schema, route: Route, cls: str) -> Cluster:
     """The grouping by a parent item."""
     entity = schema.entity(cls)
     names = [*entity.key, *filter(None, [entity.time])]
-    return Cluster(cls, route, tuple(schema.attribute(cls, name) for name in names))
+    return Cluster(cls, route, tuple(_key_part(schema, cls, name) for name in names))
 
 
 def clusters(schema: Schema, cls: str, unusable: set[Attribute]) -> tuple[Cluster, ...]:
@@ -39,7 +44,7 @@ def clusters(schema: Schema, cls: str, unusable: set[Attribute]) -> tuple[Cluste
         if route and all(is_to_one(schema, (reverse(schema, hop),)) for hop in route):
             continue  # One to one, so it groups nothing.
         declared = schema.item_class(owner)
-        key = [schema.attribute(owner, name) for name in getattr(declared, "key", ())]
+        key = [_key_part(schema, owner, name) for name in getattr(declared, "key", ())]
         time = [a for a in schema.attributes_of(owner) if a.name == declared.time]
         if route and key:
             found.append(whole(schema, route, owner))
