@@ -96,6 +96,9 @@ def _dated(entity: Entity, tables: Mapping[str, Sampled], keys: Mapping[str, Tab
     """A table of events belongs to something, and has a date that is no part of a key and is not a birth."""
     if entity.name not in tables or not keys[entity.name].foreign:
         return entity
+    # Dating a stay would put its treatment at admission, and so silently leave out every reading taken during it.
+    if any(key.table == entity.name for each in keys.values() for key in each.foreign):
+        return entity
     linking = _linking(keys[entity.name])
     dates = [name for name, kind in tables[entity.name].kinds.items() if kind == "time"]
     if not dates or linking & set(dates) or any(_BIRTH.search(name) for name in dates):
