@@ -4,12 +4,11 @@ All the outcomes and all the groups of BY share one treatment model, one pass fo
 the scores.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from sqlglot import exp
 
 from causaldb.compiler import trees
@@ -19,19 +18,16 @@ from causaldb.estimate import scoring
 from causaldb.estimate.analysis import Account, Analysis
 from causaldb.estimate.diagnostics import overlap, support
 from causaldb.estimate.diagnostics.attrition import UNLINKED, USED, Attrition
-from causaldb.estimate.diagnostics.balance import balance, comparisons, naive_by_unit, naive_difference
+from causaldb.estimate.diagnostics.balance import balance, naive_by_unit, naive_difference
 from causaldb.estimate.exposure import ISOLATED, REFERENCE, TREATED, Scenario
-from causaldb.estimate.outcome import Outcome, outcome_model
+from causaldb.estimate.outcome import Outcome
+from causaldb.estimate.passes import Fit, Part, fit_means
 from causaldb.estimate.population import population
-from causaldb.estimate.rows import CELLS, Exposed, exposed_rows, refuse_without_rows
-from causaldb.estimate.solution import Block, Solution, solve
-from causaldb.estimate.study import Study, with_columns
+from causaldb.estimate.rows import CELLS, Exposed, refuse_without_rows
+from causaldb.estimate.study import Study
 from causaldb.estimate.units import refuse_few
-from causaldb.frames.frame import Floats, Integers, Sums, floats
+from causaldb.frames.frame import Floats
 from causaldb.inference.influence import Influence, Known, Scores, Values
-
-Part = int | None
-"""A group, or None for the whole."""
 
 _MOST_POOLED_GROUPS = 50
 """Each has normal equations of its own in every batch. More are fitted one at a time."""
@@ -56,7 +52,7 @@ def means(study: Study, outcomes: Sequence[str] = ("y",), further: Sequence[Scen
     )
     fitted = study.whole if pools else replace(study, groups=(), group=None)
     key = (study.tables, study.coding, study.among, fitted.subset, repr(study.options), *outcomes, *further)
-    fit = study.once(("means", pools, key), lambda: _fit(fitted, outcomes, further))
+    fit = study.once(("means", pools, key), lambda: fit_means(fitted, outcomes, further))
     return _analysis(fit, study.group if pools else None)
 
 
@@ -72,141 +68,7 @@ def contrasts(values: Values, outcome: str = "y") -> dict[str, Any]:
     return terms
 
 
-@dataclass(frozen=True)
-class _Fit:
-    study: Study
-    exposed: Exposed
-    blocks: Mapping[Part, Sequence[Block]]
-    """The sample's, for each outcome."""
-    solutions: Mapping[Part, Sequence[Solution]]
-    scores: exp.Table
-    """The rows', for the whole, and for their group under names that begin with "own "."""
-    names: Sequence[str]
-
-
-def _fit(study: Study, columns: Sequence[str], further: Sequence[Scenario]) -> _Fit:
-    options, is_continuous = study.options, study.coding.is_continuous
-    if study.groups:
-        ifs = [
-            exp.If(this=trees.all_of(each.rows), true=exp.convert(at)) for at, each in enumerate(study.groups)
-        ]
-        study = replace(study, tables=with_columns(study.tables, {"group": exp.Case(ifs=ifs)}))
-    exposed = exposed_rows(study, columns)
-    rows, layout = exposed.rows, exposed.units.layout
-    outcomes = tuple(outcome_model(study, exposed, name, further) for name in columns)
-    parts = _Parts(outcomes, bool(study.groups))
-    sample = list(parts(rows.sample))
-    blocks = {part: each for part, _, _, each in sample}
-    summary = _Summary(parts, is_continuous, support.fewest_peers(blocks[None][0]), layout.shared)
-    sums = summary.of(sample) if rows.in_memory else rows.total(summary)
-
-    def solved(part: Part, whole: Sequence[Solution] = ()) -> list[Solution]:
-        return [
-            solve(
-                each,
-                sums[part][at],
-                blocks[part][at] if part in blocks else None,
-                options.random_state,
-                *whole[at:][:1],
-            )
-            for at, each in enumerate(outcomes)
-        ]
-
-    solutions: dict[Part, list[Solution]] = {None: solved(None)}
-    solutions |= {
-        part: solved(part, solutions[None]) for part in sums if part is not None and sums[part][0]["weight"]
-    }
-    carried = (*scoring.carried(layout), *["group"] * bool(study.groups))
-    scorer = _Scorer(parts, solutions, options.random_state, options.target == "population", carried)
-    scores = rows.transform((lambda batch: scorer.of(batch, sample)) if rows.in_memory else scorer)
-    return _Fit(study, exposed, blocks, solutions, scores, scorer.names)
-
-
-Split = tuple[Part, Integers | slice, pa.RecordBatch, list[Block]]
-
-
-@dataclass(frozen=True)
-class _Parts:
-    """A batch, and then the rows of each group in it: their places, and their block under each outcome."""
-
-    outcomes: tuple[Outcome, ...]
-    is_grouped: bool
-
-    def __call__(self, batch: pa.RecordBatch) -> Iterator[Split]:
-        yield None, slice(None), batch, [Block(outcome, batch) for outcome in self.outcomes]
-        groups = floats(batch, "group") if self.is_grouped else np.zeros(0)
-        for group in np.unique(groups[~np.isnan(groups)]):
-            places = np.flatnonzero(groups == group)
-            rows = batch.take(places)
-            yield int(group), places, rows, [Block(outcome, rows) for outcome in self.outcomes]
-
-
-@dataclass(frozen=True)
-class _Summary:
-    """All that one pass over the rows is to add up, by part and by outcome."""
-
-    parts: _Parts
-    is_continuous: bool
-    fewest_peers: float
-    tallies: bool
-
-    def __call__(self, batch: pa.RecordBatch) -> Sums:
-        return self.of(self.parts(batch))
-
-    def of(self, splits: Iterator[Split] | Sequence[Split]) -> Sums:
-        sums = {}
-        for part, _, batch, blocks in splits:
-            sums[part] = {at: block.sums() for at, block in enumerate(blocks)}
-            first, outcome = sums[part][0], blocks[0].outcome
-            first |= comparisons(blocks[0])
-            if (
-                outcome.dosing.start is not None
-                and (self.is_continuous or outcome.read.kinds)
-                and not outcome.windows
-            ):
-                least = 0 if self.is_continuous else self.fewest_peers
-                first["near"] = overlap.nearness(
-                    blocks[0].exposures, outcome.dosing, outcome.scenarios, self.is_continuous, least
-                )
-            if self.tallies and not self.is_continuous:
-                first |= overlap.tally(batch)
-        return sums
-
-
-@dataclass(frozen=True)
-class _Scorer:
-    parts: _Parts
-    solutions: Mapping[Part, Sequence[Solution]]
-    seed: int
-    samples_units: bool
-    carried: tuple[str, ...]
-
-    @property
-    def names(self) -> list[str]:
-        first = self.parts.outcomes[0]
-        scores, kinds = range(len(self.parts.outcomes) * len(first.scenarios)), range(first.read.kinds)
-        names = ["gamma", *(f"residual_{c}" for c in scores[:: len(first.scenarios)])]
-        return [*names, *(f"rest_{c}" for c in scores), *(f"slope_{k}_{c}" for k in kinds for c in scores)]
-
-    def __call__(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        return self.of(batch, self.parts(batch))
-
-    def of(self, batch: pa.RecordBatch, splits: Iterator[Split] | Sequence[Split]) -> pa.RecordBatch:
-        columns = {f"own {name}": np.zeros(len(batch)) for name in self.names if self.parts.is_grouped}
-        for part, places, rows, blocks in (split for split in splits if split[0] in self.solutions):
-            totals = [floats(rows, f"total_{kind}") for kind in range(blocks[0].outcome.read.kinds)]
-            for at, (block, solution) in enumerate(zip(blocks, self.solutions[part], strict=True)):
-                scores = block.scores(
-                    solution, self.seed, totals, self.samples_units, at * len(solution.means)
-                )
-                if part is None:
-                    columns |= scores
-                for name, values in scores.items() if part is not None else ():
-                    columns[f"own {name}"][places] = values
-        return pa.record_batch({name: batch.column(name) for name in self.carried} | columns)
-
-
-def _analysis(fit: _Fit, part: Part) -> Analysis:
+def _analysis(fit: Fit, part: Part) -> Analysis:
     study, exposed, blocks = fit.study, fit.exposed, fit.blocks[None]
     coding, outcome, counted = study.coding, blocks[0].outcome, exposed.attrition
     rows: trees.Source = fit.scores
@@ -226,7 +88,7 @@ def _analysis(fit: _Fit, part: Part) -> Analysis:
     known, spread = _treated_units(fit, part, counted, table)
     scenarios = support.supported(study, exposed, solutions[0], sample)
 
-    sizes, effective, squares = _residual_sums(study, rows, len(blocks), len(outcome.scenarios))
+    sizes, effective, squares = _precision(fit.residuals[part])
     jumps = np.kron(np.diag(sizes), sums["typical"] / np.maximum(sums["sizes"], 1e-300)[:, None])
     scores = Scores(table, len(terms), scoring.dependence(study, exposed.units), jumps)
     values = np.concatenate([s.means + b.outcome.read.centre for s, b in zip(solutions, blocks, strict=True)])
@@ -282,7 +144,7 @@ def _analysis(fit: _Fit, part: Part) -> Analysis:
 
 
 def _treated_units(
-    fit: _Fit, part: Part, counted: Attrition, table: trees.Source
+    fit: Fit, part: Part, counted: Attrition, table: trees.Source
 ) -> tuple[int, overlap.Overlap | None]:
     """How many there are, and their overlap. Refuses if either falls short."""
     study, exposed, tally = fit.study, fit.exposed, fit.solutions[part][0].sums
@@ -310,16 +172,10 @@ def _treated_units(
     )
 
 
-def _residual_sums(
-    study: Study, rows: trees.Source, outcomes: int, scenarios: int
-) -> tuple[Floats, float, float]:
+def _precision(sums: Sequence[float]) -> tuple[Floats, float, float]:
     """The size of each outcome's rare events, which is 1 - 2p for a risk p and 0 for symmetric errors. Then the
     first's effective sample size, and the product of its squared weights and residuals."""
-    gamma, residuals = column("gamma"), [column(f"residual_{at * scenarios}") for at in range(outcomes)]
-    sums = [exp.Abs(this=gamma), gamma * gamma, residuals[0] * residuals[0]]
-    sums += [value for r in residuals for value in (r * exp.Abs(this=r.copy()), exp.Abs(this=r.copy()))]
-    query = trees.select({f"s{at}": trees.total(value) for at, value in enumerate(sums)}, rows)
-    absolute, squares, errors, *signed = study.backend.fetch(query).to_pylist()[0].values()
+    absolute, squares, errors, *signed = sums
     sizes = 2 * np.array(signed[::2]) / np.maximum(signed[1::2], 1e-300)
     return sizes, absolute**2 / squares if squares else 0.0, squares * errors
 
