@@ -1,9 +1,18 @@
 """Causal analysis of relational databases. Each public name is imported when it is first used."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from causaldb.errors import DataError, Error, GraphError, ModelError, NotIdentifiable
+
+if TYPE_CHECKING:
+    from causaldb import discover, graph, identify, independence, lifted
+    from causaldb.database import Database, connect
+    from causaldb.estimate import Effect
+    from causaldb.graph import Graph
+    from causaldb.model import Model
+    from causaldb.simulation import simulate
+    from causaldb.udf import register
 
 __version__ = "0.1.0"
 
@@ -18,8 +27,18 @@ _HOMES = {
     "simulate": "simulation",
 }
 
-__all__ = ["DataError", "Error", "GraphError", "ModelError", "NotIdentifiable"]
-__all__ += [*_PACKAGES, *_HOMES]
+__all__ = [
+    "DataError",
+    "Database",
+    "Effect",
+    "Error",
+    "Graph",
+    "GraphError",
+    "Model",
+    "ModelError",
+    "NotIdentifiable",
+]
+__all__ += ["connect", "discover", "graph", "identify", "independence", "lifted", "register", "simulate"]
 
 
 def __getattr__(name: str) -> Any:

@@ -44,6 +44,9 @@ def test_risks_their_ratio_and_counts_are_everywhere(rng):
     (row,), facts = effect.tidy().to_pylist(), json.loads(json.dumps(effect.to_dict()))
     assert row["ratio_ci_low"] == facts["ratio"]["ci"][0] == effect.ratio.ci[0]
     assert row["treated_events"] == facts["counts"]["treated_events"]
+    vcov = {row.pop("term"): row for row in effect.vcov().to_pylist()}
+    sides = vcov["treated"]["treated"] + vcov["control"]["control"] - 2 * vcov["treated"]["control"]
+    assert vcov["overall"]["overall"] == pytest.approx(effect.std_error**2) == pytest.approx(sides)
     for shown in str(effect), effect.report():
         assert f"{effect.control.estimate:.3f}"[:4] in shown and f"{y[t].sum():,} events" in shown
 

@@ -33,6 +33,7 @@ class Conclusion:
         isolated, relational = estimates.get("isolated"), estimates.get("relational")
         if isolated is None and analysis.is_isolated:
             isolated, relational = overall, Estimate(0.0, 0.0, overall.degrees_of_freedom)
+        named = [term for term in estimates if isinstance(term, str)]
         return Effect(
             **vars(overall),
             plan=plan,
@@ -49,6 +50,7 @@ class Conclusion:
             relational=relational,
             further={t: e for t, e in estimates.items() if isinstance(t, str) and t not in (*PARTS, *MEANS)},
             curve=curve(analysis.influence, self.inferred, estimates),
+            covariances=dict(zip(named, self.inferred.covariance(named).tolist(), strict=True)),
             unlinked=account.unlinked,
             left_out=account.left_out,
             diagnostics=Diagnostics(

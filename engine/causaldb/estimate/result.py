@@ -1,6 +1,6 @@
 """The answer to a question."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from functools import cached_property
 from os import PathLike
@@ -73,6 +73,7 @@ class Effect(Estimate):
     """Any other estimates that the question asks for, by name."""
     curve: pa.Table | None = field(compare=False)
     """A row for each dose, step or time. The band holds at all of them at once."""
+    covariances: Mapping[str, Sequence[float]] = field(compare=False)
     unlinked: int
     """Rows that no treated unit reaches, whose effect is zero."""
     left_out: Mapping[str, Mapping[str, int]]
@@ -148,6 +149,10 @@ class Effect(Estimate):
             for row in effect._rows()
         ]
         return pa.Table.from_pylist(rows, TIDY)
+
+    def vcov(self) -> pa.Table:
+        """The covariance of the effect, its parts and its means, with a `term` column and a column for each term."""
+        return pa.table({"term": list(self.covariances), **self.covariances})
 
     def to_dict(self) -> dict[str, Any]:
         parts = {name: getattr(self, name) for name in (*PARTS, *MEANS)} | dict(self.further)
