@@ -17,6 +17,7 @@ from sqlglot import exp
 
 from causaldb import DataError
 from causaldb.backends import batches, instance, open_source, waiting
+from causaldb.backends.session import arrow_reader
 from causaldb.model.catalog import ForeignKey, TableKeys
 from tests.backends.reading import kinds, query, rows
 
@@ -124,9 +125,10 @@ def test_a_database_file_is_read_only_and_shared(tmp_path):
     duckdb.connect(file).close()
 
 
+@pytest.mark.skipif(duckdb.__version__.startswith("1."), reason="DuckDB 1 ends the earlier result instead")
 def test_a_relation_that_is_half_read_is_named_as_the_obstacle():
     backend = open_source(pa.table({"a": range(500_000)}))
-    with backend.relation(query("FROM data")).to_arrow_reader(1000) as reader:
+    with arrow_reader(backend.relation(query("FROM data")), 1000) as reader:
         next(reader)
         with pytest.raises(DataError, match="still being read"):
             rows(backend, "SELECT 1")

@@ -51,7 +51,7 @@ def test_functions_compose_and_have_types(connection):
 def test_temporary_data_are_used_or_refused(connection, kind):
     before = in_sql(connection)
     if kind == "frame":
-        connection.register("submissions", connection.sql(DOUBLED).df())
+        connection.register("submissions", connection.sql(DOUBLED).df().convert_dtypes())
     else:
         connection.execute(f"CREATE {kind} submissions AS {DOUBLED}")
     with pytest.raises(duckdb.Error, match="register again"):

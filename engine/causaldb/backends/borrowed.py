@@ -51,8 +51,13 @@ class Borrowed:
         self._rows("BEGIN")
 
     def exportable(self, rows: duckdb.DuckDBPyRelation) -> duckdb.DuckDBPyRelation:
-        """Without the types that a lossless conversion would hand to Arrow as bytes."""
-        types = {"hugeint": "DECIMAL(38, 0)", "uhugeint": "DECIMAL(38, 0)", "uuid": "TEXT"}
+        """Without the types that a lossless conversion would hand to Arrow as extensions."""
+        types = {
+            "hugeint": "DECIMAL(38, 0)",
+            "uhugeint": "DECIMAL(38, 0)",
+            "uuid": "TEXT",
+            "boolean": "TINYINT",
+        }
         if not self._is_lossless or not any(type_.id in types for type_ in rows.types):
             return rows
         values = (
@@ -80,15 +85,18 @@ def pinned(query: exp.Query) -> exp.Query:
     return query
 
 
-def plain_schema(schema: pa.Schema) -> pa.Schema:
-    """With the usual types in place of Arrow's views and extensions, which few of its functions take."""
+def plain_schema(schema: pa.Schema, rows: duckdb.DuckDBPyRelation) -> pa.Schema:
+    """That of exportable rows, with the usual types in place of Arrow's views, which few of its functions take."""
     usual = {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}
 
     def plain(type_: pa.DataType) -> pa.DataType:
         if isinstance(type_, pa.BaseExtensionType):
-            return pa.bool_() if type_.extension_name == "arrow.bool8" else plain(type_.storage_type)
+            return plain(type_.storage_type)
         if pa.types.is_dictionary(type_):
             return pa.dictionary(type_.index_type, plain(type_.value_type), type_.ordered)
         return usual.get(type_, type_)
 
-    return pa.schema(field.with_type(plain(field.type)) for field in schema)
+    return pa.schema(
+        field.with_type(pa.bool_() if type_.id == "boolean" else plain(field.type))
+        for field, type_ in zip(schema, rows.types, strict=True)
+    )

@@ -142,15 +142,17 @@ def _snapshot(frame: Any) -> object:
 def _plain_column(frame: Any, name: object, dtype: Any) -> Any:
     """In place of a pandas column of a type that DuckDB lacks. None for any other."""
     kind = type(dtype).__name__
+    if dtype.name == "str":  # DuckDB before 1.4.4 knows pandas 3's text only under this name.
+        return frame[name].astype("string")
     if kind == "SparseDtype":
         return frame[name].sparse.to_dense()
     if kind == "PeriodDtype":
         return frame[name].dt.start_time
     if kind == "IntervalDtype" or dtype.kind == "c":
-        return frame[name].map(str, na_action="ignore").astype(object)
+        return frame[name].map(str, na_action="ignore").astype("string")
     if kind == "CategoricalDtype" and dtype.categories.dtype.kind not in "biufmM":
         is_text = dtype.categories.inferred_type in ("string", "empty", "date")
-        return None if is_text else frame[name].astype(object).map(str, na_action="ignore")
+        return None if is_text else frame[name].astype(object).map(str, na_action="ignore").astype("string")
     return frame[name].astype("float32") if dtype == "float16" else None
 
 

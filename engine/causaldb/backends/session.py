@@ -117,8 +117,12 @@ class Session:
         return text_of(self.pinned(query))
 
     def fetch(self, text: str) -> pa.Table:
-        rows = self.run(lambda: self._exportable(self.connection.sql(text)).to_arrow_table())
-        return rows.cast(plain_schema(rows.schema)) if self.borrowed else rows
+        def step() -> pa.Table:
+            relation = self.connection.sql(text)
+            rows = self._exportable(relation).to_arrow_table()
+            return rows.cast(plain_schema(rows.schema, relation)) if self.borrowed else rows
+
+        return self.run(step)
 
     def _exportable(self, rows: duckdb.DuckDBPyRelation) -> duckdb.DuckDBPyRelation:
         return self.borrowed.exportable(rows) if self.borrowed else rows
@@ -137,10 +141,16 @@ class Session:
     ) -> Iterator[tuple[pa.Schema, Iterator[pa.RecordBatch]]]:
         """A relation's schema, and those of its batches that have rows."""
 
-        def start() -> tuple[pa.RecordBatchReader, pa.RecordBatch | None]:
-            rows = self._exportable(relation())
-            reader = arrow_reader(rows, min(BATCH_ROWS, max(_BATCH_CELLS // len(rows.columns), 4096)))
-            return reader, next(reader, None)
+        def start() -> tuple[pa.Schema, pa.RecordBatchReader, pa.RecordBatch | None]:
+            rows = relation()
+            reader = arrow_reader(
+                self._exportable(rows), min(BATCH_ROWS, max(_BATCH_CELLS // len(rows.columns), 4096))
+            )
+            return (
+                plain_schema(reader.schema, rows) if self.borrowed else reader.schema,
+                reader,
+                next(reader, None),
+            )
 
         def read(batch: pa.RecordBatch | None) -> Iterator[pa.RecordBatch]:
             while batch is not None:
@@ -149,8 +159,7 @@ class Session:
                 self.tick()
                 batch = self.run(lambda: next(reader, None), also_stop)
 
-        reader, first = self.run(start, also_stop)
-        schema = plain_schema(reader.schema) if self.borrowed else reader.schema
+        schema, reader, first = self.run(start, also_stop)
         with reader:
             yield schema, read(first)
 

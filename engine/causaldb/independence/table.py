@@ -12,7 +12,7 @@ import pyarrow as pa
 from sqlglot import exp
 
 from causaldb.backends import Backend, open_source
-from causaldb.backends.session import BATCH_ROWS, named, reason_of, text_of
+from causaldb.backends.session import BATCH_ROWS, arrow_reader, named, reason_of, text_of
 from causaldb.backends.source import require_distinct
 from causaldb.errors import DataError, did_you_mean
 
@@ -67,7 +67,7 @@ class Streamed:
             return _fold(self.rows.select(columns).to_batches(BATCH_ROWS), summarise, merge)
         chosen = text_of(exp.Tuple(expressions=[exp.column(name) for name in columns]))[1:-1]
         try:
-            with closing(self.rows.project(chosen).to_arrow_reader(BATCH_ROWS)) as batches:
+            with closing(arrow_reader(self.rows.project(chosen), BATCH_ROWS)) as batches:
                 return _fold(batches, summarise, merge)
         except (duckdb.Error, OSError) as error:
             raise DataError(f"Cannot read the relation. {reason_of(error)}") from None
