@@ -77,7 +77,8 @@ class Database:
     ) -> None:
         """`bound` vouches that the model is already bound to tables with these very columns."""
         self.backend = backend
-        self.model = model if bound and isinstance(model, Model) else bind(model, backend)
+        with backend.workspace():
+            self.model = model if bound and isinstance(model, Model) else bind(model, backend)
         self._reader = Reader(backend)
 
     def effect(
