@@ -131,6 +131,25 @@ def test_background_knowledge_directs_a_suggestion(tmp_path):
     assert failure.rule == failure.hidden_cause and check(rows, failure.rule).passed
 
 
+def test_undeclared_groups_are_found_by_their_values():
+    rng = np.random.default_rng(0)
+    group = rng.integers(40, size=2000)
+    shared = rng.normal(size=(40, 2)) @ [[1, 0.25], [0, 1]]  # What 40 groups often show by chance.
+    x, y = (shared[group] + rng.normal(size=(2000, 2)) / 2).T
+    assert not check(pa.table({"x": x, "y": y}), "")
+    for column in group, [f"g{each}" for each in group]:
+        with causaldb.connect(pa.table({"x": x, "y": y, "c": column})) as db:
+            assert db.test_independence("x", "y").effective_units < 100
+            assert not {"x <= y", "y <= x"} & set(rules(db.check()))
+
+
+def test_codes_for_unknown_are_read_as_the_answer_reads_them():
+    rows = study()
+    coded = np.where(np.arange(2000) % 10, np.round(50 + 8 * rows["z"].to_numpy(), 1), -9)
+    result = check(rows.set_column(0, "z", [coded]), "t <= z, w\ny <= t, z, w", QUESTION)
+    assert {test.units for test in result.tests if "z" in test.given} == {1800}
+
+
 def test_dates_order_attributes():
     day = np.datetime64("2020-01-01") + np.random.default_rng(0).integers(900, size=2000)
     rows = study().select(["a", "b"]).append_column("first", [day]).append_column("second", [day + 30])

@@ -63,12 +63,12 @@ def read_plan(reader: Reader, model: Model, question: str) -> Plan:
     notes += [(each.note, each.count / each.rows) for each in reader.check_links(plan)]
     reader.read_as(marked.values())
     for cls in sorted(units):
-        found, said = _roles(reader, plan, _marked(plan.model, marked), cls, profiles)
+        found, said = _roles(reader, plan, with_marks(plan.model, marked), cls, profiles)
         marked |= {attribute: attribute for attribute in found}
         notes += said
     once = _seen_once(reader, plan)
     if marked or once:
-        model = _marked(model, marked, once)
+        model = with_marks(model, marked, once)
         plan = make_plan(model, parse_question(question, model))
     return replace(plan, readings=tuple(notes))
 
@@ -90,7 +90,9 @@ def _empty_share(
     return max(((p.missing + p.unknown_rows * (each in coded)) / p.rows for each, p in read), default=0.0)
 
 
-def _marked(model: Model, marked: Mapping[Attribute, Attribute], once: Iterable[Relationship] = ()) -> Model:
+def with_marks(
+    model: Model, marked: Mapping[Attribute, Attribute], once: Iterable[Relationship] = ()
+) -> Model:
     relationships = {each.name: each for each in (*model.schema.relationships, *once)}
     if not marked and tuple(relationships.values()) == model.schema.relationships:
         return model

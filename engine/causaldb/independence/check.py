@@ -1,6 +1,7 @@
 """A model against its database: the independences that it implies, or those that one answer rests on, tested."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from numbers import Real
 
 from causaldb.errors import DataError, Error
@@ -49,7 +50,7 @@ def check(
 
     def tested(claims: Sequence[Claim], size: int, least: float) -> Tests:
         tests = Tests(
-            RelationalTest(reader, model, most=size, coarse=bool(asked), random_state=random_state),
+            RelationalTest(reader, implied.model, most=size, coarse=bool(asked), random_state=random_state),
             implied,
             claims,
             alpha,
@@ -77,10 +78,20 @@ def check(
 
     with reader.job():
         reader.integrity.check(model, [each.name for each in model.schema.classes], [])
-        implied = Claims(reader, model, known)
-        if asked:
+        required = Model.of(model.schema, known.required, model.semantics).rules
+        answer = (
+            asked[1](replace(model, rules=(*model.rules, *required)) if required else model)
+            if asked
+            else None
+        )
+        # The tests read codes for unknown, and numbers that are labels, as the answer did.
+        read = answer.plan.model.schema.attributes if answer else ()
+        implied = Claims(
+            reader, model, known, {each: each for each in read if each in model.schema.attributes}
+        )
+        if asked and answer:
             question, estimate = asked
-            answer, reliance = estimate(implied.stated), Reliance(implied, question)
+            reliance = Reliance(implied, question)
             tests = tested(reliance.relied_on(implied.within(hops), hops is not None), most, 0.0)
             failures = reliance.failures(tests, min_effect, estimate, answer)
             idle = ["The answer rests on no independence between recorded attributes, so it cannot fail."]

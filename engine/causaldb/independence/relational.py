@@ -10,7 +10,7 @@ from causaldb.errors import DataError, Error, ModelError, did_you_mean
 from causaldb.frames.frame import SAMPLE_ROWS
 from causaldb.frames.reader import MAX_SHARES, Reader
 from causaldb.independence import flat, krcit
-from causaldb.independence.dependence import UnitDependence
+from causaldb.independence.dependence import UnitDependence, with_groupings
 from causaldb.independence.embedding import Variable, extent, structure, tested_only, variable_of
 from causaldb.independence.features import MAX_LABELS, Embedded
 from causaldb.independence.interface import Independence
@@ -134,9 +134,7 @@ class RelationalTest:
         first, second = x.variable, y.variable
         mirrored = first.attribute == second.attribute and lag(first.route) == lag(second.route)
         tested = {first.attribute, second.attribute}
-        offered = [
-            way for way in dependence.among([first.route, second.route]) if not tested & set(way.attributes)
-        ]
+        offered = [way for way in dependence.among([first.route, second.route]) if way.applies(tested)]
         whole = every_unit and units.is_sample
         share = len(x.cells.values) / units.total if whole else 1.0
         ways = compared.material(offered, mirrored, trusting, share)
@@ -201,6 +199,9 @@ def independence(
     variables = _variables(model, x, y, given)
     cls, notes = variables[0].perspective, list[str]()
     with reader.job():
+        model = with_groupings(
+            reader, model, (v.attribute for v in variables[:2] if v.attribute and v.attribute.owner == cls)
+        )
         test = RelationalTest(reader, model, most=SAMPLE_ROWS, structure=structure, random_state=random_state)
         if method == "krcit":
             krcit.refuse_many(reader.integrity.size(model, cls), f"units of {cls}", krcit.MAX_UNITS)

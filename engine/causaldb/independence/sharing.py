@@ -5,7 +5,7 @@ Richardson and Hémon 1989). Each is estimated as a mix of the ways of sharing o
 variance is right if either field's dependence is of those kinds, however the ways overlap.
 """
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -32,8 +32,13 @@ class Sharing:
     mutual: bool = False
     attributes: tuple[Attribute, ...] = ()
     """The columns that it was read from, where these may be tested themselves."""
+    is_code: bool = False
+    """Those columns number the groups. Tested as numbers, they are worth only as many units as they have values."""
     key: Value | None = None
     """A unit's group, where the model declares the grouping."""
+
+    def applies(self, tested: Set[Attribute | None]) -> bool:
+        return self.is_code or tested.isdisjoint(self.attributes)
 
     def times(self, vectors: Floats) -> Floats:
         if self.mutual:

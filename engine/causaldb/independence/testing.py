@@ -1,11 +1,13 @@
 """A model's claims, and their tests on one sample of the database. Each is made once."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from causaldb.errors import DataError, ModelError
 from causaldb.frames.reader import Reader
+from causaldb.frames.readings import with_marks
 from causaldb.independence.background import Stated, definitions
+from causaldb.independence.dependence import with_groupings
 from causaldb.independence.embedding import Variable
 from causaldb.independence.functional import facts_of
 from causaldb.independence.implied import Claim, candidates, claims, own
@@ -25,7 +27,10 @@ _MOST_JOINED_ROWS = 100_000_000
 class Claims:
     """What a model implies about its recorded attributes, and which rules may be added to it."""
 
-    def __init__(self, reader: Reader, model: Model, known: Stated) -> None:
+    def __init__(
+        self, reader: Reader, model: Model, known: Stated, marks: Mapping[Attribute, Attribute]
+    ) -> None:
+        """`marks` has the attributes that are to be read otherwise than the model says."""
         required = Model.of(model.schema, known.required, model.semantics).rules
         self.roles = roles(reader, model, required)
         self.stated = replace(model, rules=tuple(dict.fromkeys(model.rules + required)))
@@ -33,8 +38,9 @@ class Claims:
         self.later, self.notes = known.later | self.facts.later, self.facts.notes
         self._barred, self._forbidden = known.barred | self.facts.barred, known.forbidden
         defining = definitions(self.stated, self.facts, known)
-        self.model = replace(self.stated, rules=self.stated.rules + defining)
-        """The stated model, with the definitions that the data show."""
+        model = with_marks(replace(self.stated, rules=self.stated.rules + defining), marks)
+        self.model = model = with_groupings(reader, model, self.roles.effects)
+        """The stated model, with the definitions and groupings that the data show."""
         self.defined = {rule.effect for rule in defining}
         dropped = self.facts.copies.keys()
         self.effects = [own(model, a) for a in self.roles.effects if a not in dropped | self.defined]

@@ -19,6 +19,7 @@ from causaldb.files import Location
 from causaldb.frames.profile import profile
 from causaldb.frames.reader import Reader
 from causaldb.independence.background import Stated, definitions, stated
+from causaldb.independence.dependence import with_groupings
 from causaldb.independence.features import MAX_LABELS
 from causaldb.independence.flat import check_seed
 from causaldb.independence.functional import Ends, facts_of
@@ -80,6 +81,7 @@ def discover(
         with reader.job():
             chosen, notes = _chosen(reader, model, attributes)
             chosen, said, remarks = _informed(reader, model, chosen, attributes is not None, said, confounded)
+            model = with_groupings(reader, model, chosen)
             names, notes = [short_names(model.schema)[each] for each in chosen], notes + remarks
             problem = pose(
                 model,

@@ -50,9 +50,9 @@ class PartialTest:
         self, flat: Flattened, structure: Floats, least: float, most: int | None = None, grouped: bool = True
     ) -> None:
         self._flat, self._structure, self._least, self._most = flat, structure, least, most
-        # A column that is learned about may be an effect, however much its name suggests a time.
+        # A column that is learned about may be an effect, however much it looks like a time.
         learned = {variable.attribute for variable in flat.columns} - flat.times
-        self._ways = [way for way in flat.ways if grouped and learned.isdisjoint(way.attributes)]
+        self._ways = [way for way in flat.ways if grouped and way.applies(learned)]
         kept = max(4, _KEPT_CELLS // (20 * (len(flat.rows[:most]) + 1)))
         self._fitted = lru_cache(kept)(self._fit)
 
@@ -88,7 +88,8 @@ class PartialTest:
     def shared(self, y: Column, given: Sequence[Column]) -> list[Shared]:
         """The groups within which `y` is alike, beyond what `given` explains."""
         rows, _, errors = self._fitted(y, tuple(given))
-        return self._alike(errors, rows) if errors.shape[1] else []
+        alike = self._alike(errors, rows) if errors.shape[1] else []
+        return [each for each in alike if y.variable.attribute not in each.way.attributes]
 
     def _fit(self, y: Column, given: tuple[Column, ...]) -> tuple[Indices, Floats, Floats]:
         """The units that have the values, a basis of the conditions over them, and one of y's errors."""
