@@ -58,6 +58,27 @@ def test_eunomia():
     assert found.estimate == pytest.approx(0.024, abs=0.016 / 2)
 
 
+@real_data
+@pytest.mark.parametrize(
+    "times",
+    [
+        "DATED transplant BY tx_date; EVENT Death AT fu_date IF fustat = 1 SINCE accept_dt",
+        "DATED transplant BY wait_time; EVENT Death AT futime IF fustat = 1",
+    ],
+)
+def test_ever_transplanted_at_stanford_is_immortal_time(times):
+    source, model = (
+        SHARED / "jasa" / "jasa.parquet",
+        f"{times}\ntransplant <= age, surgery\nDeath <= transplant, age, surgery",
+    )
+    with pytest.raises(causaldb.Error, match="immortal time") as caught:
+        effect(source, model, "Death <= transplant? WITHIN 365")
+    found, rows = effect(source, model, str(caught.value).rpartition(": ")[2]), pd.read_parquet(source)
+    left = rows[rows.futime >= 30]
+    assert (found.units, found.counts["treated"]) == (len(left), (left.wait_time <= 30).sum())
+    assert found.ci[0] < 0 < found.ci[1]
+
+
 @pytest.fixture(scope="module")
 def people():
     rng = np.random.default_rng(0)
@@ -109,6 +130,16 @@ def test_ties_and_rows_of_the_same_date_are_counted(people):
     found = effect({"people": people, "log": log}, LOG + model, "y[P] <= t[P]?")
     assert found.units == 6000 - 30
     assert [note.split(" rows")[0] for note in found.notes if "date" in note] == ["In 30 Person", "40 Row"]
+
+
+def test_labels_and_dates_as_text(people):
+    log = people[["id", "drug"]].assign(day=people.started)
+    model = LOG + "Given[P] = FIRST(drug[R]) WHERE Of(R, P); Given[P] <= x[P]; y[P] <= Given[P], x[P]"
+    stored = log, log.assign(day=log.day.dt.strftime("%Y-%m-%d"))
+    found = [
+        effect({"people": people, "log": each}, model, "y[P] <= Given[P] FROM 'a' TO 'b'?") for each in stored
+    ]
+    assert found[0].estimate == pytest.approx(found[1].estimate) == pytest.approx(1, abs=0.1)
 
 
 def test_never_is_refused_as_a_missing_value_with_what_mends_it(people):

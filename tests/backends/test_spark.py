@@ -3,6 +3,7 @@
 import _thread
 import json
 import operator
+import random
 import sys
 import threading
 import time
@@ -29,6 +30,7 @@ from causaldb.compiler import codes, trees
 from causaldb.frames import frame as rows
 from tests.backends import sparks
 from tests.cli.running import command
+from tests.compiler import test_dates as dates
 
 
 @pytest.fixture(scope="module")
@@ -464,3 +466,14 @@ def test_what_to_install_is_named(monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "pyspark", None)
     with pytest.raises(DataError, match=r"pip install 'causaldb\[spark\]'"):
         causaldb.connect("local[1]")
+
+
+@pytest.mark.parametrize("clocks", [("DATE", "TIMESTAMP"), ("TIMESTAMP", "TIMESTAMP")])
+def test_dated_rows(spark, tmp_path, clocks):
+    eras, labs = dates.rows(random.Random(0), 40)
+    with dates.database(40, eras, labs, clocks) as connection:
+        tables = {name: connection.table(name).to_arrow_table() for name in ("person", "era", "lab")}
+    with causaldb.connect(
+        frames(spark, tables, tmp_path), model=dates.CLASSES + dates.AGGREGATES.format(unit="DAYS")
+    ) as db:
+        dates.assert_equals_the_walk(db, 40, eras, labs, clocks)

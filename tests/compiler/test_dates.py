@@ -116,10 +116,13 @@ def test_windows_equal_a_plain_walk(clocks):
     text = CLASSES + AGGREGATES.format(unit="" if "INT" in clocks else "DAYS")
     with database(150, eras, labs, clocks) as connection, causaldb.connect(connection, model=text) as db:
         assert bind(str(db.model), db.backend) == db.model
-        names = walk(0, eras, labs, clocks)
-        values = {name: Read(db.model.attribute("Person", name)) for name in names}
-        found = db.backend.fetch(frame(db.model, "Person", values | {"id": Field("id")})).to_pylist()
-    assert len(found) == 150
+        assert_equals_the_walk(db, 150, eras, labs, clocks)
+
+
+def assert_equals_the_walk(db, people, eras, labs, clocks):
+    values = {name: Read(db.model.attribute("Person", name)) for name in walk(0, eras, labs, clocks)}
+    found = db.backend.fetch(frame(db.model, "Person", values | {"id": Field("id")})).to_pylist()
+    assert len(found) == people
     for row in found:
         expected = walk(row.pop("id"), eras, labs, clocks)
         assert row == pytest.approx(expected, abs=1e-7)

@@ -178,7 +178,7 @@ def test_statements_are_kept_and_written_back():
     [
         ("ENTITY P FROM data\nLATENT u STABLE", "no steps"),
         ("ENTITY P FROM data WEIGHT arm", "recorded number"),
-        ("ENTITY P FROM data DATED arm", "DATED takes a date"),
+        ("ENTITY P FROM data DATED Yes\nATTRIBUTE Yes = a > 0", "DATED takes a date"),
         ("DATED a BY blde", "Did you mean bled"),
         ("AMOUNT a\nCATEGORY a", "both"),
         ("AMOUNT arm", "is a number"),
@@ -189,7 +189,7 @@ def test_statements_are_kept_and_written_back():
         ("EVENT E AT dtime", "how long the others were followed"),
         ("EVENT y AT dtime IF death = 1", "another name"),
         ("EVENT E AT dtime UNTIL seen", "must be one too"),
-        ("EVENT E AT arm IF a = 1", "a date or a number"),
+        ("EVENT E AT a > 0 IF a = 1", "a date or a number"),
         ("EVENT E AT dtime IF a = 1 UNLESS death", "UNLESS death = 1"),
     ],
 )

@@ -191,7 +191,8 @@ def test_an_instrument_keeps_the_time_zero_of_the_treatment():
 def test_the_timeline():
     text = """Ulcer[P] = ANY(D) WHERE Had(D, P), D WITHIN 2 WEEKS BEFORE Drug[P]
         Bleed[P] = ANY(D) WHERE Had(D, P), D AFTER Drug[P] + 7, D WITHIN 1 YEAR AFTER Drug[P]
-        Bleed[P] <= Drug[P], Ulcer[P], cost[D] WHERE Had(D, P)"""
+        ATTRIBUTE Year[Person] = year(time_of(Drug))
+        Bleed[P] <= Drug[P], Ulcer[P], Year[P], cost[D] WHERE Had(D, P)"""
     assert set(timeline(planned(text, "Bleed[P] <= Drug[P]?"))) == {
         ("Ulcer", "look-back", -14, 0),
         ("cost[Dx]", "look-back", -math.inf, 0),

@@ -18,6 +18,7 @@ from causaldb.frames.steps import refuse_holes
 from causaldb.model.model import Model
 from causaldb.model.pattern import Pattern
 from causaldb.model.schema import Attribute, Relationship
+from causaldb.model.scope import PICKING
 from causaldb.plan.route import Route, determined, is_timed, is_to_one, links, moves
 
 MAX_JOINED_ROWS = 2_000_000_000
@@ -59,7 +60,7 @@ class Integrity:
                 if participant.once and role != relationship.own:
                     self._check_once(model, relationship, role)
         for rule in model.rules:
-            if rule.aggregate not in (None, "COUNT", "MIN", "MAX") and rule.cause.kind == "text":
+            if rule.aggregate not in (None, "COUNT", "DISTINCT", *PICKING) and rule.cause.kind == "text":
                 self._check_yes_no(model, rule.cause, str(rule.aggregate))
 
     def size(self, model: Model, cls: str) -> int:

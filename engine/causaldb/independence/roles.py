@@ -6,6 +6,7 @@ from causaldb.frames.reader import Reader
 from causaldb.lifted.influence import influences
 from causaldb.model import Attribute, Model, Rule
 from causaldb.model.dagitty import is_graph
+from causaldb.model.schema import ROW
 from causaldb.model.tokens import tokenize
 
 _FEW_UNNAMED = 3
@@ -41,10 +42,13 @@ def roles(reader: Reader, model: Model, required: tuple[Rule, ...]) -> Roles:
         keys |= {(owner, name) for name in (each.time, *(c for p in each.participants for c in p.columns))}
     # Times and numberings serve to group the rows.
     like_keys = {a for a in schema.attributes if a.kind == "time" or is_numbering(reader, model, a)}
+    # A date that only places rows in time is not something that the model makes claims about.
+    placing = {a for a in schema.attributes if a.dates or a.name in (ROW, schema.item_class(a.owner).dated)}
+    placing -= stated | {rule.cause for rule in model.rules if not rule.aggregate}
     causes = [
         a
         for a in schema.attributes
-        if not a.latent
+        if not (a.latent or a in placing)
         and a.kind != "other"
         and (a in used or not ((a.owner, a.name) in keys or a in like_keys))
     ]
@@ -52,6 +56,9 @@ def roles(reader: Reader, model: Model, required: tuple[Rule, ...]) -> Roles:
     spoken_for = {(a.owner, name) for a in stated for name in a.reads}
     spoken_for -= {(rule.effect.owner, rule.effect.name) for rule in model.rules}
     spoken_for -= {(rule.cause.owner, rule.cause.name) for rule in model.rules}
+    # So do those of FIRST or LAST for the column that it picks from.
+    picked = {rule.cause for rule in model.rules if rule.order and rule.effect in stated} - stated
+    spoken_for |= {(a.owner, a.name) for a in picked}
     effects = [
         a
         for a in causes

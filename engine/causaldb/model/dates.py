@@ -14,7 +14,7 @@ from causaldb.model.pattern import Pattern, canonical, condition_column
 from causaldb.model.schema import Attribute, Schema
 from causaldb.model.scope import Columns, Scope
 from causaldb.model.syntax import Term
-from causaldb.model.tokens import quote
+from causaldb.model.tokens import Token, quote
 
 Clock = Literal["date", "timestamp", "number"]
 SECONDS_A_DAY = 86_400
@@ -39,15 +39,31 @@ def date_of(schema: Schema, attribute: Attribute, named: Callable[[str, str], At
     return named(attribute.owner, name) if name else None
 
 
+def as_time(scope: Scope, attribute: Attribute, where: Token) -> Attribute:
+    """An attribute that is used as a date. Text is read as ISO dates or timestamps."""
+    if attribute.kind != "text":
+        return attribute
+    text = exp.Nullif(this=exp.Trim(this=exp.column(attribute.name, quoted=True)), expression=exp.convert(""))
+    time = Attribute(
+        attribute.owner, f"{attribute.name} as a time", "time", expression=exp.cast(text, "TIMESTAMP")
+    )
+    scope.places.setdefault(time, where)
+    return scope.find(time.owner, time.name) or scope.add(time)
+
+
 def as_used(scope: Scope, attribute: Attribute, term: Term) -> Attribute:
     """An attribute or, in `time_of` or beside BEFORE or AFTER, its date."""
     if term.use == "value" or (term.use == "order" and attribute.kind == "time"):
         return attribute
     date = date_of(scope.schema, attribute, scope.named)
     if term.use == "order":
-        # A number on a row whose date is a number may well be a time itself, such as the day of discharge.
-        is_other = date and date.kind == "time" and attribute.kind is not None
-        return date if date and (is_other or own_date(attribute, scope.named)) else attribute
+        # Text on a dated row may well be a time itself, such as the day of discharge. So may a number, among numbers.
+        is_other = date and date.kind == "time" and attribute.kind not in (None, "text")
+        return (
+            date
+            if date and (is_other or own_date(attribute, scope.named))
+            else as_time(scope, attribute, term.name)
+        )
     if date is None:
         raise scope.doubt(
             term.name,

@@ -5,6 +5,7 @@ from dataclasses import replace
 from sqlglot import exp
 
 from causaldb.model.attributes import own_expression, owner_of, read_expression
+from causaldb.model.dates import as_time
 from causaldb.model.kinds import kind_at
 from causaldb.model.question import Span
 from causaldb.model.schema import Attribute, Event, Kind
@@ -42,12 +43,21 @@ def declare_event(scope: Scope, written: EventText) -> None:
         scope.places[attribute] = name
 
 
+def _part(scope: Scope, written: EventText, tokens: Sql) -> exp.Expr:
+    """A clause's expression. A column of text, where a time is due, holds ISO dates."""
+    tree = own_expression(scope, written.term, tokens)
+    if not isinstance(tree, exp.Column) or tokens is written.seen:
+        return tree
+    attribute = scope.named(owner_of(scope, written.term), tree.name)
+    return tree if attribute.event else exp.column(as_time(scope, attribute, tokens[0]).name, quoted=True)
+
+
 def define_event(scope: Scope, written: EventText) -> None:
     def part(tokens: Sql) -> exp.Expr | None:
-        return own_expression(scope, written.term, tokens) if tokens else None
+        return _part(scope, written, tokens) if tokens else None
 
-    at = own_expression(scope, written.term, written.at)
-    unless = tuple(own_expression(scope, written.term, each) for each in written.unless)
+    at = _part(scope, written, written.at)
+    unless = tuple(_part(scope, written, each) for each in written.unless)
     event = Event(at, part(written.seen), part(written.until), unless, part(written.since))
     attribute = replace(scope.attribute(owner_of(scope, written.term), written.term.name), event=event)
     is_new = attribute.name not in {c.name for each in event.parts for c in each.find_all(exp.Column)}
@@ -59,7 +69,7 @@ def check_event(scope: Scope, written: EventText) -> None:
     owner = owner_of(scope, written.term)
 
     def kind(tokens: Sql) -> Kind | None:
-        return kind_at(scope, owner, own_expression(scope, written.term, tokens), tokens[0])
+        return kind_at(scope, owner, _part(scope, written, tokens), tokens[0])
 
     attribute = scope.attribute(owner, written.term.name)
     assert attribute.event is not None
@@ -79,7 +89,7 @@ def check_event(scope: Scope, written: EventText) -> None:
     if written.seen and kind(written.seen) not in ("boolean", "integer"):
         raise written.seen[0].error(f"IF takes a condition, as in IF {spell(written.seen)} = 1.")
     for tokens in written.unless:
-        tree = own_expression(scope, written.term, tokens).unnest()
+        tree = _part(scope, written, tokens).unnest()
         other = scope.find(owner, tree.name) if isinstance(tree, exp.Column) else None
         if other == attribute:
             raise tokens[0].error(f"{attribute} cannot compete with itself.")

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from causaldb.model.attributes import owner_of
-from causaldb.model.dates import time_of
+from causaldb.model.dates import as_time, time_of
 from causaldb.model.question import spell_level
 from causaldb.model.rule import Rule
 from causaldb.model.schema import Attribute, Entity, Relationship
 from causaldb.model.scope import Scope
 from causaldb.model.syntax import ClassText, MarkText
-from causaldb.model.tokens import Token, quote
+from causaldb.model.tokens import Token
 
 _NUMBERS = (None, "integer", "real")
 
@@ -19,7 +19,7 @@ def mark(scope: Scope, written: MarkText) -> None:
     owner, name, fields = owner_of(scope, written.term), written.term.name, dict(written.fields)
     attribute = scope.attribute(owner, name)
     if written.date:
-        fields["dated"] = scope.attribute(owner, written.date.name).name
+        fields["dated"] = _date(scope, owner, written.date.name).name
     if "missing" in fields:
         fields["missing"] = tuple(dict.fromkeys((*attribute.missing, *fields["missing"])))
     for field, keyword in (("dated", "DATED"), ("split", "RANDOMIZED")):
@@ -52,7 +52,7 @@ def check_mark(scope: Scope, written: MarkText, rules: Sequence[Rule]) -> None:
                 f"{attribute} holds {attribute.kind} values, so it is never {spell_level(code)}."
             )
     if written.date:
-        _check_date(scope.attribute(attribute.owner, written.date.name), written.date.name)
+        _check_date(_date(scope, attribute.owner, written.date.name), written.date.name)
     for rule in rules if written.fields.get("randomized") else ():
         cause = scope.find(rule.cause.owner, rule.cause.name)
         if rule.effect == attribute and cause and cause.latent:
@@ -62,13 +62,14 @@ def check_mark(scope: Scope, written: MarkText, rules: Sequence[Rule]) -> None:
             )
 
 
+def _date(scope: Scope, owner: str, name: Token) -> Attribute:
+    return as_time(scope, scope.attribute(owner, name), name)
+
+
 def _check_date(date: Attribute, where: Token) -> None:
     if date.latent or date.kind not in (*_NUMBERS, "time"):
-        cast = f" Compute one: ATTRIBUTE Day[{quote(date.owner)}] = CAST({quote(date.name)} AS DATE)."
-        raise where.error(
-            f"{date} is {'latent' if date.latent else date.kind}, and DATED takes a date, a timestamp or a "
-            f"number.{cast * (not date.latent)}"
-        )
+        what = "latent" if date.latent else date.kind
+        raise where.error(f"{date} is {what}, and DATED takes a date, a timestamp or a number.")
 
 
 def mark_classes(scope: Scope, lines: Sequence[ClassText]) -> None:
@@ -77,7 +78,7 @@ def mark_classes(scope: Scope, lines: Sequence[ClassText]) -> None:
 
     def date_of(each: Entity | Relationship) -> str | None:
         line = named.get(each.name)
-        return scope.attribute(each.name, line.dated).name if line and line.dated else None
+        return _date(scope, each.name, line.dated).name if line and line.dated else None
 
     def weight_of(each: Entity) -> str | None:
         line = named.get(each.name)
@@ -93,7 +94,7 @@ def mark_classes(scope: Scope, lines: Sequence[ClassText]) -> None:
 
 def check_class(scope: Scope, line: ClassText) -> None:
     if line.dated:
-        _check_date(scope.attribute(line.name.value, line.dated), line.dated)
+        _check_date(_date(scope, line.name.value, line.dated), line.dated)
     if line.weight and line.participants:
         raise line.weight.error("WEIGHT is for an entity, whose items were sampled.")
     if line.weight:

@@ -59,9 +59,13 @@ def sources(model: Model, attribute: Attribute) -> list[Attribute]:
     )
 
 
-def conditioned(model: Model, pattern: Pattern) -> Iterator[tuple[Attribute, int, exp.Expr]]:
-    """Each attribute in a pattern's conditions, with its position and the condition. Dates in a window are not."""
-    for condition in (each for each in pattern.conditions if not is_window(model, pattern, each)):
+def conditioned(
+    model: Model, pattern: Pattern, with_dates: bool = False
+) -> Iterator[tuple[Attribute, int, exp.Expr]]:
+    """Each attribute in a pattern's conditions, with its position and the condition. A window's only `with_dates`."""
+    for condition in (
+        each for each in pattern.conditions if with_dates or not is_window(model, pattern, each)
+    ):
         for column in condition.find_all(exp.Column):
             at = position(column)
             yield model.schema.attribute(pattern.items[at].cls, column.name), at, condition
@@ -99,7 +103,9 @@ def class_graph(
                 early = early if is_timed(model.schema, cause.owner) else 0
                 yield named(cause, early), named(effect, late)
 
-    for effect, cause, back, pattern, rule, is_condition in _dependencies(model, asked):
+    for effect, cause, back, pattern, rule, is_condition in _dependencies(
+        model, asked, with_dates=treatment is None
+    ):
         edges += [Cause(*pair, pattern, rule, is_condition) for pair in ends(cause, effect, back)]
     wanted = {named(attribute, back) for attribute in asked for back in lags(attribute)}
     _refuse_loops_within_an_item(edges)
@@ -140,15 +146,16 @@ def _made_of(edges: list[Cause], sources: set[str], stop: Callable[[str], bool])
 
 
 def _dependencies(
-    model: Model, asked: list[Attribute]
+    model: Model, asked: list[Attribute], with_dates: bool
 ) -> Iterator[tuple[Attribute, Attribute, int, Pattern | None, Rule | None, bool]]:
+    """Dates are no causes of what they place in time. They do go with it, which matters to a test of independence."""
     waiting = [*asked, *(end for rule in model.unoriented for end in (rule.effect, rule.cause))]
-    for rule in (rule for rule in model.rules if not rule.effect.dates):
+    for rule in (rule for rule in model.rules if with_dates or not rule.effect.dates):
         pattern = rule.pattern
         yield rule.effect, rule.cause, pattern.items[pattern.tail].lag, pattern, rule, False
         waiting += [rule.effect, rule.cause]
         single = determined(model.schema, pattern, [0])
-        for attribute, at, condition in conditioned(model, pattern):
+        for attribute, at, condition in conditioned(model, pattern, with_dates):
             # A condition on a set of items shows in how many of them match, which is a covariate already.
             way = bare(pattern, at) if reads(condition) <= single else None
             yield rule.effect, attribute, pattern.items[at].lag, way, rule, True

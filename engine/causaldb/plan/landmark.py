@@ -27,6 +27,13 @@ def offer_landmark(model: Model, question: Question) -> str:
         )
     is_dated = clock_of(event.at, lambda column: model.attribute(response.owner, column.name)) != "number"
     start = "Add SINCE and the date of entry to the EVENT line. " * (is_dated and not event.since)
+    treatment = question.treatment.in_graph
+    dates = [
+        date_of(model.schema, treatment, model.attribute),
+        *(rows_date(model, r) for r in definitions(model, treatment)),
+    ]
+    if not is_dated and any(date and date.kind == "time" for date in dates):
+        start, is_dated = "Give the EVENT line dates: AT that of the end, and SINCE that of entry. ", True
     usual = min(_USUAL, question.horizon.length / 4) if question.horizon and not is_dated else _USUAL
     return (
         f"{start}Judge the treatment at a landmark, and follow those who are left from there: "
