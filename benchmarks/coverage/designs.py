@@ -4,7 +4,7 @@ from zlib import crc32
 
 import numpy as np
 
-from benchmarks.coverage import flat, linked, nested, spillover, survival, temporal, unrecorded
+from benchmarks.coverage import experiments, flat, linked, nested, spillover, survival, temporal, unrecorded
 
 DESIGNS = {
     design.__name__: design
@@ -47,6 +47,7 @@ DESIGNS = {
         unrecorded.front_door_on_counts,
         unrecorded.napkin,
         *survival.DESIGNS,
+        *experiments.DESIGNS,
         flat.million_units,
     )
 }

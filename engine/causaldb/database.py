@@ -33,12 +33,17 @@ from causaldb.model import (
     parse_variable,
     path_pattern,
 )
+from causaldb.model.asking import parse_questions
 from causaldb.plan import Plan, make_plan
 from causaldb.plan.refusals import Unoriented
 
 if TYPE_CHECKING:
     from causaldb.discover import LearnedModel
     from causaldb.discover.effects import PossibleEffects
+    from causaldb.estimate.experiments.scorecard import Scorecard
+    from causaldb.estimate.targeting.fitted import Targeting
+    from causaldb.estimate.targeting.policy import Policy
+    from causaldb.estimate.targeting.ranking import Ranking
     from causaldb.grounding import Distance
     from causaldb.independence.findings import Check
     from causaldb.independence.relational import RelationalIndependence
@@ -139,6 +144,64 @@ class Database:
             asked = [question for at, question in enumerate(questions) if at not in refused]
             answers = iter(effects(self._reader, self.model, asked, chosen))
             return [refused.get(at) or next(answers) for at in range(len(questions))]
+
+    def scorecard(self, question: str, **options: Any) -> "Scorecard":
+        """Every response by every arm, as in `a, b <= t FROM 'control' TO EACH?`. Takes the options of `effect`."""
+        from causaldb.estimate.experiments.scorecard import scorecard
+
+        chosen, asked = Options(**checked(options, Options)), parse_questions(question, self.model)
+        one_arm = [each if each.each_against is None else each.arm("any level") for each in asked]
+        with self._job([each.text for each in one_arm]):
+            for each in asked:
+                refuse_named_items(self.model, each, lambda q: self.backend.fetch(q).num_rows > 0)
+            return scorecard(self._reader, self.model, question, chosen)
+
+    def unit_effects(self, question: str, **options: Any) -> Any:
+        """A lazy relation with each treated item's key, covariates and `effect`, predicted out of fold.
+
+        It reads a work table, which lasts until the database is closed. Takes the options of `effect`.
+        """
+        with self.targeting(question, **options) as fitted:
+            query = fitted.unit_effects()
+            self.backend.keep(query.args["from_"].this)
+            return self.backend.relation(query)
+
+    def ranking(self, question: str, quantiles: int = 5, **options: Any) -> "Ranking":
+        """The held-out gain in each quantile of `unit_effects`, which shows whether their order is real."""
+        with self.targeting(question, **options) as fitted:
+            return fitted.ranking(quantiles)
+
+    def policy(
+        self,
+        question: str,
+        cost: float = 0.0,
+        budget: float | None = None,
+        depth: int = 2,
+        minimize: bool = False,
+        **options: Any,
+    ) -> "Policy":
+        """A short rule for whom to treat, with its value on a held-out half.
+
+        `cost` is in the response's units for each item treated, and `budget` is the largest share to treat.
+        """
+        from causaldb.estimate.targeting.policy import Aims
+
+        aims = Aims(cost, budget, depth, minimize)
+        with self.targeting(question, **options) as fitted:
+            return fitted.policy(aims)
+
+    @contextmanager
+    def targeting(self, question: str, **options: Any) -> Iterator["Targeting"]:
+        """A job in which unit effects, their ranking and policies share one fit."""
+        from causaldb.estimate.targeting.fitted import Targeting
+        from causaldb.estimate.targeting.gains import described
+
+        chosen = Options(**checked(options, Options))
+        if chosen.target != "population":
+            raise ModelError("Unit effects and policies are for a population. Leave out target.")
+        with self._job([question]):
+            self._refuse_named_items(question)
+            yield Targeting(self._reader, described(self._reader, self.model, question, chosen), chosen)
 
     def refute(self, question: str, **options: Any) -> Refutation:
         """Tries to break an answer. Takes the options of `effect`."""

@@ -175,6 +175,9 @@ CASES = {
     "labels": Case("several_labels"),
     "instrument": Case("instrument"),
     "formula": Case("napkin"),
+    "experiment": Case("stratified_experiment"),
+    "ratio of totals": Case("confounded_ratio"),
+    "weights": Case("sampled_on_outcome", sampled=True),
 }
 
 
@@ -193,6 +196,29 @@ def test_effects_agree_to_six_digits(spark, case, tmp_path, monkeypatch):
             answers.append(db.effect(question, **case.options).to_dict() | {"sql": None})
     assert answers[1]["std_error"] > 0
     assert_alike(*answers)
+
+
+def test_experiments_agree(spark, tmp_path):
+    model = (
+        CLINIC.split("Drug[S] <=")[0]
+        + "RANDOMIZED Drug[Stay]\nDays[S] <= Drug[S], Decade[S], Urgent[S], Kind[S]"
+    )
+    question = "Days[S] <= Drug[S]?"
+
+    def answers(db, arrow):
+        policy = db.policy(question, budget=0.4).to_dict()
+        return {
+            "scorecard": db.scorecard("Days[S], Days[S] > 7 <= Drug[S]? BY Urgent[S]").to_dict(),
+            "units": in_order(arrow(db.unit_effects(question))),
+            "ranking": db.ranking(question, 3).to_dict(),
+            "policy": policy | {"sql": None},
+        }
+
+    with (
+        causaldb.connect(frames(spark, clinic(), tmp_path), model) as db,
+        causaldb.connect(clinic(), model) as duck,
+    ):
+        assert_alike(answers(db, lambda f: f.toArrow()), answers(duck, lambda r: r.to_arrow_table()))
 
 
 def test_other_calls_agree(spark, tmp_path):

@@ -58,7 +58,7 @@ class Backend(Catalog, Protocol):
         """The engine's own lazy value for a query on the user's tables."""
 
     @staticmethod
-    def sql(query: exp.Query) -> str:
-        """A query as this engine's text, laid out for reading."""
+    def sql(query: exp.Expr, pretty: bool = True) -> str:
+        """A query or a condition as this engine's text, laid out for reading or on one line."""
 
     def close(self) -> None: ...

@@ -221,8 +221,8 @@ class DuckDBBackend:
             return self.source.placed(query) or self.sql(query)
 
     @staticmethod
-    def sql(query: exp.Query) -> str:
-        return text_of(query, pretty=True)
+    def sql(query: exp.Expr, pretty: bool = True) -> str:
+        return text_of(query, pretty)
 
     def close(self) -> None:
         with self._turn, self._lasting:

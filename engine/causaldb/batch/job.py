@@ -2,7 +2,7 @@
 
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -16,10 +16,18 @@ _OPTIONS |= {"target": str}
 _PATHS = ("source", "model", "output", "report", "curves")
 _LIMITS = {"memory_limit": str, "threads": int, "spill": str, "encoding": str}
 _JOB = {**dict.fromkeys(_PATHS, str), "questions": list, **_OPTIONS, **_LIMITS}
-_QUESTION = {"question": str, "name": str, **_OPTIONS}
+_QUESTION = {"question": str, "name": str, "kind": str, **_OPTIONS}
+_KINDS: dict[str, dict[str, Any]] = {
+    "effect": {},
+    "scorecard": {},
+    "unit_effects": {"output": str, "quantiles": int},
+    "policy": {"cost": int | float, "budget": int | float, "depth": int, "minimize": bool},
+}
+"""The further settings of each kind of question."""
 _WORDS: dict[object, str] = {
     str: "text in quotes",
     int: "a whole number",
+    int | float: "a number",
     bool: "true or false",
     list: "a list",
 }
@@ -31,6 +39,9 @@ class Task:
     question: str
     options: Mapping[str, Any]
     """Arguments of `Database.effect`."""
+    kind: str = "effect"
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """Those of its kind."""
 
 
 @dataclass(frozen=True, repr=False)  # The source may hold a password.
@@ -58,17 +69,26 @@ def read_job(path: str | PathLike[str]) -> Job:
     tasks = []
     for number, entry in enumerate(settings["questions"], 1):
         asked = entry if isinstance(entry, dict) else {"question": entry}
-        _check(asked, _QUESTION, ("question",), f"Question {number} of {file}")
+        kind = str(asked.get("kind", "effect")).replace("-", "_")
+        if kind not in _KINDS:
+            raise Error(f"Question {number} of {file}: kind must be one of {', '.join(_KINDS)}.")
+        needed = ("question", "output") if kind == "unit_effects" else ("question",)
+        _check(asked, _QUESTION | _KINDS[kind], needed, f"Question {number} of {file}")
+        own = {key: asked[key] for key in _KINDS[kind] if key in asked}
+        own |= {"output": file.parent / Path(own["output"]).expanduser()} if "output" in own else {}
         options = {key: value for key, value in sorted({**settings, **asked}.items()) if key in _OPTIONS}
         options["random_state"] = options.pop("seed", 0)
         if not 0 <= options["random_state"] < 2**32:
             raise Error(f"Question {number} of {file}: seed must be from 0 to {2**32 - 1}.")
-        tasks.append(Task(asked.get("name", str(number)), asked["question"], options))
+        tasks.append(Task(asked.get("name", str(number)), asked["question"], options, kind, own))
     names = [task.name for task in tasks]
     if len(set(names)) < len(names):
         raise Error(f"Two questions of {file} are named {max(names, key=names.count)!r}. Rename one.")
     if settings.get("curves") == settings["output"]:
         raise Error(f"{file} names one file for both output and curves.")
+    written = [settings["output"], settings.get("curves"), *(task.settings.get("output") for task in tasks)]
+    if twice := next((path for path in written if path and written.count(path) > 1), None):
+        raise Error(f"{file} names {twice} for two tables.")
     limits = {key: settings[key] for key in _LIMITS if key in settings}
     source, output = settings["source"], settings["output"]
     return Job(

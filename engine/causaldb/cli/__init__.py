@@ -8,7 +8,7 @@ from typing import NoReturn
 
 import typer
 
-from causaldb.cli import draw, examples, learning  # noqa: F401 - Importing each adds its command.
+from causaldb.cli import draw, examples, experiments, learning  # noqa: F401 - Importing each adds its command.
 from causaldb.cli.commands import app
 from causaldb.errors import Error, NotIdentifiable
 

@@ -236,7 +236,8 @@ def run(
     for row in failed:
         note(f"Question {row['name']}, {row['question']}\n  {row['error']}")
     total = len(settings.tasks)
-    note(f"Answered {total - len(failed)} of {total} questions. The results are in {settings.output}.")
+    answered = total - len({row["name"] for row in failed})
+    note(f"Answered {answered} of {total} questions. The results are in {settings.output}.")
     if failed:
         raise Exit(3 if all(row["status"] == "not identifiable" for row in failed) else 1)
 

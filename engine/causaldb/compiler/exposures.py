@@ -84,7 +84,7 @@ def exposed(layout: Layout, rows: exp.Query, scored: exp.Table, listed: Sequence
 def gathered(
     layout: Layout,
     scores: trees.Source,
-    scored: exp.Table,
+    scored: trees.Source,
     listed: Sequence[exp.Table],
     width: int,
     kept: Sequence[str],

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 from sqlglot import exp
 
@@ -17,6 +18,7 @@ from causaldb.model.schema import Attribute, Schema
 from causaldb.plan.plan import Covariate, Plan
 from causaldb.plan.route import describe, extend, hops, is_to_one, moves, without_self
 
+T = TypeVar("T")
 Guard = Callable[[Model, list[Value], list[Weights]], None]
 """Sees what a query is about to compute, and may refuse it."""
 
@@ -72,7 +74,7 @@ def unit_query(
         if not (plain and any(value in (Read(plain), Field(plain.name)) for _, value in columns)):
             outputs.append((plain.name if plain else feature.name, scope.value(feature.value)))
     kept = scope.values([matches(schema, selection) for selection in question.selections])
-    return statement.finish(scope.select(_distinctly_named(outputs), kept))
+    return statement.finish(scope.select(distinctly_named(outputs), kept))
 
 
 def shared_labels(plan: Plan) -> set[Attribute]:
@@ -100,7 +102,7 @@ def flat_query(model: Model, pattern: Pattern, attribute: Attribute) -> exp.Sele
         (name, scope.value(part)) for name, part in shown_key(model.schema, pattern.head_class).items()
     ]
     outputs.append((attribute.name, trees.coalesce(trees.column("list", side), exp.Array())))
-    return statement.finish(scope.select(_distinctly_named(outputs)))
+    return statement.finish(scope.select(distinctly_named(outputs)))
 
 
 def shown_key(schema: Schema, cls: str) -> dict[str, Value]:
@@ -154,8 +156,8 @@ def _among_peers(scope: Scope, plan: Plan, found: Weights, inner: Value) -> exp.
     return trees.ratio(top, bottom)
 
 
-def _distinctly_named(outputs: list[tuple[str, exp.Expr]]) -> dict[str, exp.Expr]:
-    named: dict[str, exp.Expr] = {}
+def distinctly_named(outputs: Sequence[tuple[str, T]]) -> dict[str, T]:
+    named: dict[str, T] = {}
     for name, value in outputs:
         taken = {other.casefold() for other in named}
         choices = (name if copy == 1 else f"{name}_{copy}" for copy in range(1, len(outputs) + 1))

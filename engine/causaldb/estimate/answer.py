@@ -1,6 +1,6 @@
 """Question -> effect."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -16,6 +16,7 @@ from causaldb.errors import DataError, Error, checked
 from causaldb.estimate.analysis import Strategy
 from causaldb.estimate.conclusion import conclude
 from causaldb.estimate.diagnostics.missing import with_complete_cases
+from causaldb.estimate.experiments.strategy import Experiment, experiments
 from causaldb.estimate.options import Options
 from causaldb.estimate.result import Effect, group_name
 from causaldb.estimate.sampling_weights import weight_notes
@@ -41,6 +42,8 @@ STRATEGIES: dict[str, Strategy] = {
     "instrument": first_supported,
 }
 """By the plan's route."""
+_PLAIN_CLAUSES = {"STEP", "AMONG UNTREATED", "AMONG OVERLAP", "a ratio of totals"}
+"""Those that leave the treated units as their layout describes them."""
 
 
 def answer(backend: Backend, model: Model, question: str, **options: Any) -> Effect:
@@ -50,23 +53,29 @@ def answer(backend: Backend, model: Model, question: str, **options: Any) -> Eff
 
 def effect(reader: Reader, model: Model, question: str, options: Options) -> Effect:
     with reader.job():
-        return _effect(reader, laid_out(reader, read_plan(reader, model, question), options), options)
+        found = laid_out(reader, read_plan(reader, model, question), options)
+        return _effect(reader, found, options, experiments(reader, [found], options)[0])
 
 
 def effects(reader: Reader, model: Model, questions: Sequence[str], options: Options) -> list[Effect | Error]:
-    """An effect or a refusal for each question. Long tables are read once for all of them."""
+    """An effect or a refusal for each question. They share scans, and the model of each treatment."""
     with reader.job():
         layouts = [
             _or_error(lambda q: laid_out(reader, read_plan(reader, model, q), options), q) for q in questions
         ]
+        asked = {at: found for at, found in enumerate(layouts) if isinstance(found, Layout)}
+        summed = dict(zip(asked, experiments(reader, list(asked.values()), options), strict=True))
         # One question's column may fail the shared scan. Each then reads for itself.
         with suppress(DataError):
-            reader.prepare([found for found in layouts if isinstance(found, Layout)])
+            reader.prepare([found for at, found in asked.items() if not summed[at]])
+        shared: dict[Hashable, Any] = {}
+
+        def answered(at: int) -> Effect:
+            with reader.backend.workspace():
+                return _effect(reader, asked[at], options, summed[at], shared)
+
         return [
-            found
-            if isinstance(found, Error)
-            else _or_error(lambda each: _effect(reader, each, options), found)
-            for found in layouts
+            found if isinstance(found, Error) else _or_error(answered, at) for at, found in enumerate(layouts)
         ]
 
 
@@ -77,10 +86,19 @@ def _or_error(work: Callable[[A], B], argument: A) -> B | Error:
         return error
 
 
-def _effect(reader: Reader, found: Layout, options: Options) -> Effect:
-    backend, plan, study = reader.backend, found.plan, Study.of(reader, found, options)
+def _effect(
+    reader: Reader,
+    found: Layout,
+    options: Options,
+    summed: Experiment | None,
+    shared: dict[Hashable, Any] | None = None,
+) -> Effect:
+    backend, plan = reader.backend, found.plan
+    study = summed.study if summed else Study.of(reader, found, options)
+    if plan.route == "adjustment" and set(plan.question.clauses) <= _PLAIN_CLAUSES:
+        study = replace(study, shared=shared)
     groups = subsets(backend, study.tables) if plan.question.by else {}
-    study, strategy = replace(study, groups=tuple(groups.values())), STRATEGIES[plan.route]
+    study, strategy = replace(study, groups=tuple(groups.values())), summed or STRATEGIES[plan.route]
     whole, answered, unanswered = conclude(with_complete_cases(strategy, study)), {}, {}
     for at, group in enumerate(groups):
         try:
@@ -119,9 +137,10 @@ def _unselected(backend: Backend, tables: Tables) -> list[str]:
     question = tables.layout.plan.question
     if not question.selections:
         return []
-    outside = trees.count(trees.when(trees.column("selected"), trees.literal(None), 1))
+    size = trees.column("n") if "cell" in tables.layout.rows else 1
+    outside = trees.total(trees.when(trees.column("selected"), 0, size))
     count = backend.fetch(trees.select({"n": outside}, tables.units or tables.rows))[0][0].as_py()
-    return [f"{count:,} {question.response.owner} rows are outside the WHERE."]
+    return [f"{count:,.0f} {question.response.owner} rows are outside the WHERE."]
 
 
 def _unrecorded(backend: Backend, tables: Tables) -> list[str]:

@@ -44,6 +44,11 @@ def means(study: Study, outcomes: Sequence[str] = ("y",), further: Sequence[Scen
 
     The scenarios are TREATED and REFERENCE and, where the data support them, ISOLATED and the `further` ones.
     """
+    return _analysis(*remembered_fit(study, outcomes, further))
+
+
+def remembered_fit(study: Study, outcomes: Sequence[str], further: Sequence[Scenario]) -> tuple[Fit, Part]:
+    """The models behind the means, and which part of their rows the study is."""
     # Groups that weight the rows differently, or need windows of their own among the doses, cannot share a fit.
     pools = (
         0 < len(study.groups) <= _MOST_POOLED_GROUPS
@@ -53,7 +58,7 @@ def means(study: Study, outcomes: Sequence[str] = ("y",), further: Sequence[Scen
     fitted = study.whole if pools else replace(study, groups=(), group=None)
     key = (study.tables, study.coding, study.among, fitted.subset, repr(study.options), *outcomes, *further)
     fit = study.once(("means", pools, key), lambda: fit_means(fitted, outcomes, further))
-    return _analysis(fit, study.group if pools else None)
+    return fit, study.group if pools else None
 
 
 def contrasts(values: Values, outcome: str = "y") -> dict[str, Any]:

@@ -72,10 +72,18 @@ class _Units:
         return replace(data, target=np.sign(data.weight), weight=known * sampling_weights(batch))
 
 
-def score(
-    rows: Frame, layout: Layout, coding: Coding, options: Options, among: Among | None, kept: Sequence[str]
-) -> Scored:
-    """Fits the model to treated units whose treatment is in `coded`, and passes on the columns in `kept`."""
+def score(rows: Frame, model: "_Scorer", kept: Sequence[str]) -> Scored:
+    """Passes on the columns in `kept`."""
+    scorer, read = replace(model, kept=tuple(kept)), model.read
+    return Scored(
+        replace(rows, sample=scorer(rows.sample), prepare=scorer), read.centre, read.scale, model.floor
+    )
+
+
+def treatment_model(
+    rows: Frame, layout: Layout, coding: Coding, options: Options, among: Among | None
+) -> "_Scorer":
+    """Fitted to treated units whose treatment is in `coded`."""
     sample, seed = rows.sample, options.random_state
     if coding.is_continuous and options.estimator in ("matching", "stratification"):
         raise ModelError(f"The estimator {options.estimator} compares two arms. For an amount, use aipw.")
@@ -119,7 +127,7 @@ def score(
     )
     if options.estimator != "regression":
         model = refitted(model, rows, read)
-    scorer = _Scorer(read, model, tuple(kept), among)
+    scorer = _Scorer(read, model, (), among)
     if coding.is_continuous:
         scorer = _with_spread(scorer, data, terms, offer)
     else:
@@ -140,7 +148,7 @@ def score(
             else rows.size / np.clip(np.cbrt(rows.size), 5, 100)
         )
         scorer = replace(scorer, shares=_set_shares(rows.total(scorer.histogram)["arms"], size))
-    return Scored(replace(rows, sample=scorer(sample), prepare=scorer), centre, scale, scorer.floor)
+    return scorer
 
 
 def cells(propensity: Floats) -> Integers:

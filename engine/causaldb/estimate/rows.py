@@ -52,7 +52,7 @@ def exposed_rows(study: Study, outcomes: Sequence[str] = ("y",)) -> Exposed:
     units = treated_units(backend, tables, rows, subset.rows, coding, subset.needed, seed)
     layout, names = units.layout, units.rows.query.named_selects
     kept = [name for name in names if _is_kept(layout, name)]
-    scored = propensity.score(units.rows, layout, coding, study.options, study.among, kept)
+    scored = _scored(study, units, kept)
 
     # Where each row is its own treated unit and none can be left out for its stratum, nothing need be stored.
     table = None if layout.shared and not units.strata else scored.rows.transform(lambda batch: batch)
@@ -111,6 +111,30 @@ def refuse_without_rows(study: Study, counted: Attrition, units: Units, outcome:
             column=plan.outcome.name,
             count=sum(recorded),
         )
+
+
+def _scored(study: Study, units: Units, kept: Sequence[str]) -> propensity.Scored:
+    """Questions about the same treated units, with the same confounders, share one fit."""
+    layout, fits = units.layout, {} if study.shared is None else study.shared
+    selecting = [
+        (name, value)
+        for name, value in (*layout.rows.items(), *layout.units.items())
+        if name == "selected" or name.startswith("by")
+    ]
+    treated = {name: value for name, value in layout.treated.items() if name != "code"}
+    read = [(each, each.missing, each.has_gaps) for each in layout.plan.model.schema.attributes]
+    key = (
+        (layout.plan.treatment.owner, *treated.items(), *layout.causes.values(), *layout.plan.exposures),
+        (layout.plan.outcome.owner, *selecting, study.subset, study.coding, study.among),
+        tuple(each for each in read if any(each[1:])),
+    )
+    # Without a key, a unit's fold depends on its response, and a learner must not predict the rows that it saw.
+    folds = layout.rows["code"] if layout.shared else layout.treated["code"]
+    model = fits.get((key, None)) or fits.get((key, folds))
+    if model is None:
+        model = propensity.treatment_model(units.rows, layout, study.coding, study.options, study.among)
+        fits[key, folds if model.model.learned else None] = model
+    return propensity.score(units.rows, model, kept)
 
 
 def _selected_rows(study: Study) -> tuple[exp.Select, exp.Table | None]:

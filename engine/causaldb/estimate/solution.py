@@ -103,7 +103,7 @@ class Block:
         values = matrix([*doses, *self.data.inputs[len(doses) :]], terms, len(self.data))
         return np.pad(values, ((0, 0), (0, self.outcome.read.kinds))) if self.outcome.has_others else values
 
-    def _change(self, scenario: Scenario) -> Floats:
+    def change(self, scenario: Scenario) -> Floats:
         """How far a scenario moves those terms, on average."""
         if scenario == OBSERVED:
             return np.zeros_like(self._observed)
@@ -118,7 +118,7 @@ class Block:
         repeated = self.inverse * self.data.weight
         inverse, sizes = repeated * self.outcome.reweights, np.abs(repeated)
         wanted = (self.weight - inverse) @ self.design
-        wanted[:, self.dosed] += [self.weight @ self._change(each) for each in self.outcome.scenarios]
+        wanted[:, self.dosed] += [self.weight @ self.change(each) for each in self.outcome.scenarios]
         return {
             "information": gram(self.design, self.data.weight),
             "moments": (self.y * self.data.weight) @ self.design,
@@ -131,6 +131,11 @@ class Block:
             "typical": sizes @ self.inverse.T,
         }
 
+    def residuals(self, solution: Solution, seed: int) -> Floats:
+        """Out of fold, and times each row's weight in the fit."""
+        data, predicted = self.data, self.design @ solution.held_out.T
+        return (self.y - predicted[np.arange(len(data)), folds(data.labels, _FOLDS, seed)]) * data.weight
+
     def scores(
         self, solution: Solution, seed: int, totals: Sequence[Floats], samples_units: bool, first: int = 0
     ) -> dict[str, Floats]:
@@ -139,8 +144,7 @@ class Block:
         `samples_units` adds the error of having these units and not others. Columns are numbered from `first`.
         """
         outcome, data, exposures, dosed = self.outcome, self.data, self.exposures, self.dosed
-        predicted = self.design @ solution.held_out.T
-        residual = (self.y - predicted[np.arange(len(data)), folds(data.labels, _FOLDS, seed)]) * data.weight
+        residual = self.residuals(solution, seed)
         fitted = self.design @ solution.coefficients + data.target - self.y
         weights = self._weights(solution)
         columns = {f"residual_{first}": residual} | (
@@ -150,7 +154,7 @@ class Block:
             rest = weights[c] * residual
             if samples_units:
                 rest += self.weight * (
-                    fitted + self._change(scenario) @ solution.coefficients[dosed] - solution.means[c]
+                    fitted + self.change(scenario) @ solution.coefficients[dosed] - solution.means[c]
                 )
             for kind, total in enumerate(totals):
                 k = kind + outcome.read.has_own

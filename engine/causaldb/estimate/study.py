@@ -49,6 +49,8 @@ class Study:
     notes: tuple[str, ...] = ()
     """What reading the tables showed."""
     memo: dict[Hashable, Any] = field(default_factory=dict, repr=False)
+    shared: dict[Hashable, Any] | None = field(default=None, repr=False)
+    """The treatment models of the questions that are asked together with the same options."""
 
     @classmethod
     def of(cls, reader: Reader, found: Layout, options: Options) -> "Study":

@@ -13,6 +13,7 @@ from markupsafe import Markup
 from causaldb import __version__
 from causaldb.errors import DataError, Error, GraphError
 from causaldb.estimate.result import Effect, group_name
+from causaldb.estimate.shown import Shown
 from causaldb.files import Location, save
 from causaldb.plan import Plan
 from causaldb.plan.class_graph import node
@@ -20,6 +21,7 @@ from causaldb.report import forest, text
 from causaldb.report.diagram import Diagram
 from causaldb.report.drawing import View, draw, plan_diagram
 from causaldb.report.output import require_page
+from causaldb.report.sheets import sheet
 
 if TYPE_CHECKING:
     from causaldb.independence.findings import Check
@@ -48,7 +50,7 @@ class Answer:
 
     name: str
     question: str
-    outcome: Effect | Exception
+    outcome: Effect | Shown | Exception
 
 
 def report(effect: Effect, path: Location | None = None) -> Page:
@@ -57,6 +59,10 @@ def report(effect: Effect, path: Location | None = None) -> Page:
 
 def checked_report(check: "Check", path: Location | None = None) -> Page:
     return _page("report.html", path, effect=check.effect, check=check)
+
+
+def sheet_report(result: Shown, path: Location | None = None) -> Page:
+    return _page("sheet_report.html", path, sheet=sheet(result))
 
 
 def job_report(answers: Sequence[Answer], path: Location | None = None) -> Page:
@@ -84,6 +90,8 @@ def templates() -> jinja2.Environment:
     )
     environment.filters |= {"count": "{:,.0f}".format, "by_arm": text.by_arm, "group_name": group_name}
     environment.tests["answered"] = lambda outcome: isinstance(outcome, Effect)
+    environment.tests["shown"] = lambda outcome: isinstance(outcome, Shown)
+    environment.filters["sheet"] = sheet
     environment.globals |= {"version": __version__, "text": text, "forest": forest, "charts": _charts}
     environment.globals |= {"model_picture": _model_picture, "picture": _picture, "refusal": _refusal}
     return environment

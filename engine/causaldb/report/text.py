@@ -30,7 +30,7 @@ def summary(effect: Effect) -> str:
     ]
     rows += [(name, *cells) for name, cells in sides(effect).items()]
     rows.append(("naive difference", rounded(effect.naive, effect.std_error), "", ""))
-    lines += _table(rows)
+    lines += table(rows)
     if effect.groups_p_value is not None:
         lines.append(
             f"If all the groups had one effect, a gap this wide would have p = {effect.groups_p_value:.2g}."
@@ -39,7 +39,7 @@ def summary(effect: Effect) -> str:
     if effect.curve is not None:
         lines += [
             "",
-            *_table([(curve_axis(effect), "effect", "95% interval", "95% band"), *curve_rows(effect)]),
+            *table([(curve_axis(effect), "effect", "95% interval", "95% band"), *curve_rows(effect)]),
         ]
     lines += [
         "",
@@ -131,7 +131,7 @@ def curve_rows(effect: Effect) -> list[tuple[str, str, str, str]]:
     ]
 
 
-def _table(rows: Sequence[Sequence[str]]) -> list[str]:
+def table(rows: Sequence[Sequence[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     widths[0] = min(widths[0], 50)  # One long label must not push every number off the screen.
     return [

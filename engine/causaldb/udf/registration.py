@@ -23,7 +23,7 @@ from causaldb.backends.session import call, named, text_of, work_name
 from causaldb.database import Database, connect
 from causaldb.errors import DataError
 from causaldb.model import Model
-from causaldb.udf.functions import FUNCTIONS, Compiled, Computed
+from causaldb.udf.functions import FUNCTIONS, Compiled, Computed, Copied
 from causaldb.udf.witness import checksum, columns_in, sources_of
 
 _TEMPORARY = """
@@ -101,7 +101,7 @@ def _runs(connection: duckdb.DuckDBPyConnection, statement: str) -> bool:
     return False
 
 
-def _macro(name: str, function: Computed | Compiled, plan: str) -> str:
+def _macro(name: str, function: Computed | Compiled | Copied, plan: str) -> str:
     # Every word here is causaldb's own: the user's arguments travel as values.
     defaults = [f'"{key}" := {text_of(exp.convert(value))}' for key, value in function.optional.items()]
     parameters = ", ".join([*(f'"{key}"' for key in function.required), *defaults])
@@ -161,14 +161,18 @@ class Registration:
                 request["query"] = text_of(compiled)
                 assert isinstance(catalog, DuckDBBackend)
                 compiled = pinned(catalog.as_run(compiled))  # A cursor does not show the caller's settings.
+            elif isinstance(function, Copied):
+                columns = function.columns(self._database(catalog), **arguments)
+            else:
+                columns = function.columns
         request["checksums"] = {source: text_of(query) for source, query in sums.items()}
         seen = exp.cast(exp.array(*(query.subquery() for query in sums.values())), "TEXT[]", dialect="duckdb")
         answer = call(f"{self.prefix}_answer", json.dumps(request), seen, *map(self._rows, self.private))
         if isinstance(function, Compiled):
             accepted = exp.select(answer).subquery().eq("[]")
             return pa.array([text_of(exp.select("*").from_(compiled.subquery()).where(accepted))])
-        rows = call("unnest", call("from_json", answer, json.dumps([function.columns])))
-        fields = (exp.column(name, "row") for name in function.columns)
+        rows = call("unnest", call("from_json", answer, json.dumps([columns])))
+        fields = (exp.column(name, "row") for name in columns)
         return pa.array([text_of(exp.select(*fields).from_(exp.select(rows.as_("row")).subquery()))])
 
     def answer(self, *values: pa.ChunkedArray) -> pa.Array:
@@ -186,14 +190,16 @@ class Registration:
                     raise DataError(_MISMATCH.format(source), table=source)
             database = self._database(backend)
             if isinstance(function, Compiled):
-                result, is_current = [], text_of(function.query(database, **arguments)) == request["query"]
+                result, is_current = "[]", text_of(function.query(database, **arguments)) == request["query"]
+            elif isinstance(function, Copied):
+                result, is_current = function.json(database, **arguments), True
             else:
-                result, is_current = list(function.rows(database, **arguments)), True
+                result, is_current = json.dumps(list(function.rows(database, **arguments)), default=str), True
             if not is_current or set(map(text_of, self._checked(database.model))) - set(request["checksums"]):
                 raise DataError(
                     "The tables have changed their columns or labels. Call causaldb.register again."
                 )
-            return pa.array([json.dumps(result, default=str)])
+            return pa.array([result])
 
     def _database(self, backend: Backend) -> Database:
         return Database(backend, self.model, bound=columns_in(self.model, backend) == self.columns)

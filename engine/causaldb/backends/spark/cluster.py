@@ -213,8 +213,8 @@ class SparkBackend:
             return self.run(step)
 
     @staticmethod
-    def sql(query: exp.Query) -> str:
-        return spark_sql(query, {}, pretty=True)
+    def sql(query: exp.Expr, pretty: bool = True) -> str:
+        return spark_sql(query, {}, pretty)
 
     def close(self) -> None:
         with self._turn:

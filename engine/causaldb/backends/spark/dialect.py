@@ -41,12 +41,13 @@ _CLOCK = "CAST(CAST(:x AS TIMESTAMP_NTZ) - TIMESTAMP_NTZ '1970-01-01 00:00:00' A
 """The seconds that a clock shows, whatever the session's time zone."""
 
 
-def spark_sql(query: exp.Query, views: Mapping[str, str], pretty: bool = False) -> str:
+def spark_sql(query: exp.Expr, views: Mapping[str, str], pretty: bool = False) -> str:
     """`views` maps tables' names, in lower case, to the views that stand for them."""
-    tree = query.copy()
+    tree = query.copy() if isinstance(query, exp.Query) else exp.paren(query)
     for tile in list(tree.find_all(exp.Ntile)):
         spread(tile)
-    _resolve(tree, views)
+    if isinstance(tree, exp.Query):
+        _resolve(tree, views)
     # Children come before their parents, and what a rewrite makes is not visited again.
     for node in reversed(list(tree.walk())):
         if rewrite := _REWRITES.get(type(node)):

@@ -1,0 +1,1 @@
+"""Randomised experiments from sums in SQL, and scorecards."""
