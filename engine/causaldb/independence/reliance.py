@@ -89,6 +89,8 @@ class Reliance:
             cause, effect = claim.ends
             if self._is_plain and self._affected.isdisjoint(claim.ends):
                 return False
+            if self._is_plain and effect == self._treatment and cause not in self._upstream:
+                return False  # It would be an instrument. If it reaches the response, that claim fails.
             if not far and hops_of(claim.path) > _NEAR and cause not in self._treating:
                 return False
             is_later = (cause, self._treatment) in self._implied.later and cause not in self._affected
@@ -110,10 +112,12 @@ class Reliance:
             self.notes.append(
                 f"These rules would explain more failures, and seem to matter less: {' | '.join(others)}"
             )
-        failures = []
+        failures, answers = [], dict[object, Effect]()
         for suspect in suspects[:MOST_ANSWERS]:
+            amended = suspect.amendment.added_to(self._implied.stated)
             try:
-                moved = estimate(suspect.amendment.added_to(self._implied.stated))
+                design = self._design_of(amended)
+                moved = answers[design] = answers[design] if design in answers else estimate(amended)
             except Error as refusal:
                 failures.append(replace(suspect.failure, refusal=refusal))
             else:
