@@ -111,8 +111,8 @@ def layout(plan: Plan, embedding: str, labels: Labels, clusters: Sequence[Cluste
         raw = calc(trees.when, matches(schema, plan.compared), raw)
     treated = {"raw": raw, "has_past": _has_past(schema, treatment.owner, [c.route for c in plan.causes])}
     treated |= {name: feature.value for name, feature in causes.items()}
-    treated |= {name: _cluster(schema, cluster) for name, cluster in groupings.items()}
-    treated |= {"parent": _cluster(schema, plan.within)} if plan.within else {}
+    treated |= {name: cluster_code(schema, cluster) for name, cluster in groupings.items()}
+    treated |= {"parent": cluster_code(schema, plan.within)} if plan.within else {}
 
     routes = [*plan.exposures, *(covariate.route for covariate in plan.covariates)]
     rows = _responses(plan) | {"complete": _has_past(schema, outcome.owner, routes)}
@@ -209,7 +209,7 @@ def _has_past(schema: Schema, cls: str, routes: Sequence[Route]) -> Value:
     return calc(lambda *each: trees.all_of(map(trees.is_known, each)), *needed)
 
 
-def _cluster(schema: Schema, cluster: Cluster) -> Value:
+def cluster_code(schema: Schema, cluster: Cluster) -> Value:
     if cluster.ordered:
         (attribute,) = cluster.attributes
         return follow(schema, cluster.route, number(Read(attribute), attribute))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from causaldb.compiler.embedding import Feature
 from causaldb.estimate.diagnostics.balance import Balance
 from causaldb.estimate.diagnostics.overlap import Overlap
+from causaldb.estimate.findings import Findings
 from causaldb.estimate.study import Study
 from causaldb.inference.influence import Influence, Term
 from causaldb.inference.intervals import UNBOUNDED, Estimate
@@ -77,6 +78,9 @@ class Analysis:
     first_stages: Mapping[Term, tuple[Term, ...]] = field(default_factory=dict)
     """For terms that are ratios, or sums of them: the terms that are their denominators."""
     instruments: int = 1
+    findings: Findings = Findings()
+    earlier: tuple[Term, ...] = ()
+    """Points before treatment began, which should all be zero."""
 
 
 Strategy = Callable[[Study], Analysis]

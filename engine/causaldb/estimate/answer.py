@@ -22,6 +22,8 @@ from causaldb.estimate.result import Effect, group_name
 from causaldb.estimate.sampling_weights import weight_notes
 from causaldb.estimate.strategies.adjustment import adjustment
 from causaldb.estimate.strategies.survival import survival
+from causaldb.estimate.strategies.panel import panel
+from causaldb.estimate.strategies.threshold import discontinuity
 from causaldb.estimate.strategies.unrecorded import first_supported
 from causaldb.estimate.study import Study, laid_out
 from causaldb.estimate.summaries.groups import subsets
@@ -40,6 +42,8 @@ STRATEGIES: dict[str, Strategy] = {
     "front door": first_supported,
     "formula": first_supported,
     "instrument": first_supported,
+    "difference in differences": panel,
+    "discontinuity": discontinuity,
 }
 """By the plan's route."""
 _PLAIN_CLAUSES = {"STEP", "AMONG UNTREATED", "AMONG OVERLAP", "a ratio of totals"}

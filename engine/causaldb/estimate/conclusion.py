@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from causaldb.estimate.analysis import Analysis, Point
+from causaldb.estimate.findings import pretrend_note
 from causaldb.estimate.result import MEANS, PARTS, Diagnostics, Effect
 from causaldb.estimate.study import Study
 from causaldb.estimate.summaries.curves import curve
@@ -67,6 +68,7 @@ class Conclusion:
             notes=(*self.notes, *notes),
             peer_curve=analysis.peer_curve,
             at_risk=analysis.at_risk,
+            **vars(analysis.findings),
             **whole,
         )
 
@@ -95,6 +97,10 @@ def conclude(analysis: Analysis) -> Conclusion:
             * overall.is_weak
             + ". The interval is Anderson and Rubin's, which holds however weak the instrument is.",
         )
+    if analysis.earlier:
+        p_value = inferred.wald(analysis.earlier)
+        analysis = replace(analysis, findings=replace(analysis.findings, pretrend_p_value=p_value))
+        notes.append(pretrend_note(p_value, len(analysis.earlier)))
     if inferred.driving_units < _FEWEST_DRIVING and overall.std_error:
         notes.append("The interval rests on fewer than five units or clusters. Look for outliers.")
     for rival in analysis.rivals:

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from causaldb.estimate.diagnostics.balance import Balance
 from causaldb.estimate.diagnostics.overlap import Overlap
+from causaldb.estimate.findings import Findings
 from causaldb.inference.intervals import Estimate, bounds
 from causaldb.plan.plan import Plan
 
@@ -52,7 +53,7 @@ class Diagnostics:
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Effect(Estimate):
+class Effect(Estimate, Findings):
     plan: Plan = field(compare=False)
     estimator: str
     target: str
@@ -170,6 +171,8 @@ class Effect(Estimate):
             "curve": None
             if self.curve is None
             else [dict(zip(row, bounds(row.values()), strict=True)) for row in self.curve.to_pylist()],
+            "donors": self.donors and {group_name(key): weight for key, weight in self.donors.items()},
+            **{name: getattr(self, name) for name in ("bandwidth", "pretrend_p_value", "heaping_p_value")},
             "groups": {group_name(group): effect.to_dict() for group, effect in self.groups.items()},
             "unanswered": {group_name(group): reason for group, reason in self.unanswered.items()},
             "groups_p_value": self.groups_p_value,

@@ -8,6 +8,7 @@ from sqlglot import exp
 
 from causaldb.backends.backend import Backend
 from causaldb.compiler import trees
+from causaldb.compiler.designs import for_design
 from causaldb.compiler.layout import Layout, layout
 from causaldb.compiler.values import ONE, Value, identity
 from causaldb.errors import DataError, ModelError
@@ -151,7 +152,7 @@ def laid_out(reader: Reader, plan: Plan, options: Options) -> Layout:
     check_split(reader, plan.model, plan.treatment.in_graph)
     plan = reader.screened(plan, options.embedding)
     offered = tuple(dict.fromkeys((*plan.clusters, *named_clusters(plan, options))))
-    found = weighted(reader, layout(plan, options.embedding, reader.shares(plan), offered))
+    found = for_design(weighted(reader, layout(plan, options.embedding, reader.shares(plan), offered)))
     reader.check_labels(plan)
     values = [*found.treated.values(), *found.rows.values(), *found.units.values()]
     reader.check_size(plan.model, values, [*found.peers, *filter(None, [found.rollup])])

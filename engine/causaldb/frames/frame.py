@@ -43,7 +43,7 @@ class Frame:
         if self.in_memory:
             return summarise(self.sample)
         sums = self.backend.reduce(
-            self.query, self._after(summarise), _added, "stratum" if self.stratified else None
+            self.query, self._after(summarise), added, "stratum" if self.stratified else None
         )
         assert sums is not None
         return sums
@@ -98,9 +98,9 @@ def folds(labels: Integers, count: int, seed: int) -> Integers:
     return ((mixed >> np.uint64(33)) % np.uint64(count)).astype(np.int64)
 
 
-def _added(first: Sums, second: Sums) -> Sums:
+def added(first: Sums, second: Sums) -> Sums:
     return {**first, **second} | {
-        name: _added(value, second[name]) if isinstance(value, Mapping) else value + second[name]
+        name: added(value, second[name]) if isinstance(value, Mapping) else value + second[name]
         for name, value in first.items()
         if name in second
     }

@@ -11,7 +11,15 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Detour:
-    route: Literal["front door", "formula", "instrument"]
+    route: Literal[
+        "front door",
+        "formula",
+        "instrument",
+        "difference in differences",
+        "synthetic control",
+        "common slope",
+        "discontinuity",
+    ]
     through: tuple[str, ...]
     """The mediators, the formula's other variables, or the instrument."""
     method: str

@@ -17,6 +17,7 @@ from causaldb.plan.covariates import carriers, detect, has_no_window, with_dates
 from causaldb.plan.detours import Blocked, detoured
 from causaldb.plan.edges import digraph
 from causaldb.plan.landmark import at_landmark
+from causaldb.plan.panel import panel_plan
 from causaldb.plan.plan import Cluster, Plan
 from causaldb.plan.refusals import (
     refuse_affected_conditions,
@@ -38,6 +39,7 @@ from causaldb.plan.route import (
     moves,
     step_back,
 )
+from causaldb.plan.threshold import threshold_plan
 from causaldb.plan.time_zero import made_of, time_zero
 from causaldb.plan.timing import refuse_errors_of_time, refuse_late_nodes, refuse_unplaced_rows
 from causaldb.plan.totals import as_one_response
@@ -53,6 +55,11 @@ def make_plan(model: Model, question: Question, *, detours: bool = True) -> Plan
     model = model.asked(question)
     if question.landmark:
         model, question = at_landmark(model, question)
+    plain = partial(_planned, rollup=None, detours=False)
+    if question.near:
+        return threshold_plan(model, question, plain)
+    if detours and (panel := panel_plan(model, question, plain)):
+        return panel
     rollup = _rollup(model, question)
     on_rows = question.row_selections or any(by.on_rows for by in question.by)
     # A detour's stages, which are planned without detours, must all keep to the same rows.

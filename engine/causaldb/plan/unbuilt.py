@@ -13,9 +13,6 @@ UNBUILT = {
 
     "FOR": "Without it, the question gives the effect of treatment at one step.",
 
-    "NEAR": "",
-
-    "STABLE": "",
 }  # fmt: skip
 """Each with what can be asked in its place."""
 

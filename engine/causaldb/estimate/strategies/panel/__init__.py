@@ -1,0 +1,74 @@
+"""Effects within items and steps. The data settle the route: by how many items are treated, and with what."""
+
+from dataclasses import replace
+
+from sqlglot import exp
+
+from causaldb.compiler import trees
+from causaldb.errors import ModelError
+from causaldb.estimate.analysis import Analysis
+from causaldb.estimate.strategies.designs import refuse_options
+from causaldb.estimate.strategies.panel.differences import difference_in_differences
+from causaldb.estimate.strategies.panel.rollout import Rollout, rollout
+from causaldb.estimate.strategies.panel.rows import design, panel_rows
+from causaldb.estimate.strategies.panel.slope import common_slope
+from causaldb.estimate.strategies.panel.synthetic import synthetic_control
+from causaldb.estimate.study import Study
+from causaldb.model.tokens import quote
+from causaldb.plan.panel import FEWEST_TREATED, taking
+
+
+def panel(study: Study) -> Analysis:
+    refuse_options(study)
+    if study.coding.is_continuous:
+        _refuse_two_amounts(study)
+        plan = taking(study.plan, "common slope")
+        return replace(common_slope(study.stage(plan) if design(study).history else study), plan=plan)
+    _refuse_other_questions(study)
+    found, notes = _compared(study)
+    if found.treated < FEWEST_TREATED:
+        analysis = replace(synthetic_control(study, found), plan=taking(study.plan, "synthetic control"))
+    else:
+        plan = taking(study.plan, "difference in differences")
+        analysis = replace(difference_in_differences(study, found), plan=plan)
+    return replace(analysis, notes=(*notes, *analysis.notes))
+
+
+def _compared(study: Study) -> tuple[Rollout, tuple[str, ...]]:
+    """A group's items are compared with each other, unless they are all one cohort."""
+    found = rollout(study, panel_rows(study))
+    if study.group is None or not found.is_one_cohort:
+        return found, ()
+    note = "Its items all began treatment together, so they are compared with those of every group."
+    return rollout(study, panel_rows(study, borrows=True)), (note,)
+
+
+def _refuse_two_amounts(study: Study) -> None:
+    """A slope across a switch that is thrown at different steps can have the wrong sign (Goodman-Bacon 2021)."""
+    if study.coding.values == 2:
+        raw, name = trees.column("raw"), quote(study.plan.treatment.name)
+        ends = {"low": exp.Min(this=raw), "high": exp.Max(this=raw.copy())}
+        low, high = study.backend.fetch(trees.select(ends, study.tables.treated)).to_pylist()[0].values()
+        raise ModelError(
+            f"{name} takes just two values, so it is a roll-out and has no slope. Ask with "
+            f"{name} FROM {low:.15g} TO {high:.15g}? AMONG TREATED"
+        )
+
+
+def _refuse_other_questions(study: Study) -> None:
+    question = study.plan.question
+    if question.among != "TREATED":
+        raise ModelError(
+            f"A panel shows what {question.treatment.name} did to the items that had it, and not what it would do to "
+            f"the others. Ask: {question} AMONG TREATED"
+        )
+    if design(study).acts_at_once:
+        raise ModelError(
+            f"A roll-out's effect is that of having begun, so ask without @-{question.lag}. The result's curve has "
+            "the effect at each later step."
+        )
+    if design(study).neighbours and question.levels:
+        raise ModelError(
+            "causaldb cannot answer a roll-out with both peers and FROM ... TO. Make the treatment a yes or a no, "
+            "with ATTRIBUTE."
+        )

@@ -1,0 +1,170 @@
+"""When each item began its treatment, and the level at which that was decided."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from sqlglot import exp
+
+from causaldb.compiler import trees
+from causaldb.compiler.trees import column
+from causaldb.errors import DataError
+from causaldb.estimate import scoring
+from causaldb.estimate.strategies.panel.rows import PanelRows
+from causaldb.estimate.study import Study
+from causaldb.frames.frame import Floats, Integers
+from causaldb.inference.dependence import FEWEST_UNITS
+
+
+@dataclass(frozen=True)
+class Rollout:
+    """Steps are numbered from 0, and one past the last stands for never. Units are those of the `level`."""
+
+    rows: PanelRows
+    units: trees.Source
+    """A row for each, with its `start`, its `reach` (by its own treatment or a peer's) and its `first` step."""
+    level: str | None
+    """The column of the grouping that is treated as a whole, if the treated units are not each on their own."""
+    starts: Integers
+    reaches: Integers
+    sizes: Integers
+    usable: Integers
+    """For each start and reach: how many units have it, and how many of those are asked about and seen before."""
+    bases: Integers
+    """The steps that may be some item's last before treatment reached it."""
+    items: int
+    size: int
+    """The number of rows."""
+    counts: dict[str, int]
+    """The items that carry the treatment, by whether they ever have it."""
+
+    @property
+    def never(self) -> int:
+        return len(self.rows.steps)
+
+    @property
+    def treated(self) -> int:
+        return int(self.usable[self.starts < self.never].sum())
+
+    @property
+    def is_one_cohort(self) -> bool:
+        return len(set(self.reaches)) == 1 and self.treated > 0
+
+    def called(self, study: Study) -> str:
+        """What a unit is."""
+        return study.layout.clusters[self.level].name if self.level else study.plan.treatment.owner
+
+    def untouched(self) -> Floats:
+        """At each step, how many units treatment has yet to reach."""
+        reached = np.cumsum(np.bincount(self.reaches, self.sizes, self.never + 1))
+        return np.asarray(self.sizes.sum() - reached, np.float64)
+
+
+def rollout(study: Study, rows: PanelRows) -> Rollout:
+    backend, step, dose, is_seen = study.backend, column("step"), column("dose"), trees.is_known(column("y"))
+    clusters = scoring.dependence(study).offered
+    firsts = {"start": dose.eq(1), "reach": rows.is_reached, "first": is_seen}
+    lasts = {
+        "off": dose.eq(0),
+        "base": exp.and_(is_seen, exp.not_(trees.coalesce(rows.is_reached, exp.false()))),
+    }
+    lasts["asked"] = exp.and_(column("asked"), dose.eq(1))
+
+    def merged(values: dict[str, exp.Expr], rest: list[str]) -> dict[str, exp.Expr]:
+        ends = {name: (exp.Min if name in firsts else exp.Max)(this=value) for name, value in values.items()}
+        return ends | {name: exp.Max(this=column(name)) for name in rest}
+
+    marks = {name: trees.when(test, step) for name, test in (firsts | lasts).items()}
+    kept = [*clusters, *(f"{name}_name" for name in clusters), "unit"]
+    items: trees.Source = backend.store(
+        trees.select(merged(marks, kept) | {"n": trees.count()}, rows.query, by=trees.columns(rows.items))
+    )
+    sums = {"items": trees.count(), "n": trees.total(column("n"))}
+    sums["late"] = trees.count(trees.when(column("base") > column("reach"), 1))
+    by_base = backend.fetch(
+        trees.select(sums, items, by={"base": trees.when(trees.is_known(column("reach")), column("base"))})
+    )
+    units = items
+    if rows.is_nested:
+        units = backend.store(
+            trees.select(merged(trees.columns(marks), kept), items, by=trees.columns(rows.units))
+        )
+    cohorts = _cohorts(study, units)
+    _refuse_switching_off(study, sum(cohorts["off"]))
+    treated = sum(n for n, start in zip(cohorts["n"], cohorts["start"], strict=True) if start is not None)
+    counts = {"treated": treated, "control": sum(cohorts["n"]) - treated}
+    level = _level(study, units, treated, len(set(cohorts["start"])))
+    if level:
+        outputs = merged(trees.columns(marks), [f"{level}_name"])
+        units = backend.store(trees.select(outputs, units, by=trees.columns([level])))
+        cohorts = _cohorts(study, units)
+
+    def numbered(steps: list[float | None]) -> Integers:
+        return np.searchsorted(rows.steps, [np.inf if each is None else each for each in steps])
+
+    bases = numbered([each for each in by_base["base"].to_pylist() if each is not None])
+    found = Rollout(
+        rows,
+        units,
+        level,
+        numbered(cohorts["start"]),
+        numbered(cohorts["reach"]),
+        np.array(cohorts["n"]),
+        np.array(cohorts["usable"]),
+        np.arange(len(rows.steps) - 1) if any(by_base["late"].to_pylist()) else np.sort(bases),
+        sum(by_base["items"].to_pylist()),
+        round(sum(by_base["n"].to_pylist())),
+        counts,
+    )
+    if not found.treated:
+        problem = (
+            "is treated from its first step, or has a treated peer by then" if treated else "is untreated"
+        )
+        raise DataError(
+            f"Every {study.plan.treatment.owner} that could show the effect {problem}. A panel needs some that are "
+            "seen both before and after treatment begins.",
+            column=study.plan.treatment.name,
+            count=0,
+        )
+    return found
+
+
+def is_usable() -> exp.Expr:
+    """Of a row of `Rollout.units`."""
+    return exp.and_(column("first") < column("reach"), trees.is_known(column("asked")))
+
+
+def _cohorts(study: Study, units: trees.Source) -> dict[str, list]:  # type: ignore[type-arg]
+    tests = {"usable": is_usable(), "off": column("off") > column("start")}
+    counts = {"n": trees.count()} | {name: trees.count(trees.when(test, 1)) for name, test in tests.items()}
+    return study.backend.fetch(trees.select(counts, units, by=trees.columns(["start", "reach"]))).to_pydict()  # type: ignore[no-any-return]
+
+
+def _level(study: Study, units: trees.Source, treated: int, cohorts: int) -> str | None:
+    """The coarsest grouping whose units all begin together. One that only names the cohorts is not a decision."""
+    found: dict[str, int] = {}
+    for name, cluster in scoring.dependence(study).offered.items():
+        start = column("start")
+        # A unit that was gone before its group began says nothing against it.
+        ends = {"start": exp.Min(this=start), "off": exp.Max(this=column("off"))}
+        groups = trees.select(ends, units, by=trees.columns([name]))
+        tests = {
+            "mixed": exp.or_(column("off") >= start, trees.is_null(column(name))),
+            "treated": trees.is_known(start),
+        }
+        counts = {"n": trees.count()} | {n: trees.count(trees.when(test, 1)) for n, test in tests.items()}
+        n, mixed, treated_groups = study.backend.fetch(trees.select(counts, groups)).to_pylist()[0].values()
+        if not mixed and treated_groups < treated and (cluster.declared or n >= cohorts + FEWEST_UNITS):
+            found[name] = n
+    return min(found, key=found.__getitem__, default=None)
+
+
+def _refuse_switching_off(study: Study, count: int) -> None:
+    if count:
+        treatment = study.plan.treatment
+        raise DataError(
+            f"{treatment} switches off again for {count:,} {treatment.owner} items. With STABLE, a yes/no treatment "
+            "must stay on once it has begun, since its effects may linger. Leave those items out with WHERE or, for "
+            "the effect of having begun, ask about an ATTRIBUTE that stays on.",
+            column=treatment.name,
+            count=count,
+        )

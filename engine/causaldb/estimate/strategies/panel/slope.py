@@ -1,0 +1,237 @@
+"""The slope of the response in an amount, within items and steps: two-way fixed effects, clustered by treated unit.
+
+Items are absorbed inside the batch that holds them. The steps' effects solve what is left of the normal equations,
+by conjugate gradients.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from causaldb.compiler import trees
+from causaldb.compiler.trees import column
+from causaldb.errors import DataError, ModelError
+from causaldb.estimate.analysis import Analysis
+from causaldb.estimate.strategies.designs import Terms
+from causaldb.estimate.strategies.panel.rows import (
+    PanelRows,
+    by_item,
+    carried,
+    item_numbers,
+    panel_rows,
+    unit_scores,
+)
+from causaldb.estimate.study import Study
+from causaldb.frames.frame import Floats, Frame, Integers, Sums, floats, integers, stratum_numbers
+from causaldb.inference.dependence import FEWEST_UNITS
+from causaldb.inference.influence import Influence, Term, Values
+from causaldb.learn.basis import Factor
+from causaldb.learn.encoding import Input, core_terms, encode, encoding
+from causaldb.learn.glm import Data, within
+from causaldb.learn.learner import fitted
+from causaldb.learn.stepwise import Offer
+
+_MOST_HELD_STEPS = 1500
+"""With more, the matrix of steps by steps is not held, and each product with it is a pass over the rows."""
+_MOST_ITERATIONS = 2000
+_MOST_LEVERAGE = 0.9
+
+
+def common_slope(study: Study) -> Analysis:
+    _refuse_earlier_responses(study)
+    rows = panel_rows(study)
+    rows = replace(rows, query=trees.select(None, rows.query, where=[trees.is_known(column("y"))]))
+    size, doses = round(rows.census.total()), 1 + len(rows.peers)
+    columns = trees.columns(["y", "dose", *rows.peers, *carried(study, rows)])
+    frame = by_item(study, rows, columns, size, max(1, size // len(rows.steps)))
+    read = _Reading(rows.items, rows.steps, rows.peers, _terms(study, rows, frame))
+    sums = frame.total(read.sums)
+    is_held = "links" in sums
+    multiply = (lambda effects: sums["links"] @ effects) if is_held else partial(_by_pass, frame, read)
+    effects = _solved(multiply, sums["steps"], sums["rows"])
+    gram = sums["gram"] - sums["steps"].T @ effects
+
+    # Column 0 is the response. Each dose, less what all else explains of it, weights the rows for its slope.
+    scale = np.sqrt(np.diag(sums["gram"]))[1:]
+    scale = np.where(np.diag(gram)[1:] > 1e-10 * scale**2 + 1e-20 * size, scale, np.inf)
+    normal = gram[1:, 1:] / scale / scale[:, None]
+    inverse = np.linalg.pinv(normal, rcond=1e-10, hermitian=True)
+    _refuse_unvarying(study, np.diag(inverse @ normal)[:doses])
+    inverse = inverse / scale / scale[:, None]
+    slopes = inverse @ gram[1:, 0]
+    scorer = _Scorer(read, effects, slopes, inverse[:, :doses], carried(study, rows))
+    scores = unit_scores(study, rows, frame.transform(scorer), doses)
+    units = study.backend.fetch(trees.select({"n": trees.count()}, scores.table))[0][0].as_py()
+    if units < FEWEST_UNITS:
+        raise DataError(
+            f"{study.plan.treatment} is recorded for {units} {study.plan.treatment.owner} items. An item's steps go "
+            f"together, so an interval needs at least {FEWEST_UNITS}.",
+            column=study.plan.treatment.name,
+            count=units,
+        )
+    change = study.coding.change
+
+    def terms(values: Values) -> dict[Term, Any]:
+        own = change * values[0]
+        peers = change * sum(values[at] * share / size for at, share in enumerate(sums["peers"], 1))
+        return {"overall": own + peers} | ({"isolated": own, "relational": peers} if rows.peers else {})
+
+    # Items under one unit each put back their own leverage, which leaves the unit's.
+    spare = np.sqrt(units / (units - 1)) if rows.is_nested else 1.0
+    return Analysis(
+        influence=Influence.of(dict(enumerate(slopes[:doses])), scores, spare).map(terms),
+        account=rows.census.account(size, units, None, {}),
+        naive=rows.census.naive * change,
+        is_slope=True,
+        is_isolated=not rows.peers,
+        incomplete=rows.census.incomplete(units),
+    )
+
+
+@dataclass(frozen=True)
+class _Reading:
+    keys: tuple[str, ...]
+    steps: Floats
+    peers: tuple[str, ...]
+    covariates: Terms
+
+    def places(self, batch: pa.RecordBatch) -> tuple[Integers, Integers]:
+        return item_numbers(batch, self.keys), np.searchsorted(self.steps, floats(batch, "step"))
+
+    def values(self, batch: pa.RecordBatch) -> Floats:
+        """A line for the response, each dose and each term."""
+        doses = [floats(batch, "dose"), *(np.nan_to_num(floats(batch, name)) for name in self.peers)]
+        return np.array([floats(batch, "y"), *doses, *self.covariates(batch).T])
+
+    def sums(self, batch: pa.RecordBatch) -> Sums:
+        (item, step), steps = self.places(batch), len(self.steps)
+        values = _centred(self.values(batch), item)
+        sums = {"gram": values @ values.T, "steps": _by(step, values, steps).T}
+        sums["rows"] = np.bincount(step, minlength=steps)
+        sums["peers"] = np.array([len(batch) - batch.column(name).null_count for name in self.peers])
+        if steps <= _MOST_HELD_STEPS:
+            sums["links"] = np.diag(sums["rows"]) - _together(item, step, steps)
+        return sums
+
+    def product(self, effects: Floats, batch: pa.RecordBatch) -> Sums:
+        item, step = self.places(batch)
+        return {"product": _by(step, _centred(effects.T[:, step], item), len(self.steps)).T}
+
+
+@dataclass(frozen=True)
+class _Scorer:
+    read: _Reading
+    effects: Floats
+    slopes: Floats
+    weights: Floats
+    carried: tuple[str, ...]
+
+    def __call__(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        item, step = self.read.places(batch)
+        values = _centred(self.read.values(batch) - self.effects.T[:, step], item)
+        pulls, items = self.weights.T @ values[1:], item.max() + 1
+        leverage = np.clip(_by(item, pulls * values[1 : len(pulls) + 1], items), 0, _MOST_LEVERAGE)
+        scores = _by(item, pulls * (values[0] - self.slopes @ values[1:]), items) / np.sqrt(1 - leverage)
+        firsts = np.unique(item, return_index=True)[1]
+        columns = {name: batch.column(name).take(firsts) for name in self.carried}
+        # Doses that drift together show in their items' trends.
+        columns["z"] = np.bincount(item, values[1] * step)
+        return pa.record_batch(columns | {f"s{at}": each for at, each in enumerate(scores)})
+
+
+def _by(group: Integers, values: Floats, groups: int) -> Floats:
+    return np.array([np.bincount(group, line, groups) for line in values])
+
+
+def _centred(values: Floats, item: Integers) -> Floats:
+    sizes = np.bincount(item)
+    return np.asarray(values - (_by(item, values, len(sizes)) / sizes).take(item, axis=1))
+
+
+def _together(item: Integers, step: Integers, steps: int) -> Floats:
+    """For each two steps, the sum over items of their rows at one times their rows at the other, over all their rows."""
+    from scipy.sparse import csr_array
+
+    sizes = np.bincount(item)
+    roots = 1 / np.sqrt(sizes)[item]
+    if len(sizes) * steps > 10 * len(item):
+        sparse = csr_array((roots, (item, step)), (len(sizes), steps))
+        return np.asarray((sparse.T @ sparse).toarray())
+    dense = np.bincount(item * steps + step, roots, len(sizes) * steps).reshape(-1, steps)
+    return np.asarray(dense.T @ dense)
+
+
+def _by_pass(frame: Frame, read: _Reading, effects: Floats) -> Floats:
+    return np.asarray(frame.total(partial(read.product, effects))["product"])
+
+
+def _solved(multiply: Callable[[Floats], Floats], right: Floats, rows: Floats) -> Floats:
+    """Conjugate gradients for every column at once, scaled by the rows at each step."""
+    solution, residual = np.zeros_like(right), right - right.mean(axis=0)
+    direction = residual / rows[:, None]
+    size = first = (residual * direction).sum(axis=0)
+    for _ in range(_MOST_ITERATIONS):
+        is_open = size > 1e-18 * first
+        if not is_open.any():
+            return solution
+        product = multiply(direction)
+        length = is_open * size / np.maximum((direction * product).sum(axis=0), 1e-300)
+        solution, residual = solution + length * direction, residual - length * product
+        scaled, before = residual / rows[:, None], size
+        size = (residual * scaled).sum(axis=0)
+        direction = scaled + is_open * size / np.maximum(before, 1e-300) * direction
+    raise DataError(
+        "Too few items link the steps to each other for their effects to be found. Use longer steps."
+    )
+
+
+def _terms(study: Study, rows: PanelRows, frame: Frame) -> Terms:
+    """Those that the response or the dose calls for. A covariate that never changes may bear on a trend."""
+    sample = frame.sample
+    inputs = encoding(sample, rows.covariates, frame.size)
+    if not inputs:
+        return Terms()
+    plain = core_terms(inputs)
+    inputs += (
+        Input("step", "step", "value", False, float(rows.steps.mean()), float(rows.steps.std()) or 1.0),
+    )
+    if not study.options.is_flexible:
+        return Terms(inputs, tuple(plain))
+    values, strata, ones = encode(sample, inputs), stratum_numbers(sample), np.ones(len(sample))
+    step, time = np.searchsorted(rows.steps, floats(sample, "step")), Factor(len(inputs) - 1)
+    offer = Offer(shapes=[(*term, time) for term in plain], bends=True)
+    chosen = dict.fromkeys(plain)
+    for name in "y", "dose":
+        target = _centred(
+            within(floats(sample, name), ones, strata)[None], np.unique(step, return_inverse=True)[1]
+        )[0]
+        data = Data(values, target, ones, integers(sample, "unit"), strata)
+        chosen |= dict.fromkeys(
+            fitted(data, "linear", [(), *plain], offer, seed=study.options.random_state).terms
+        )
+    return Terms(inputs, tuple(term for term in chosen if any(factor.input != time.input for factor in term)))
+
+
+def _refuse_earlier_responses(study: Study) -> None:
+    response = study.plan.outcome
+    if any(each.attribute == response for each in study.plan.covariates):
+        raise ModelError(
+            f"causaldb cannot answer for a slope with both STABLE and a rule by which earlier {response.name} causes "
+            f"later {response.name}: within items, holding it fixed is biased (Nickell 1981). Put the earlier "
+            f"{study.plan.treatment.name} in that rule in its place."
+        )
+
+
+def _refuse_unvarying(study: Study, shares: Floats) -> None:
+    """`shares` are 1 for each dose whose slope the data tell from all the others."""
+    if shares.min() < 0.999:
+        treatment, whose = study.plan.treatment, "" if shares[0] < 0.999 else "Among an item's peers, "
+        raise DataError(
+            f"{whose}{treatment} does not vary once items, steps and covariates are allowed for: it is fixed for "
+            "each item, or moves alike for all. A slope needs items whose amounts change by different sums.",
+            column=treatment.name,
+        )

@@ -1,0 +1,190 @@
+"""The plan for a treatment that shares a STABLE latent with the response: comparisons within items and steps."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+from causaldb.errors import ModelError, NotIdentifiable
+from causaldb.model.model import Model
+from causaldb.model.question import Question
+from causaldb.model.schema import Attribute, Schema
+from causaldb.plan import clusters
+from causaldb.plan.adjustment import causal_routes
+from causaldb.plan.class_graph import ClassGraph, node
+from causaldb.plan.designs import Adjusted, Panel, whole_graph
+from causaldb.plan.plan import Plan
+from causaldb.plan.route import Route, is_timed, moves
+
+FEWEST_TREATED = 10
+"""With fewer, their own spread cannot give an interval, and placebos must."""
+
+_TRENDS = (
+    "Without treatment, items that are alike in what is adjusted for would have moved in step (parallel trends).",
+    "Nothing changes in anticipation of treatment.",
+)
+_METHODS = {
+    "difference in differences": (
+        "each treated item's change since its last untreated step, against that of the items not yet treated "
+        "(Callaway and Sant'Anna)"
+    ),
+    "synthetic control": (
+        "the treated items against untreated ones, weighted to have moved as they did before (synthetic difference "
+        "in differences), with an interval from placebos"
+    ),
+    "common slope": "one slope within items and steps (two-way fixed effects)",
+}
+
+
+def panel_plan(model: Model, question: Question, adjusted: Adjusted) -> Plan | None:
+    """None where no stable latent confounds the question, or where allowing for them would not be enough."""
+    if not any(each.stable for each in model.schema.attributes):
+        return None
+    classes, treated = whole_graph(model, question)
+    before = {classes.attributes.get(name) for name in classes.graph.ancestors(treated)}
+    stable = [each for each in model.schema.attributes if each.stable]
+    if before.isdisjoint(stable):
+        return None
+    with suppress(NotIdentifiable):
+        if adjusted(model, question).within is None:
+            return None
+    affected = {classes.attributes.get(name) for name in classes.graph.descendants(treated)}
+    _refuse_feedback(question, before, affected, stable)
+    absorbed = _absorbed(model.schema, question)
+    try:
+        plan = adjusted(
+            replace(model, rules=tuple(r for r in model.rules if r.aggregate or r.cause not in absorbed)),
+            question,
+        )
+    except NotIdentifiable:
+        return None
+    _refuse_other_shapes(plan, stable)
+    schema, owner = model.schema, question.treatment.owner
+    wanted = [c for c in plan.covariates if c.role != "selection" and c.attribute not in absorbed]
+    covariates = tuple(c for c in wanted if c.attribute is None or c.attribute not in affected)
+    above = {owner, *clusters.parents(schema, owner).values()}
+    y = node(model, question.response)
+    panel = Panel(
+        "difference in differences",
+        tuple(each.name for each in stable if each in before),
+        f"{_METHODS['difference in differences']}. With under {FEWEST_TREATED} treated items, a synthetic control. "
+        "For an amount, one common slope",
+        "the treated items, at their treated steps",
+        _TRENDS,
+        covariates,
+        follows_rows=bool(_key(schema, plan.outcome.owner))
+        and is_timed(schema, plan.outcome.owner)
+        and (plan.outcome.owner == owner or any(each.owner not in above for each in stable)),
+        neighbours=_neighbours(plan, classes, treated, y),
+        history=tuple(c for c in wanted if c not in covariates),
+        acts_at_once=any(
+            y in classes.graph.descendants(node(model, question.treatment, back))
+            for back in range(question.lag)
+        ),
+    )
+    assumptions = (
+        *plan.assumptions,
+        f"{', '.join(panel.through)} adds the same to the response at every step.",
+    )
+    return replace(
+        plan,
+        model=model if plan.model.schema == schema else plan.model,
+        causes=(),
+        covariates=covariates,
+        carriers=(),
+        detours=(panel,),
+        assumptions=assumptions,
+    )
+
+
+def taking(plan: Plan, route: str) -> Plan:
+    """The plan, once the data have settled which of a panel's routes it takes."""
+    (panel,) = plan.detours
+    assert isinstance(panel, Panel)
+    panel = replace(panel, route=route, method=_METHODS[route])  # type: ignore[arg-type]
+    if route == "common slope":
+        assumption = "The effect of one unit more is the same for every item and at every step."
+        covariates = (*panel.covariates, *panel.history)
+        panel = replace(
+            panel, whom="all the items", assumptions=(_TRENDS[0], assumption), covariates=covariates
+        )
+    elif route == "synthetic control":
+        assumption = (
+            "Without treatment, the treated items would have gone on moving as their weighted donors did."
+        )
+        panel = replace(panel, assumptions=(assumption, _TRENDS[1]))
+    return replace(plan, detours=(panel,), covariates=panel.covariates)
+
+
+def _key(schema: Schema, cls: str) -> tuple[str, ...]:
+    return schema.entity(cls).key if schema.is_entity(cls) else ()
+
+
+def _absorbed(schema: Schema, question: Question) -> set[Attribute | None]:
+    """What comparing within items and steps allows for: stable latents, the items' keys, and times."""
+    owners = question.treatment.owner, question.response.owner
+    return {
+        each
+        for each in schema.attributes
+        if each.stable
+        or each.name == schema.item_class(each.owner).time
+        or (each.owner in owners and (each.name,) == _key(schema, each.owner))
+    }
+
+
+def _neighbours(plan: Plan, classes: ClassGraph, treated: frozenset[str], y: str) -> tuple[Route, ...]:
+    """A route that starts by stepping back adds nothing, as what has been reached stays so."""
+
+    def sideways(route: Route) -> Route:
+        return tuple(hop for hop in moves(route) if hop.links)
+
+    found: dict[Route, Route] = {}
+    for route in (
+        *plan.peers,
+        *(r for t in sorted(treated) for r in causal_routes(plan.model.schema, classes, t, y)),
+    ):
+        if sideways(route) != sideways(plan.own or ()):
+            found.setdefault(sideways(route), route)
+    return tuple(found.values())
+
+
+def _refuse_feedback(
+    question: Question,
+    before: set[Attribute | None],
+    affected: set[Attribute | None],
+    stable: list[Attribute],
+) -> None:
+    treatment = question.treatment.in_graph
+    if question.response in before:
+        raise NotIdentifiable(
+            f"Earlier values of {question.response} cause {treatment}. Items would then be treated just when they "
+            "were unusually high or low, and their return to normal would pass for an effect, so STABLE is no help. "
+            f"If the earlier values are all that {stable[0].name} acts through, take it out of the rule for "
+            f"{treatment.name}.",
+            measure=[each.name for each in stable],
+        )
+    for each in sorted(filter(None, affected & set(stable))):
+        raise ModelError(f"{each} is STABLE, so {treatment} cannot change it. Remove one or the other.")
+
+
+def _refuse_other_shapes(plan: Plan, stable: list[Attribute]) -> None:
+    schema, question, owner = plan.model.schema, plan.question, plan.treatment.owner
+    if not (is_timed(schema, owner) and _key(schema, owner)):
+        raise NotIdentifiable(
+            f"{stable[0].name} is STABLE, which helps only where the same items are seen with and without the "
+            f"treatment. Give {owner} a KEY and a TIME.",
+            measure=[each.name for each in stable],
+        )
+    if plan.within:
+        raise NotIdentifiable(
+            f"A latent of {plan.within.name} that is not STABLE also confounds {plan.treatment}, and causaldb cannot "
+            f"compare within each {plan.within.name} and within items at once. If it adds the same at every step, "
+            "declare it STABLE."
+        )
+    unbuilt = {
+        "a response that has no one treated item of its own": plan.own is None,
+        "WHEN ... PEERS": bool(question.peers or question.versus),
+        "a dated treatment": plan.zero is not None,
+        "a WHERE or BY on the rows under the response": bool(question.row_selections)
+        or any(by.on_rows for by in question.by),
+    }
+    for name in filter(unbuilt.get, unbuilt):
+        raise ModelError(f"causaldb cannot answer a question with both STABLE and {name}.")
