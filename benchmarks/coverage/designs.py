@@ -4,7 +4,17 @@ from zlib import crc32
 
 import numpy as np
 
-from benchmarks.coverage import experiments, flat, linked, nested, spillover, survival, temporal, unrecorded
+from benchmarks.coverage import (
+    experiments,
+    flat,
+    linked,
+    nested,
+    panels,
+    spillover,
+    survival,
+    temporal,
+    unrecorded,
+)
 
 DESIGNS = {
     design.__name__: design
@@ -48,6 +58,7 @@ DESIGNS = {
         unrecorded.napkin,
         *survival.DESIGNS,
         *experiments.DESIGNS,
+        *panels.DESIGNS,
         flat.million_units,
     )
 }

@@ -78,7 +78,9 @@ class Analysis:
     first_stages: Mapping[Term, tuple[Term, ...]] = field(default_factory=dict)
     """For terms that are ratios, or sums of them: the terms that are their denominators."""
     instruments: int = 1
-    findings: Findings = Findings()
+    is_symmetric: bool = False
+    """Whether the response is an amount that is differenced, so that skew in its scores is mostly chance."""
+    findings: Findings = field(default_factory=Findings)
     earlier: tuple[Term, ...] = ()
     """Points before treatment began, which should all be zero."""
 

@@ -16,13 +16,14 @@ from causaldb.errors import DataError, Error, checked
 from causaldb.estimate.analysis import Strategy
 from causaldb.estimate.conclusion import conclude
 from causaldb.estimate.diagnostics.missing import with_complete_cases
+from causaldb.estimate.diagnostics.recognition import refuse_other_designs
 from causaldb.estimate.experiments.strategy import Experiment, experiments
 from causaldb.estimate.options import Options
 from causaldb.estimate.result import Effect, group_name
 from causaldb.estimate.sampling_weights import weight_notes
 from causaldb.estimate.strategies.adjustment import adjustment
-from causaldb.estimate.strategies.survival import survival
 from causaldb.estimate.strategies.panel import panel
+from causaldb.estimate.strategies.survival import survival
 from causaldb.estimate.strategies.threshold import discontinuity
 from causaldb.estimate.strategies.unrecorded import first_supported
 from causaldb.estimate.study import Study, laid_out
@@ -101,6 +102,8 @@ def _effect(
     study = summed.study if summed else Study.of(reader, found, options)
     if plan.route == "adjustment" and set(plan.question.clauses) <= _PLAIN_CLAUSES:
         study = replace(study, shared=shared)
+    if not summed:
+        refuse_other_designs(study)
     groups = subsets(backend, study.tables) if plan.question.by else {}
     study, strategy = replace(study, groups=tuple(groups.values())), summed or STRATEGIES[plan.route]
     whole, answered, unanswered = conclude(with_complete_cases(strategy, study)), {}, {}

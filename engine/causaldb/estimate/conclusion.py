@@ -12,7 +12,7 @@ from causaldb.estimate.summaries.curves import curve
 from causaldb.estimate.summaries.ratios import ratio, with_ratio
 from causaldb.inference.estimates import Estimates, infer
 from causaldb.inference.influence import Term
-from causaldb.inference.intervals import Estimate
+from causaldb.inference.intervals import Estimate, Tails
 
 _BEYOND_CHANCE = 1.5
 """Standard errors by which an estimate from part of the rows may differ before the interval spans both."""
@@ -120,7 +120,9 @@ def _estimate(analysis: Analysis, inferred: Estimates, term: Term) -> Estimate:
     if term in analysis.first_stages:
         each = [inferred.fieller(term, stage, analysis.instruments) for stage in analysis.first_stages[term]]
         return min(each, key=lambda ratio: ratio.first_stage.f if ratio.first_stage else 0.0)
-    return replace(inferred[term], limits=analysis.account.limits) if term in MEANS[:2] else inferred[term]
+    if term in MEANS[:2]:
+        return replace(inferred[term], limits=analysis.account.limits)
+    return replace(inferred[term], tails=Tails()) if analysis.is_symmetric else inferred[term]
 
 
 def _differs(own: Estimate, other: Estimate, lost: float) -> bool:

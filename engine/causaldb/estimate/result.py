@@ -132,7 +132,7 @@ class Effect(Estimate, Findings):
         return report(self, path)
 
     def plot(self, kind: str = "effect") -> "Figure":
-        """The "effect", its "curve", or a diagnostic: "overlap", "balance", "peers" or "sensitivity"."""
+        """The "effect", its "curve", or another of the plots that docs/reports.md lists, such as "balance"."""
         from causaldb.report.figures import plot
 
         return plot(self, kind)

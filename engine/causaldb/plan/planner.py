@@ -12,6 +12,7 @@ from causaldb.model.rule import Rule
 from causaldb.model.schema import Attribute, Schema
 from causaldb.plan import clusters, selection
 from causaldb.plan.adjustment import Adjustment, Border, adjustment, causal_routes
+from causaldb.plan.advice import unblocked
 from causaldb.plan.class_graph import ClassGraph, class_graph, node, sources
 from causaldb.plan.covariates import carriers, detect, has_no_window, with_dates
 from causaldb.plan.detours import Blocked, detoured
@@ -69,7 +70,11 @@ def make_plan(model: Model, question: Question, *, detours: bool = True) -> Plan
             whole = _planned(model, question, None, False)
             if whole.own is not None and not whole.peers:
                 return whole
-    return _planned(model, question, rollup, detours)
+    try:
+        return _planned(model, question, rollup, detours)
+    except NotIdentifiable as refusal:
+        refusal.args = (f"{refusal}{unblocked(model, question, refusal.measure) if detours else ''}",)
+        raise
 
 
 def _planned(model: Model, question: Question, rollup: Rule | None, detours: bool) -> Plan:

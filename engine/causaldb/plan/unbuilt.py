@@ -17,6 +17,7 @@ UNBUILT = {
 """Each with what can be asked in its place."""
 
 COMBINED: list[set[str]] = [
+    {"NEAR", "STABLE"},
     {"EVENT", "AMONG UNTREATED"},
     {"EVENT", "AMONG OVERLAP"},
     {"a ratio of totals", "WEIGHT"},

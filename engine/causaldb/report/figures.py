@@ -17,6 +17,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from causaldb.errors import Error, did_you_mean
 from causaldb.estimate.result import Effect
 from causaldb.plan.timeline import timeline
+from causaldb.report import designs
 from causaldb.report.forest import BALANCED, group_rows, least_balanced, part_rows, span
 from causaldb.report.output import BLUE, FAINT, GREY, INK, ORANGE, inline, wrapped
 from causaldb.report.text import curve_axis
@@ -69,6 +70,9 @@ def kinds(effect: Effect) -> list[str]:
         "risks": bool(effect.at_risk),
         "curve": effect.curve is not None,
         "timeline": bool(timeline(effect.plan)),
+        "paths": effect.donors is not None,
+        "donors": effect.donors is not None,
+        "bins": effect.bins is not None,
         "overlap": diagnostics.overlap is not None,
         "balance": bool(diagnostics.balance) and effect.route != "formula",
         "peers": bool(effect.peer_curve),
@@ -269,6 +273,9 @@ _PAINTERS: dict[str, Callable[[Figure, Axes, Effect], None]] = {
     "risks": _risks,
     "curve": _curve,
     "timeline": _timeline,
+    "paths": lambda _, axes, effect: designs.paths(axes, effect, _literal),
+    "donors": lambda _, axes, effect: designs.donors(axes, effect, _literal),
+    "bins": lambda _, axes, effect: designs.bins(axes, effect, _literal),
     "overlap": _overlap,
     "balance": _balance,
     "peers": _peers,

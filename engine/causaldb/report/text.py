@@ -112,6 +112,8 @@ def counted(effect: Effect) -> str:
 def curve_axis(effect: Effect) -> str:
     if horizon := effect.plan.question.horizon:
         return "days" if horizon.unit else "time"
+    if effect.route in ("difference in differences", "synthetic control"):
+        return f"steps since {effect.plan.treatment.name} began"
     return effect.plan.treatment.name
 
 
@@ -173,6 +175,7 @@ def headline(effect: Effect) -> str:
     cause = ", ".join([cause, *asides]) + "," * bool(asides)
     whom = _POPULATIONS[question.among] if question.among else ""
     whom += " among the compliers" * (effect.route == "instrument")
+    whom += " at the threshold" * (effect.route == "discontinuity")
     whom += f" where {effect.group}" * bool(effect.group)
     response, error = question.response.name + whom, effect.std_error
     if question.horizon:
@@ -213,4 +216,5 @@ def by_arm(counts: Mapping[str, int]) -> str:
 
 def _row(name: str, part: Estimate) -> tuple[str, str, str, str]:
     error = part.std_error
-    return name, rounded(part.estimate, error), spanned(part.ci, error), rounded(error, error)
+    scale = error or abs(part.estimate) / 100
+    return name, rounded(part.estimate, scale), spanned(part.ci, scale), rounded(error, error)

@@ -73,6 +73,10 @@ class Census:
         return float(sum(cell[name] or 0 for cell in self.used))
 
     @property
+    def is_yes_no(self) -> bool:
+        return not self.total("between")
+
+    @property
     def naive(self) -> float:
         """The difference between the arms' means, or the plain slope."""
         n, d, y, dd, dy = (self.total(name) for name in ("n", "d", "y", "dd", "dy"))
@@ -88,7 +92,6 @@ class Census:
     ) -> Account:
         """`lost` are the rows that the strategy itself left out."""
         left_out = {why: self.by_arm(status=at) for at, why in enumerate(self.reasons, 1)} | dict(lost)
-        is_yes_no = not self.total("between")
         return Account(
             units,
             treated_units,
@@ -99,7 +102,7 @@ class Census:
                 for name, each in self.covariates.items()
                 if self.total(f"missing {name}") and each.form in ("number", "label")
             },
-            limits=UNBOUNDED if self.total("negative") else (0.0, 1.0 if is_yes_no else UNBOUNDED[1]),
+            limits=UNBOUNDED if self.total("negative") else (0.0, 1.0 if self.is_yes_no else UNBOUNDED[1]),
         )
 
 
@@ -113,7 +116,7 @@ def census(study: Study, rows: exp.Select, reasons: Mapping[str, exp.Expr], by: 
     )
     marked = trees.select(trees.columns(rows.named_selects) | {"status": status}, rows)
     summed = {"y": y, "d": dose, "dd": dose * dose, "dy": dose * y}
-    tests = {"negative": y < 0, "between": (y * (y - 1)).neq(0)}
+    tests: dict[str, exp.Expr] = {"negative": y < 0, "between": (y * (y - 1)).neq(0)}
     tests |= {f"wild {name}": exp.Abs(this=column(name)) > trees.literal(_LARGEST) for name in ("y", "dose")}
     tests |= {f"missing {name}": trees.is_null(column(name)) for name in covariates}
     sums = {"n": trees.count()} | {name: trees.total(value) for name, value in summed.items()}

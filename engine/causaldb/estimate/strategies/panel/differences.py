@@ -5,7 +5,6 @@ its scores. With peers, an item stops being a control when any of them is treate
 """
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -109,7 +108,7 @@ def difference_in_differences(study: Study, rollout: Rollout) -> Analysis:
     influence = Influence.of(dict(zip([*mixtures, "treated"], values, strict=True)), scores)
 
     earlier = [term for term in observed if term.at < 0 and behind[term] >= FEWEST_UNITS]
-    lost = {THROUGHOUT: sums["lost"]} | {
+    lost: dict[str, Any] = {THROUGHOUT: sums["lost"]} | {
         why: (is_treated @ each[:, WEIGHT], each[read.spilled, WEIGHT])
         for why, each in ((NO_CONTROLS, alone), (_NO_OVERLAP, unmatched))
     }
@@ -124,6 +123,7 @@ def difference_in_differences(study: Study, rollout: Rollout) -> Analysis:
         naive=rows.census.naive,
         notes=_notes(read, totals, bool(spillover)),
         is_isolated=not rows.peers,
+        is_symmetric=not rows.census.is_yes_no,
         incomplete=rows.census.incomplete(carriers),
         earlier=tuple(earlier[-_MOST_TESTED:]),
     )

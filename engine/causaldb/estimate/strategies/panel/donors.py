@@ -45,4 +45,4 @@ def simplex_weights(columns: Floats, target: Floats, penalty: float) -> Floats:
     # The loss is homogeneous in the weights, so a soft pull on their sum changes only their scale.
     system = np.vstack([apart / scale, max(penalty / scale, 1e-7) * np.eye(count), np.ones(count)])
     weights: Floats = nnls(system, np.eye(1, len(system), len(system) - 1)[0], maxiter=50 * count)[0]
-    return weights / weights.sum()
+    return weights / float(weights.sum())

@@ -1,10 +1,11 @@
 """Items' histories in a roll-out: which of their steps show an effect, and which can stand for no treatment."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from causaldb.estimate.strategies.designs import Terms
 from causaldb.estimate.strategies.panel.rows import Grid, grids
@@ -29,7 +30,7 @@ class Reading:
     events: range
     is_weighted: bool
     """Whether rows have a `weight`, and an `observed` response beside the adjusted one."""
-    covariates: Terms = Terms()
+    covariates: Terms = field(default_factory=Terms)
     changing: tuple[tuple[int, float], ...] = ()
     """The places of the terms that change within an item, and by how much they typically do."""
 
@@ -128,6 +129,6 @@ class Histories:
         return Changes(items, change, weight, design)
 
 
-def _first(marks: np.ndarray) -> Integers:  # type: ignore[type-arg]
+def _first(marks: NDArray[np.bool_]) -> Integers:
     """For each item its first marked step, or the number of steps."""
-    return np.where(marks, np.arange(len(marks))[:, None], len(marks)).min(axis=0)  # type: ignore[no-any-return]
+    return np.asarray(np.where(marks, np.arange(len(marks))[:, None], len(marks)).min(axis=0))

@@ -1,6 +1,7 @@
 """When each item began its treatment, and the level at which that was decided."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from sqlglot import exp
@@ -133,10 +134,10 @@ def is_usable() -> exp.Expr:
     return exp.and_(column("first") < column("reach"), trees.is_known(column("asked")))
 
 
-def _cohorts(study: Study, units: trees.Source) -> dict[str, list]:  # type: ignore[type-arg]
+def _cohorts(study: Study, units: trees.Source) -> Any:
     tests = {"usable": is_usable(), "off": column("off") > column("start")}
     counts = {"n": trees.count()} | {name: trees.count(trees.when(test, 1)) for name, test in tests.items()}
-    return study.backend.fetch(trees.select(counts, units, by=trees.columns(["start", "reach"]))).to_pydict()  # type: ignore[no-any-return]
+    return study.backend.fetch(trees.select(counts, units, by=trees.columns(["start", "reach"]))).to_pydict()
 
 
 def _level(study: Study, units: trees.Source, treated: int, cohorts: int) -> str | None:

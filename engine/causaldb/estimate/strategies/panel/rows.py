@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -131,7 +132,7 @@ class Grid:
 def grids(batch: pa.RecordBatch, keys: Sequence[str], steps: Floats, most_items: int) -> Iterator[Grid]:
     strata = stratum_numbers(batch)
     cuts = [*np.searchsorted(strata, np.arange(0, strata[-1] + 1, most_items)), len(batch)]
-    for start, end in zip(cuts, cuts[1:], strict=False):
+    for start, end in pairwise(cuts):
         part = batch.slice(start, end - start)
         item, step = item_numbers(part, keys), floats(part, "step")
         line = np.minimum(np.searchsorted(steps, step), len(steps) - 1)

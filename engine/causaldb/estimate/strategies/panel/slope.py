@@ -15,7 +15,7 @@ import pyarrow as pa
 from causaldb.compiler import trees
 from causaldb.compiler.trees import column
 from causaldb.errors import DataError, ModelError
-from causaldb.estimate.analysis import Analysis
+from causaldb.estimate.analysis import Analysis, Rival
 from causaldb.estimate.strategies.designs import Terms
 from causaldb.estimate.strategies.panel.rows import (
     PanelRows,
@@ -28,7 +28,9 @@ from causaldb.estimate.strategies.panel.rows import (
 from causaldb.estimate.study import Study
 from causaldb.frames.frame import Floats, Frame, Integers, Sums, floats, integers, stratum_numbers
 from causaldb.inference.dependence import FEWEST_UNITS
+from causaldb.inference.estimates import infer
 from causaldb.inference.influence import Influence, Term, Values
+from causaldb.inference.intervals import Estimate
 from causaldb.learn.basis import Factor
 from causaldb.learn.encoding import Input, core_terms, encode, encoding
 from causaldb.learn.glm import Data, within
@@ -37,27 +39,56 @@ from causaldb.learn.stepwise import Offer
 
 _MOST_HELD_STEPS = 1500
 """With more, the matrix of steps by steps is not held, and each product with it is a pass over the rows."""
+_MOST_KNOTS = 40
 _MOST_ITERATIONS = 2000
 _MOST_LEVERAGE = 0.9
 
 
 def common_slope(study: Study) -> Analysis:
+    """Covariates enter as lines, unless curves in them move the slope out of reach of its own interval."""
     _refuse_earlier_responses(study)
     rows = panel_rows(study)
     rows = replace(rows, query=trees.select(None, rows.query, where=[trees.is_known(column("y"))]))
-    size, doses = round(rows.census.total()), 1 + len(rows.peers)
-    columns = trees.columns(["y", "dose", *rows.peers, *carried(study, rows)])
+    size, columns = (
+        round(rows.census.total()),
+        trees.columns(["y", "dose", *rows.peers, *carried(study, rows)]),
+    )
     frame = by_item(study, rows, columns, size, max(1, size // len(rows.steps)))
     read = _Reading(rows.items, rows.steps, rows.peers, _terms(study, rows, frame))
     sums = frame.total(read.sums)
-    is_held = "links" in sums
-    multiply = (lambda effects: sums["links"] @ effects) if is_held else partial(_by_pass, frame, read)
-    effects = _solved(multiply, sums["steps"], sums["rows"])
-    gram = sums["gram"] - sums["steps"].T @ effects
+    multiply = (
+        (lambda effects: sums["links"] @ effects) if "links" in sums else partial(_by_pass, frame, read)
+    )
+    fit = partial(_analysis, study, rows, frame, read, sums, _solved(multiply, sums["steps"], sums["rows"]))
+    curved, lines = fit(len(read.covariates)), len(core_terms(read.covariates.inputs))
+    if lines == len(read.covariates):
+        return curved
+    straight, (low, high) = fit(lines), infer(curved.influence)["overall"].ci
+    if not low <= straight.influence["overall"] <= high:
+        return curved
+    return replace(straight, rivals=(Rival(curved, _beside_curves, 0.0),))
 
+
+def _beside_curves(own: Estimate, other: Estimate, is_spanned: bool) -> str:
+    ending = "and the interval spans both" if is_spanned else "which agrees"
+    return f"With curves and trends in the covariates the slope is {other.estimate:.4g}, {ending}."
+
+
+def _analysis(
+    study: Study,
+    rows: PanelRows,
+    frame: Frame,
+    read: "_Reading",
+    sums: Sums,
+    effects: Floats,
+    covariates: int,
+) -> Analysis:
+    """With the first so many terms of the `covariates`."""
+    size, doses, gram = frame.size, 1 + len(rows.peers), sums["gram"] - sums["steps"].T @ effects
     # Column 0 is the response. Each dose, less what all else explains of it, weights the rows for its slope.
     scale = np.sqrt(np.diag(sums["gram"]))[1:]
     scale = np.where(np.diag(gram)[1:] > 1e-10 * scale**2 + 1e-20 * size, scale, np.inf)
+    scale[doses + covariates :] = np.inf
     normal = gram[1:, 1:] / scale / scale[:, None]
     inverse = np.linalg.pinv(normal, rcond=1e-10, hermitian=True)
     _refuse_unvarying(study, np.diag(inverse @ normal)[:doses])
@@ -88,6 +119,7 @@ def common_slope(study: Study) -> Analysis:
         naive=rows.census.naive * change,
         is_slope=True,
         is_isolated=not rows.peers,
+        is_symmetric=not rows.census.is_yes_no,
         incomplete=rows.census.incomplete(units),
     )
 
@@ -110,7 +142,7 @@ class _Reading:
     def sums(self, batch: pa.RecordBatch) -> Sums:
         (item, step), steps = self.places(batch), len(self.steps)
         values = _centred(self.values(batch), item)
-        sums = {"gram": values @ values.T, "steps": _by(step, values, steps).T}
+        sums: dict[str, Any] = {"gram": values @ values.T, "steps": _by(step, values, steps).T}
         sums["rows"] = np.bincount(step, minlength=steps)
         sums["peers"] = np.array([len(batch) - batch.column(name).null_count for name in self.peers])
         if steps <= _MOST_HELD_STEPS:
@@ -153,7 +185,7 @@ def _centred(values: Floats, item: Integers) -> Floats:
 
 
 def _together(item: Integers, step: Integers, steps: int) -> Floats:
-    """For each two steps, the sum over items of their rows at one times their rows at the other, over all their rows."""
+    """For each two steps, summed over items: the rows at one times those at the other, over all the item has."""
     from scipy.sparse import csr_array
 
     sizes = np.bincount(item)
@@ -202,17 +234,17 @@ def _terms(study: Study, rows: PanelRows, frame: Frame) -> Terms:
     if not study.options.is_flexible:
         return Terms(inputs, tuple(plain))
     values, strata, ones = encode(sample, inputs), stratum_numbers(sample), np.ones(len(sample))
-    step, time = np.searchsorted(rows.steps, floats(sample, "step")), Factor(len(inputs) - 1)
-    offer = Offer(shapes=[(*term, time) for term in plain], bends=True)
-    chosen = dict.fromkeys(plain)
+    time = Factor(len(inputs) - 1)
+    # A linear spline stands in for the steps' effects, which a covariate's own trend would otherwise be taken for.
+    knots = np.unique(np.quantile(values[-1], np.linspace(0, 1, _MOST_KNOTS), method="lower"))[:-1]
+    steps = [(Factor(time.input, "hinge", float(knot)),) for knot in knots]
+    offer, chosen = Offer(shapes=[(*term, time) for term in plain], bends=True), dict.fromkeys(plain)
     for name in "y", "dose":
-        target = _centred(
-            within(floats(sample, name), ones, strata)[None], np.unique(step, return_inverse=True)[1]
-        )[0]
-        data = Data(values, target, ones, integers(sample, "unit"), strata)
-        chosen |= dict.fromkeys(
-            fitted(data, "linear", [(), *plain], offer, seed=study.options.random_state).terms
+        data = Data(
+            values, within(floats(sample, name), ones, strata), ones, integers(sample, "unit"), strata
         )
+        model = fitted(data, "linear", [(), *steps, *plain], offer, seed=study.options.random_state)
+        chosen |= dict.fromkeys(model.terms)
     return Terms(inputs, tuple(term for term in chosen if any(factor.input != time.input for factor in term)))
 
 

@@ -82,7 +82,7 @@ def synthetic_control(study: Study, rollout: Rollout) -> Analysis:
     )
     # Treated items that are fitted worse than placebos before the start will stray further after it too.
     before = (weight * (event < 0)).ravel()
-    misfit = max(1.0, before @ gap.ravel() ** 2 / max(np.mean(placebos**2 @ before), 1e-300))
+    misfit = max(1.0, float(before @ gap.ravel() ** 2) / (float(np.mean(placebos**2 @ before)) + 1e-300))
     errors = placebos @ mixtures.T
     known = Known(
         misfit * errors.T @ errors / len(errors) / (1 - panel.spent), min(len(donors), len(errors)) - 1

@@ -12,7 +12,7 @@ from causaldb.estimate.strategies.designs import Terms
 from causaldb.estimate.strategies.panel.histories import Histories, Reading
 from causaldb.frames.frame import Floats, folds, integers, stratum_numbers
 from causaldb.learn.encoding import core_terms, encode, encoding
-from causaldb.learn.glm import Data, fit, within
+from causaldb.learn.glm import Data, Family, fit, within
 from causaldb.learn.learner import fitted
 from causaldb.learn.stepwise import Offer
 
@@ -42,9 +42,9 @@ def with_covariates(
     is_early = past.reach <= min(np.median(past.reach), len(steps) - 1)
     item, step = np.nonzero(untouched.T)
     strata = np.unique(item, return_inverse=True)[1]
-    models = [
-        (Data(at_first, trend, (last > first) * 1.0, every), "linear"),
-        (Data(at_first, is_early * 1.0, (last >= 0) * 1.0, every), "logistic"),
+    models: list[tuple[Data, Family]] = [
+        (Data(at_first, trend, (last > first).astype(float), every), "linear"),
+        (Data(at_first, is_early.astype(float), (last >= 0).astype(float), every), "logistic"),
         (
             Data([each[step, item] for each in values], y[step, item], np.ones(len(item)), item, strata),
             "linear",
@@ -52,7 +52,7 @@ def with_covariates(
     ]
     chosen = dict.fromkeys(plain)
     for data, family in (each for each in models if each[0].weight.sum() >= _FEWEST_PER_TERM * len(plain)):
-        chosen |= dict.fromkeys(fitted(data, family, plain, offer, seed=options.random_state).terms)  # type: ignore[arg-type]
+        chosen |= dict.fromkeys(fitted(data, family, plain, offer, seed=options.random_state).terms)
     covariates = Terms(inputs, tuple(term for term in chosen if term))
     spreads = within(covariates(sample), np.ones(len(sample)), stratum_numbers(sample)).std(axis=0)
     changing = tuple((at, float(spread)) for at, spread in enumerate(spreads) if spread > 1e-9)

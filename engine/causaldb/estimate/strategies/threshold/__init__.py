@@ -48,7 +48,7 @@ def discontinuity(study: Study) -> Analysis:
     frame, read, design = near.frame, near.read, near.design
     x = finite(frame.sample, "x", design.through[0])
     values, repeats = np.unique(x, return_counts=True)
-    is_discrete = not read.has_units and np.median(repeats) > 2
+    is_discrete = not read.has_units and float(np.median(repeats)) > 2
     pilot = pilot_width(
         x, len(values) if is_discrete or frame.in_memory else round(len(values) * frame.size / len(x))
     )
@@ -63,7 +63,7 @@ def discontinuity(study: Study) -> Analysis:
     _refuse_few(near, [len(side.x) for side in sides], _FEWEST_VALUES, "values")
     _refuse_few(near, [side.units.sum() for side in sides], 2 * FEWEST_UNITS, "units")
     # However sharply the response bends, a window must hold enough units for an interval.
-    least = max(side.holding(np.searchsorted(np.cumsum(side.units), FEWEST_UNITS) + 1) for side in sides)
+    least = max(side.holding(int(np.searchsorted(np.cumsum(side.units), FEWEST_UNITS)) + 1) for side in sides)
     width, wider = (max(each, least) for each in widths(sides, pilot))
 
     analysis = _jumps(near, Window(width, 1), Window(wider, 2))
@@ -181,6 +181,7 @@ def _jumps(near: _Near, main: Window, pilot: Window) -> Analysis:
         naive=near.census.naive * coding.change,
         notes=tuple(notes),
         is_isolated=True,
+        is_symmetric=not near.census.is_yes_no,
         is_slope=coding.is_continuous,
         first_stages={} if is_sharp else {"overall": (("jump", "dose"),)},
     )
@@ -205,7 +206,8 @@ def _dependence(near: _Near, size: int) -> Dependence:
 
 def _beside_cubics(own: Estimate, other: Estimate, is_spanned: bool) -> str:
     return (
-        f"The running variable takes few values, so the curve between them is assumed. A cubic gives {other.estimate:.4g}"
+        f"The running variable takes few values, so the curve between them is assumed. "
+        f"A cubic gives {other.estimate:.4g}"
         + (", and the interval spans both." if is_spanned else ", which agrees.")
     )
 
@@ -217,8 +219,8 @@ def _where(near: _Near) -> str:
 def _refuse_few(near: _Near, counts: list[Any], fewest: int, what: str) -> None:
     if min(counts) < fewest:
         raise DataError(
-            f"There are {counts[0]:,.0f} {what} below {_where(near)} and {counts[1]:,.0f} above it. A discontinuity needs "
-            f"at least {fewest} on each side.",
+            f"There are {counts[0]:,.0f} {what} below {_where(near)} and {counts[1]:,.0f} above it. "
+            f"A discontinuity needs at least {fewest} on each side.",
             column=near.design.through[0],
             count=int(min(counts)),
         )

@@ -1,5 +1,6 @@
 """The widths that minimise a jump's mean squared error (Calonico, Cattaneo and Titiunik 2014), from fine bins."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,13 +19,18 @@ FEW_VALUES = 10
 def bin_sums(x: Floats, outcomes: Floats, unit: Integers | None, scale: float) -> Sums:
     """Of one side's rows. The rows of a `unit` in a bin count as one in the variance."""
     place = np.minimum(np.arcsinh(np.abs(x) / scale) * _FINENESS, _BINS - 1).astype(np.int64)
-    n = np.ones(len(x))
+    n: Floats = np.ones(len(x))
     if unit is not None:
         cells, cell = np.unique(unit * _BINS + place, return_inverse=True)
-        place, n, x = cells % _BINS, np.bincount(cell) * 1.0, np.bincount(cell, x)
+        place, n, x = cells % _BINS, np.bincount(cell).astype(float), np.bincount(cell, x).astype(float)
         outcomes = np.array([np.bincount(cell, each) for each in outcomes])
     sized = np.array([n, *outcomes[:2]])
-    values = {"rows": [n], "units": [np.ones(len(n))], "x": [x], "totals": outcomes}
+    values: dict[str, Iterable[Floats]] = {
+        "rows": [n],
+        "units": [np.ones(len(n))],
+        "x": [x],
+        "totals": outcomes,
+    }
     values["products"] = [sized[a] * sized[b] for a in range(3) for b in range(a + 1)]
     return {
         name: np.array([np.bincount(place, each, _BINS) for each in lines]) for name, lines in values.items()

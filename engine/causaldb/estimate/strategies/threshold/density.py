@@ -25,7 +25,7 @@ def heaping_p_value(sides: list[Bins], window: Window, is_discrete: bool) -> flo
             x, spacing = (np.arange(_GRID) + 0.5) * reach / _GRID, np.full(_GRID, abs(reach) / _GRID)
         weights = Fit.of(window, window.sums(x, x[None], spacing)).weights(side.x, 0)
         densities.append(weights @ side.units)
-        variance += weights**2 @ side.units
+        variance += float(weights**2 @ side.units)
     return math.erfc(abs(densities[1] - densities[0]) / math.sqrt(2 * variance))
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -82,12 +83,12 @@ class Summary:
             < _FEWEST_PER_TERM * len(self.read.covariates)
             <= sum(each["units"][0] for each in sums.values())
         ):
-            rest = sum(
+            rest: Any = sum(
                 each["products"] - each["main"]["cross"].T @ side.main.coefficients
                 for each, side in zip(sums.values(), self.sides(sums), strict=True)
             )
             # A covariate that is a line in the running variable has nothing left, and gets no slope.
-            floor = 1e-9 * sum(np.diag(each["products"]) for each in sums.values())[count:] + 1e-300
+            floor = 1e-9 * np.diag(sums[0]["products"] + sums[1]["products"])[count:] + 1e-300
             mixtures[:, count:] = -np.linalg.solve(
                 rest[count:, count:] + np.diag(floor), rest[count:, :count]
             ).T
@@ -109,7 +110,7 @@ class Scorer:
                 side.pilot.leverage(rows.x),
             )
             if rows.unit is not None:
-                leverage = np.bincount(rows.unit, leverage)[rows.unit]
+                leverage = np.bincount(rows.unit, leverage).astype(float)[rows.unit]
             weights = sign * side.weights(rows.x)
             scores[:, rows.places] = weights * residual / np.sqrt(1 - np.minimum(leverage, _MOST_LEVERAGE))
             z[rows.places] = sign * side.main.window.kernel(rows.x)

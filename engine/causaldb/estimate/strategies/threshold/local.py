@@ -1,6 +1,6 @@
 """Polynomials fitted on one side of a threshold with a triangular kernel, and their bias correction.
 
-It follows Calonico, Cattaneo and Titiunik (2014), with covariates as in Calonico, Cattaneo, Farrell and Titiunik (2019).
+It follows Calonico, Cattaneo and Titiunik (2014), with covariates as in Calonico and others (2019).
 """
 
 from dataclasses import dataclass
