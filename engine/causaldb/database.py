@@ -154,7 +154,7 @@ class Database:
         with self._job([each.text for each in one_arm]):
             for each in asked:
                 refuse_named_items(self.model, each, lambda q: self.backend.fetch(q).num_rows > 0)
-            return scorecard(self._reader, self.model, question, chosen)
+            return scorecard(self._reader, self.model, question, asked, chosen)
 
     def unit_effects(self, question: str, **options: Any) -> Any:
         """A lazy relation with each treated item's key, covariates and `effect`, predicted out of fold.

@@ -33,6 +33,7 @@ class Integrity:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._answers: dict[exp.Query, list[dict[str, Any]]] = {}
+        self._keyed: set[object] = set()
         self._times: dict[exp.Query, pa.Table] = {}
 
     def check(self, model: Model, units: Iterable[str], patterns: Iterable[Pattern]) -> None:
@@ -150,9 +151,13 @@ class Integrity:
             )
 
     def _check_key(self, model: Model, cls: str) -> None:
+        declared = model.schema.entity(cls), model.schema.every
+        if declared in self._keyed:
+            return
         names = ", ".join(shown_key(model.schema, cls))
         repeated = self._repeats(model, cls, key(model.schema, cls), allow_null=False)
         if repeated is None:
+            self._keyed.add(declared)
             return
         count, example = repeated
         if None in example:

@@ -8,9 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from causaldb.frames.frame import Floats, Integers
-from causaldb.frames.screening import orthonormal
+from causaldb.frames.screening import orthonormal, standardised
 
 _SWEEPS = 4
+_SURE, _RUNS = 3.5, 256
 _CROSSED = 0.25
 """Items are seen at this share of the times or more. A month, which holds its own days alone, is no item."""
 _MOST_KNOTS, _LEVELS_PER_KNOT = 30, 4
@@ -72,6 +73,12 @@ def clustering(levels: Levels, values: Floats) -> float:
     """The z-score of the products of values within levels, which is near zero if rows are independent."""
     first, second, fourth = (levels.sums(each) for each in (values, values**2, (values * values) ** 2))
     return float((first @ first - second.sum()) / np.sqrt(2 * (second @ second - fourth.sum()) + 1e-300))
+
+
+def goes_with(column: pa.Array, arms: pa.Array) -> bool:
+    """Whether units with one value of a column, or with near ones, are surely more often in one arm than by chance."""
+    levels, series = Levels.of(column), standardised(arms).T
+    return any(clustering(each, arm) > _SURE for each in (levels, levels.blocks(_RUNS)) for arm in series)
 
 
 def clustering_beyond(levels: Levels, known: Levels, values: Floats) -> float:

@@ -146,6 +146,12 @@ def _roles(
     }
     own = _own_columns(plan, model, sample) if is_treated else []
     is_open = [each in profiles and (profiles[each].is_whole or profiles[each].may_group) for each in named]
+    if is_treated and plan.treatment.randomized and plan.treatment in sample.columns:
+        # The assignment protects the estimate, so all that matters is whether it went by groups after all.
+        own = [each for each in own if sample.may_assign(each, plan.treatment)]
+        is_open = [
+            opened and c.role == "confounder" for opened, c in zip(is_open, named.values(), strict=True)
+        ]
     if sample.rows < _FEWEST_ROWS or not (any(is_open) or own):
         return [], []
     try:

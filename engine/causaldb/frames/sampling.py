@@ -14,6 +14,7 @@ from causaldb.compiler.embedding import label
 from causaldb.compiler.scope import frame
 from causaldb.compiler.values import ONE, Read, Value, calc
 from causaldb.errors import DataError
+from causaldb.frames.levels import goes_with
 from causaldb.frames.profile import Profile, profile
 from causaldb.model.model import Model
 from causaldb.model.schema import Attribute, Kind
@@ -31,6 +32,7 @@ class TableSample:
     rows: int
     columns: Mapping[Attribute, pa.Array]
     _profiles: dict[Attribute, Profile] = field(default_factory=dict)
+    _assigning: dict[tuple[Attribute, Attribute], bool] = field(default_factory=dict)
 
     @property
     def is_whole(self) -> bool:
@@ -40,6 +42,14 @@ class TableSample:
         if attribute not in self._profiles:
             self._profiles[attribute] = profile(self.columns[attribute], attribute.kind)
         return self._profiles[attribute]
+
+    def may_assign(self, attribute: Attribute, treatment: Attribute) -> bool:
+        """Whether the treatment tends to be the same within a column's values, or within runs of them."""
+        if (attribute, treatment) not in self._assigning:
+            values, arms = self.columns[attribute], self.columns[treatment]
+            is_exact = self.profile(attribute).may_group or attribute.kind in ("integer", "time")
+            self._assigning[attribute, treatment] = is_exact and goes_with(values, arms)
+        return self._assigning[attribute, treatment]
 
 
 def stored_attributes(model: Model, cls: str) -> list[Attribute]:

@@ -56,7 +56,7 @@ class Roles:
         return cls, tuple(self.keys.items()), read, model.schema.relationships
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Cells:
     """Arrays have a row for each cell, and their columns are the numbers and then the outcomes."""
 

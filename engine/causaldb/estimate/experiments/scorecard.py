@@ -16,7 +16,6 @@ from causaldb.estimate.shown import Shown
 from causaldb.estimate.treatment import FEW_VALUES, is_level, shown_level
 from causaldb.frames.frame import Floats
 from causaldb.frames.reader import Reader
-from causaldb.model.asking import parse_questions
 from causaldb.model.model import Model
 from causaldb.model.question import Level, Question
 
@@ -70,10 +69,13 @@ class Scorecard(Shown):
         return {"question": self.question, "rows": self.tidy().to_pylist(), "notes": list(notes)}
 
 
-def scorecard(reader: Reader, model: Model, text: str, options: Options) -> Scorecard:
+def scorecard(
+    reader: Reader, model: Model, text: str, questions: Sequence[Question], options: Options
+) -> Scorecard:
     """Where the data refuse some of the effects, those say why. Any other error is raised."""
     with reader.job():
-        asked = [arm for question in parse_questions(text, model) for arm in _arms(reader, model, question)]
+        levels = _levels(reader, model, questions[0])
+        asked = [each.arm(level) for each in questions for level in levels] or list(questions)
         outcomes = effects(reader, model, [question.text for question in asked], options)
     errors = [each for each in outcomes if isinstance(each, Error)]
     for error in (each for each in errors if len(errors) == len(outcomes) or not isinstance(each, DataError)):
@@ -98,10 +100,11 @@ def _name(question: Question) -> str:
     return f"SUM({top}) / SUM({bottom.name})" if bottom else top
 
 
-def _arms(reader: Reader, model: Model, question: Question) -> Sequence[Question]:
+def _levels(reader: Reader, model: Model, question: Question) -> list[Level]:
+    """Those that TO EACH stands for."""
     control, treatment = question.each_against, question.treatment
     if control is None:
-        return [question]
+        return []
     values = list(level_counts(reader, model.asked(question), treatment))
     most = MOST_ARMS if treatment.kind == "text" or treatment.category else FEW_VALUES
     if len(values) > most:
@@ -117,7 +120,7 @@ def _arms(reader: Reader, model: Model, question: Question) -> Sequence[Question
             column=treatment.name,
             example=next(iter(values), None),
         )
-    return [question.arm(_level(value, treatment.kind == "boolean")) for value in others]
+    return [_level(value, treatment.kind == "boolean") for value in others]
 
 
 def _level(value: float | str, is_boolean: bool) -> Level:

@@ -115,16 +115,27 @@ def experiments(reader: Reader, layouts: Sequence[Layout], options: Options) -> 
         # Whatever is wrong with a question is raised again when its rows are read for it alone.
         with suppress(DataError):
             summed = scanned(reader, list(together.values()), options.random_state)
+        studies: dict[Hashable, Study] = {}
         for at, cells in zip(together, summed, strict=False):
             with suppress(Error):
-                found[at] = _experiment(reader, cells, options) if cells else None
+                found[at] = _experiment(_study(reader, cells, options, studies), cells) if cells else None
     return found
 
 
-def _experiment(reader: Reader, cells: Cells, options: Options) -> Experiment | None:
-    layout = cells.roles.layout
-    coded = coding(reader.backend, layout.plan.question, cells.table)
-    study = Study(reader, options, Tables(layout, cells.table, cells.table, None, (), None), coded)
+def _study(reader: Reader, cells: Cells, options: Options, earlier: dict[Hashable, Study]) -> Study:
+    """The questions of one scan that compare the same arms share their coding, and their choice of cells."""
+    question = cells.roles.layout.plan.question
+    tables, levels = (
+        Tables(cells.roles.layout, cells.table, cells.table, None, (), None),
+        repr(question.levels),
+    )
+    if levels not in earlier:
+        earlier[levels] = Study(reader, options, tables, coding(reader.backend, question, cells.table))
+    return replace(earlier[levels], tables=tables)
+
+
+def _experiment(study: Study, cells: Cells) -> Experiment | None:
+    reader, layout, coded = study.reader, study.layout, study.coding
     count = len(_covariates(cells))
     if coded.is_continuous or count > _MOST_SLOPES or not len(_chosen(study)[0]):
         return None
@@ -162,7 +173,7 @@ def _chosen(study: Study) -> tuple[Integers, Integers, int]:
 
 def _blocks(cells: Cells, study: Study) -> arms.Blocks:
     places, coded, _ = _chosen(study)
-    return study.once(("blocks", study.subset), lambda: arms.blocks(cells, places, coded))
+    return study.once(("blocks", cells, study.subset), lambda: arms.blocks(cells, places, coded))
 
 
 def _plain_means(found: arms.Blocks, weights: Floats | None = None) -> Floats:
