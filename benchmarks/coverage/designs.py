@@ -10,6 +10,7 @@ from benchmarks.coverage import (
     linked,
     nested,
     panels,
+    sequential,
     spillover,
     survival,
     temporal,
@@ -59,6 +60,7 @@ DESIGNS = {
         *survival.DESIGNS,
         *experiments.DESIGNS,
         *panels.DESIGNS,
+        *sequential.DESIGNS,
         flat.million_units,
     )
 }

@@ -16,6 +16,7 @@ PEERS = ("dowhy", "econml", "doubleml")
 def product(sample, **options):
     with causaldb.connect(sample.tables, model=sample.model, threads=1) as db:
         effect = db.effect(sample.question, **options)
+    effect = effect.further[sample.term] if sample.term else effect
     return effect.estimate, effect.std_error, *effect.ci
 
 

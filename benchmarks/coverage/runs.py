@@ -27,6 +27,7 @@ def answered(sample, method):
         return {"refused": str(error)[:300]}
     except Exception as error:  # A crash is a result too, and must not end hours of other runs.
         return {"failed": repr(error)[:300]}
+    answer |= {"one_regression": sample.one_regression()} if sample.one_regression else {}
     return answer | {"truth": sample.truth, "true_form": sample.true_form and sample.true_form()}
 
 

@@ -21,6 +21,10 @@ class Sample:
     """SQL for the flat table that an analyst would hand to another library: y, t and covariates."""
     parts: tuple[str, ...] = ()
     """What a design drawn at random was made of."""
+    term: str | None = None
+    """The part of the effect that is judged, such as "direct", if not the whole."""
+    one_regression: Callable[[], float] | None = None
+    """Where no one regression has the true form: the estimate of one on the whole history."""
 
 
 @dataclass(frozen=True)

@@ -16,13 +16,14 @@ class Cell:
     bias: float
     rmse_ratio: float
     error_ratio: float
+    one_regression_bias: float
 
 
 def summarise(runs):
     answered = [run for run in runs if "estimate" in run]
     if len(answered) < 2:
         return None
-    column = {name: np.array([run[name] for run in answered]) for name in answered[0]}
+    column = {name: np.array([run[name] for run in answered], float) for name in answered[0]}
     truth = column["truth"]
     miss = column["estimate"] - truth
     return Cell(
@@ -30,6 +31,7 @@ def summarise(runs):
         bias=float(miss.mean()),
         rmse_ratio=float(np.sqrt(np.mean(miss**2) / np.mean((column["true_form"] - truth) ** 2))),
         error_ratio=float(column["std_error"].mean() / miss.std(ddof=1)),
+        one_regression_bias=float(np.mean(column.get("one_regression", np.nan) - truth)),
     )
 
 
@@ -41,13 +43,14 @@ def _detail(design, runs):
     cell = summarise(runs)
     counts = [design, len(runs), _count(runs, "refused"), _count(runs, "failed")]
     if cell is None:
-        return [*counts, "", "", "", ""]
+        return [*counts, "", "", "", "", ""]
     return [
         *counts,
         f"{cell.coverage:.1%}",
         f"{cell.bias:+.3f}",
-        f"{cell.rmse_ratio:.2f}",
+        f"{cell.rmse_ratio:.2f}".replace("nan", ""),
         f"{cell.error_ratio:.2f}",
+        f"{cell.one_regression_bias:+.3f}".replace("+nan", ""),
     ]
 
 
@@ -73,6 +76,7 @@ def _print_targets(cells):
 def report(runs, designs, methods, detailed):
     """`runs` maps a design and a method to its runs; the `detailed` methods get a table each."""
     header = ["Design", "Repeats", "Refused", "Failed", "Coverage", "Bias", "RMSE / true form", "SE / spread"]
+    header.append("Bias of one regression")
     for method in detailed:
         print(f"\n### {method}\n")
         print_table(header, (_detail(d, runs[d, method]) for d in designs if runs[d, method]))

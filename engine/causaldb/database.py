@@ -206,8 +206,9 @@ class Database:
     def refute(self, question: str, **options: Any) -> Refutation:
         """Tries to break an answer. Takes the options of `effect`."""
         chosen, plan = Options(**checked(options, Options)), self.explain(question)
-        if plan.detours:
-            raise ModelError(f"Only an adjustment can be refuted, and this effect goes by {plan.detours[0]}.")
+        if plan.detours or plan.sequence:
+            route = plan.detours[0] if plan.detours else "a sequential regression"
+            raise ModelError(f"Only an adjustment can be refuted, and this effect goes by {route}.")
         with self._job([question]):
             plan = read_plan(self._reader, self.model, question)
             return refute(Study.of(self._reader, laid_out(self._reader, plan, chosen), chosen))

@@ -213,7 +213,8 @@ class _Chain:
                 elif relationship.own is not None:
                     ties += map(trees.is_known, self._role(at, role))
         for later, earlier in pattern.steps:
-            ties += trees.equal(self._who(later), self._who(earlier))
+            if not self._schema.is_series(pattern.items[later].cls):
+                ties += trees.equal(self._who(later), self._who(earlier))
         steps = self._steps()
         ties += [steps[0].eq(other) for other in steps[1:]]
         for a, b in pattern.distinct:

@@ -116,7 +116,7 @@ def layout(plan: Plan, embedding: str, labels: Labels, clusters: Sequence[Cluste
 
     routes = [*plan.exposures, *(covariate.route for covariate in plan.covariates)]
     rows = _responses(plan) | {"complete": _has_past(schema, outcome.owner, routes)}
-    rows |= _follow_up(plan) if outcome.event else {}
+    rows |= _follow_up(plan) if outcome.event and not plan.sequence else {}
     rows |= {name: feature.value for name, feature in (covariates | carriers).items()} | gap_columns(plan)
     rows |= {f"g{k}_{at}": part for k, found in enumerate(peers) for at, part in enumerate(found.group)}
     units: dict[str, Value] = {}

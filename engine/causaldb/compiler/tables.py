@@ -55,10 +55,13 @@ def rows(
             added[STEP] = _step_of(time, every)
     if numbered:
         # Ties are identical rows, so every statement sees the same numbering.
-        added[ROW] = _ranked(exp.RowNumber(), [trees.column(name, "s") for name in _stored(model, declared)])
+        added[ROW] = _ranked(
+            exp.RowNumber(), [trees.column(name, "s") for name in stored_columns(model, declared)]
+        )
     if both_ways and isinstance(declared, Relationship) and declared.symmetric:
         return _both_ways(
-            trees.select(trees.columns(_stored(model, declared), "s") | added, table, joins=joins), declared
+            trees.select(trees.columns(stored_columns(model, declared), "s") | added, table, joins=joins),
+            declared,
         )
     if not added:
         return table
@@ -84,7 +87,7 @@ def time_of(schema: Schema, cls: str, name: str) -> exp.Expr:
     return text_as_number(time) if is_text else time
 
 
-def _stored(model: Model, declared: Entity | Relationship) -> list[str]:
+def stored_columns(model: Model, declared: Entity | Relationship) -> list[str]:
     defined = {rule.effect for rule in model.rules if rule.aggregate}
     names = [
         attribute.name

@@ -311,6 +311,7 @@ def _lookup(schema: Schema, hop: Pattern, inner: Value) -> Value:
     head, tail = hop.head_class, hop.tail_class
     if hop.steps:
         whose = key(schema, head) if schema.is_entity(head) else all_roles(schema, head)
+        whose = () if schema.is_series(head) else whose
         earlier = calc(lambda step: step - hop.items[1].lag, Field(STEP))
         return Lookup(tail, (*whose, earlier), (*whose, Field(STEP)), inner)
     (link,) = hop.links

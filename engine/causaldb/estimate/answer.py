@@ -23,6 +23,9 @@ from causaldb.estimate.result import Effect, group_name
 from causaldb.estimate.sampling_weights import weight_notes
 from causaldb.estimate.strategies.adjustment import adjustment
 from causaldb.estimate.strategies.panel import panel
+from causaldb.estimate.strategies.sequential.dropout import with_dropout
+from causaldb.estimate.strategies.sequential.reading import sequential_study
+from causaldb.estimate.strategies.sequential.strategy import sequential
 from causaldb.estimate.strategies.survival import survival
 from causaldb.estimate.strategies.threshold import discontinuity
 from causaldb.estimate.strategies.unrecorded import first_supported
@@ -33,6 +36,7 @@ from causaldb.frames.readings import read_plan
 from causaldb.inference.estimates import equality_p_value
 from causaldb.model import Attribute, Model
 from causaldb.plan import Plan
+from causaldb.plan.carry_over import carry_over_notes
 
 A = TypeVar("A")
 B = TypeVar("B")
@@ -45,6 +49,7 @@ STRATEGIES: dict[str, Strategy] = {
     "instrument": first_supported,
     "difference in differences": panel,
     "discontinuity": discontinuity,
+    "sequential": sequential,
 }
 """By the plan's route."""
 _PLAIN_CLAUSES = {"STEP", "AMONG UNTREATED", "AMONG OVERLAP", "a ratio of totals"}
@@ -99,13 +104,16 @@ def _effect(
     shared: dict[Hashable, Any] | None = None,
 ) -> Effect:
     backend, plan = reader.backend, found.plan
-    study = summed.study if summed else Study.of(reader, found, options)
+    study = (
+        summed.study if summed else (sequential_study if plan.sequence else Study.of)(reader, found, options)
+    )
     if plan.route == "adjustment" and set(plan.question.clauses) <= _PLAIN_CLAUSES:
         study = replace(study, shared=shared)
     if not summed:
         refuse_other_designs(study)
     groups = subsets(backend, study.tables) if plan.question.by else {}
-    study, strategy = replace(study, groups=tuple(groups.values())), summed or STRATEGIES[plan.route]
+    study = replace(study, groups=tuple(groups.values()))
+    strategy = summed or partial(with_dropout, STRATEGIES[plan.route])
     whole, answered, unanswered = conclude(with_complete_cases(strategy, study)), {}, {}
     for at, group in enumerate(groups):
         try:
@@ -113,7 +121,7 @@ def _effect(
         except DataError as refusal:
             unanswered[group] = str(refusal)
     notes = [*study.notes, *_unselected(backend, study.tables), *_unrecorded(backend, study.tables)]
-    notes += weight_notes(reader, plan)
+    notes += [*weight_notes(reader, plan), *carry_over_notes(plan)]
     shown, by = whole.analysis.plan or plan, ", ".join(each.attribute.name for each in plan.question.by)
     labels = {attribute: reader.shares(plan)(attribute) for attribute in shared_labels(shown)}
     is_weak = any(each.estimates["overall"].is_weak for each in answered.values())

@@ -116,6 +116,16 @@ class Effect(Estimate, Findings):
         return self.plan.route
 
     @property
+    def direct(self) -> Estimate | None:
+        """With THROUGH: the natural direct effect, Y(1, M(0)) - Y(0, M(0))."""
+        return self.further.get("direct")
+
+    @property
+    def indirect(self) -> Estimate | None:
+        """The rest of the effect, which passes through the mediators."""
+        return self.further.get("indirect")
+
+    @property
     def is_split(self) -> bool:
         """Whether peers bear on the response, and their part can be told from that of the unit's own treatment."""
         return self.relational is not None and bool(self.relational.estimate or self.relational.std_error)

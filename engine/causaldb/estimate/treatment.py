@@ -43,7 +43,7 @@ def coding(backend: Backend, question: Question, treated: trees.Source) -> Codin
         backend.fetch(distinct.limit(10_000 if is_text else FEW_VALUES + 1, copy=False)).column(0).to_pylist()
     )
     shown = ", ".join(map(shown_level, values[:8])) + ", ..." * (len(values) > 8)
-    words = {value: _answer(value) for value in values}
+    words = {value: yes_or_no(value) for value in values}
     is_yes_no = None not in words.values()
     if len(set(words.values()) if is_yes_no else values) < 2:
         raise DataError(
@@ -85,7 +85,7 @@ def coding(backend: Backend, question: Question, treated: trees.Source) -> Codin
         same = [
             value
             for value in values
-            if (words[value] is _answer(level) if is_yes_no else _equal(value, level))
+            if (words[value] is yes_or_no(level) if is_yes_no else _equal(value, level))
         ]
         if not same:
             hint = did_you_mean(str(level), map(str, values)) if is_text else ""
@@ -102,11 +102,11 @@ def coding(backend: Backend, question: Question, treated: trees.Source) -> Codin
 
 def is_level(value: object, level: object) -> bool:
     """Whether a value of `raw` is the level that a model names."""
-    is_answer = not (isinstance(value, str) and isinstance(level, str)) and _answer(level) is not None
-    return _equal(value, level) or (is_answer and _answer(value) is _answer(level))
+    is_answer = not (isinstance(value, str) and isinstance(level, str)) and yes_or_no(level) is not None
+    return _equal(value, level) or (is_answer and yes_or_no(value) is yes_or_no(level))
 
 
-def _answer(value: object) -> bool | None:
+def yes_or_no(value: object) -> bool | None:
     word = (f"{value:.17g}" if isinstance(value, float) else str(value)).strip().lower()
     return True if word in YES else False if word in NO else None
 

@@ -39,6 +39,8 @@ class Integrity:
     def check(self, model: Model, units: Iterable[str], patterns: Iterable[Pattern]) -> None:
         """`units` are classes whose items are counted."""
         schema, units = model.schema, set(units)
+        patterns = list(patterns)
+        stepped = {pattern.items[step.later].cls for pattern in patterns for step in pattern.steps}
         classes = sorted(units | {item.cls for pattern in patterns for item in pattern.items})
         relationships = [schema.relationship(cls) for cls in classes if not schema.is_entity(cls)]
         joined = {p.entity for r in relationships for role, p in enumerate(r.participants) if role != r.own}
@@ -56,6 +58,8 @@ class Integrity:
                 and (cls in units | joined or size <= _CHECKED_ANYWAY)
             ):
                 self._check_key(model, cls)
+            if cls in stepped and schema.is_series(cls):
+                self._check_series(model, cls)
         for relationship in relationships:
             for role, participant in enumerate(relationship.participants):
                 if participant.once and role != relationship.own:
@@ -175,6 +179,17 @@ class Integrity:
             count=count,
             example=example[0] if len(example) == 1 else example,
         )
+
+    def _check_series(self, model: Model, cls: str) -> None:
+        if repeated := self._repeats(model, cls, (), allow_null=True):
+            count, (example,) = repeated
+            raise DataError(
+                f"{cls} has a TIME and no KEY, so it is one series, but {count:,} of its steps have several rows, such "
+                f"as {example}. Name the column that tells those rows apart, with KEY.",
+                table=_table(model, cls),
+                count=count,
+                example=example,
+            )
 
     def _check_once(self, model: Model, relationship: Relationship, role: int) -> None:
         participant = relationship.participants[role]

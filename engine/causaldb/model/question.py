@@ -146,6 +146,11 @@ class Question:
         return (Treatment(self.treatment, self.lag, self.levels), *self.joint)
 
     @property
+    def sequential(self) -> bool:
+        """Whether it sets several treatments, or one and then its direct path."""
+        return bool(self.joint or self.through or self.course)
+
+    @property
     def doses(self) -> tuple[float, ...]:
         """FROM, each STEP after it, and TO. Empty without STEP."""
         if self.step is None or self.levels is None:

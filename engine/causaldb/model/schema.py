@@ -163,6 +163,11 @@ class Schema:
     def is_timed(self, name: str) -> bool:
         return self.item_class(name).time is not None
 
+    def is_series(self, name: str) -> bool:
+        """Whether its rows are one item at each step, as long as no time repeats. No table can refer to it."""
+        is_linked = any(each.entity == name for r in self.relationships for each in r.participants)
+        return self.is_entity(name) and self.is_timed(name) and not (self.entity(name).key or is_linked)
+
     @property
     def classes(self) -> tuple[Entity | Relationship, ...]:
         return (*self.entities, *self.relationships)

@@ -45,11 +45,11 @@ def detect(
             Covariate(route, attribute, "confounder" if attribute in confounders else "predictor")
         )
     covariates += [Covariate(route, attribute, "selection") for route, attribute in selected]
-    sizes = _sizes(schema, [*peers, *(covariate.route for covariate in covariates)])
-    causes += _sizes(schema, [cause.route for cause in causes])
+    counts = sizes(schema, [*peers, *(covariate.route for covariate in covariates)])
+    causes += sizes(schema, [cause.route for cause in causes])
     if own == ():
-        causes += [size for size in sizes if len(moves(size.route)) == 1]
-    return tuple(dict.fromkeys(causes)), tuple(dict.fromkeys(covariates + sizes))
+        causes += [size for size in counts if len(moves(size.route)) == 1]
+    return tuple(dict.fromkeys(causes)), tuple(dict.fromkeys(covariates + counts))
 
 
 def with_dates(
@@ -104,7 +104,7 @@ def _crosses_made_rows(
     return any(hop in mediating - leading and not is_to_one(schema, (hop,)) for hop in route)
 
 
-def _sizes(schema: Schema, routes: Iterable[Route]) -> list[Covariate]:
+def sizes(schema: Schema, routes: Iterable[Route]) -> list[Covariate]:
     return [
         Covariate(route[: at + 1], None, "size")
         for route in routes

@@ -13,6 +13,7 @@ from causaldb.model.schema import Attribute, Hint, Schema
 from causaldb.plan.class_graph import sources
 from causaldb.plan.detour import Detour
 from causaldb.plan.route import Route, describe
+from causaldb.plan.sequence import Sequence
 from causaldb.plan.time_zero import TimeZero
 
 Role = Literal["confounder", "predictor", "selection", "size", "detour"]
@@ -106,6 +107,8 @@ class Plan:
     """For `WHERE drug IN (...)`: what a treated unit must match. The others are read as having no treatment."""
     readings: tuple[tuple[str, float], ...] = field(default=(), kw_only=True, compare=False)
     """Notes on how the columns' values were read, each with the share of rows that it bears on."""
+    sequence: Sequence | None = field(default=None, kw_only=True)
+    """For a course, a joint treatment or a mediator."""
     detours: tuple[Detour, ...] = ()
     """Where no adjustment will do: the other routes, in the order in which they are tried."""
 
@@ -114,6 +117,8 @@ class Plan:
         """How the effect is identified: by adjustment, a front door, a formula or an instrument."""
         if self.detours:
             return self.detours[0].route
+        if self.sequence:
+            return "sequential"
         return "survival" if self.outcome.event else "adjustment"
 
     @property
@@ -142,6 +147,7 @@ class Plan:
             *self.exposures,
             *(covariate.route for covariate in (*self.causes, *self.covariates, *self.carriers)),
         ]
+        routes += self.sequence.routes if self.sequence else []
         question = self.question
         asked = [*question.selections, *question.row_selections, *(by.pattern for by in question.by)]
         waiting = [question.response, self.treatment, *(c.attribute for c in self.covariates if c.attribute)]
@@ -173,6 +179,7 @@ class Plan:
             },
             "route": self.route,
             "detours": [detour.to_dict() for detour in self.detours],
+            **(self.sequence.to_dict(schema) if self.sequence else {}),
             "treatment_model": [cause.describe(schema) for cause in self.causes],
             "within": self.within and self.within.name,
             "mediators": list(self.mediators),
@@ -191,7 +198,7 @@ class Plan:
             f"  {'peers' if self.own is not None else 'reached'} through: {way}" for way in facts["peers"]
         ]
         lines += ["", *self.reasons()]
-        if not self.detours:
+        if not (self.detours or self.sequence):
             lines.append(f"The treatment is modelled on: {', '.join(facts['treatment_model']) or 'nothing'}")
         lines += [f"Also on offer, where the data call for it: {d} ({d.method})" for d in self.detours[1:]]
         if self.clusters:
@@ -214,6 +221,8 @@ class Plan:
 
     def reasons(self) -> list[str]:
         """What is adjusted for and what is not, as lines of text."""
+        if self.sequence:
+            return self.sequence.reasons(self.model.schema)
         lines = [
             "Adjusted for:"
             if self.covariates or self.within

@@ -21,6 +21,7 @@ from causaldb.plan.landmark import at_landmark
 from causaldb.plan.panel import panel_plan
 from causaldb.plan.plan import Cluster, Plan
 from causaldb.plan.refusals import (
+    disguises,
     refuse_affected_conditions,
     refuse_feedback,
     refuse_response_among_covariates,
@@ -40,6 +41,7 @@ from causaldb.plan.route import (
     moves,
     step_back,
 )
+from causaldb.plan.sequential import sequential_plan
 from causaldb.plan.threshold import threshold_plan
 from causaldb.plan.time_zero import made_of, time_zero
 from causaldb.plan.timing import refuse_errors_of_time, refuse_late_nodes, refuse_unplaced_rows
@@ -54,6 +56,8 @@ def make_plan(model: Model, question: Question, *, detours: bool = True) -> Plan
     refuse_unbuilt(model, question)
     question = as_one_response(question)
     model = model.asked(question)
+    if question.sequential:
+        return sequential_plan(model, question)
     if question.landmark:
         model, question = at_landmark(model, question)
     plain = partial(_planned, rollup=None, detours=False)
@@ -183,7 +187,7 @@ def _planned(model: Model, question: Question, rollup: Rule | None, detours: boo
     )
     if refusal is None:
         return plan
-    hidden = classes.graph.latent | _disguises(model, classes, t)
+    hidden = classes.graph.latent | disguises(model, classes, t)
     return detoured(
         Blocked(plan, classes, t, y, required, hidden, partial(make_plan, detours=False)), refusal
     )
@@ -268,7 +272,7 @@ def _adjust(
 ) -> tuple[Adjustment, Cluster | None]:
     """An adjustment on recorded attributes or, failing that, one that compares within a parent."""
     schema, treatment = model.schema, classes.attributes[t]
-    hidden = classes.graph.latent | _disguises(model, classes, t)
+    hidden = classes.graph.latent | disguises(model, classes, t)
     try:
         return adjustment(schema, classes, t, y, required=required, hidden=hidden), None
     except NotIdentifiable as error:
@@ -307,18 +311,3 @@ def _stays_within(schema: Schema, way: Route, to_parent: Route) -> bool:
     """Whether all the units of one parent share the item at the end of a route."""
     rest = tuple(hop for hop in moves(way) if not hop.steps)
     return rest[: len(to_parent)] == to_parent and is_to_one(schema, rest)
-
-
-def _disguises(model: Model, classes: ClassGraph, t: str) -> frozenset[str]:
-    """The treatment under other names: `precip` behind `Rain = precip > 0`, and what else is made of it."""
-    found, name = set(), t
-    while len(sources(model, classes.attributes[name])) == 1 and any(
-        e.defines for e in classes.into.get(name, ())
-    ):
-        name = next(edge.cause for edge in classes.into[name] if edge.defines)
-        found.add(name)
-    for name in classes.graph.topological_order():
-        made_of = [edge.cause for edge in classes.into.get(name, ()) if edge.rule is None and edge.pattern]
-        if found.intersection(made_of) and name != t:
-            found.add(name)
-    return frozenset(found - classes.graph.descendants(t))

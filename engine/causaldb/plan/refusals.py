@@ -183,3 +183,18 @@ def refuse_affected_conditions(
             f"{y} has no time, so the question is about {t} at every step, and earlier treatment shapes later "
             "treatment. Ask about a response at one step."
         )
+
+
+def disguises(model: Model, classes: ClassGraph, t: str) -> frozenset[str]:
+    """The treatment under other names: `precip` behind `Rain = precip > 0`, and what else is made of it."""
+    found, name = set(), t
+    while len(sources(model, classes.attributes[name])) == 1 and any(
+        e.defines for e in classes.into.get(name, ())
+    ):
+        name = next(edge.cause for edge in classes.into[name] if edge.defines)
+        found.add(name)
+    for name in classes.graph.topological_order():
+        made_of = [edge.cause for edge in classes.into.get(name, ()) if edge.rule is None and edge.pattern]
+        if found.intersection(made_of) and name != t:
+            found.add(name)
+    return frozenset(found - classes.graph.descendants(t))

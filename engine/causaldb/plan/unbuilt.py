@@ -6,18 +6,14 @@ from causaldb.errors import ModelError
 from causaldb.model.model import Model
 from causaldb.model.question import Question
 
-UNBUILT = {
-    "a joint treatment": "Ask about one treatment at a time.",
-
-    "THROUGH": "Without it, the question gives the total effect.",
-
-    "FOR": "Without it, the question gives the effect of treatment at one step.",
-
+UNBUILT: dict[str, str] = {
 }  # fmt: skip
 """Each with what can be asked in its place."""
 
 COMBINED: list[set[str]] = [
     {"NEAR", "STABLE"},
+    {"a joint treatment", "FOR"},
+    {"EVENT", "FOR"},
     {"EVENT", "AMONG UNTREATED"},
     {"EVENT", "AMONG OVERLAP"},
     {"a ratio of totals", "WEIGHT"},

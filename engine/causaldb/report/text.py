@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from causaldb.estimate.diagnostics.refutation import Refutation
 from causaldb.estimate.result import Effect, group_name
 from causaldb.inference.intervals import Estimate
+from causaldb.report.sequences import is_several, several_causes, several_sides
 
 _POPULATIONS = {
     "TREATED": " among the treated",
@@ -74,7 +75,9 @@ def sides(effect: Effect) -> dict[str, tuple[str, str, str]]:
         return {}
     question = effect.plan.question
     t, what = question.treatment.name, "risk" if effect.treated.limits == (0, 1) else "mean"
-    if question.levels:
+    if is_several(effect.plan):
+        names = several_sides(effect.plan)
+    elif question.levels:
         names = [f"at {t} = {level}" for level in reversed(question.levels)]
     elif effect.contrast:
         names = [f"with one more {t}", "as observed"]
@@ -106,7 +109,7 @@ def counted(effect: Effect) -> str:
         + (f", with {counts[f'{arm}_events']:,} events" if f"{arm}_events" in counts else "")
         for arm in ("treated", "control")
     ]
-    return f"By arm: {'; '.join(arms)}."
+    return f"{'Followed each side' if is_several(effect.plan) else 'By arm'}: {'; '.join(arms)}."
 
 
 def curve_axis(effect: Effect) -> str:
@@ -114,7 +117,7 @@ def curve_axis(effect: Effect) -> str:
         return "days" if horizon.unit else "time"
     if effect.route in ("difference in differences", "synthetic control"):
         return f"steps since {effect.plan.treatment.name} began"
-    return effect.plan.treatment.name
+    return "steps" if effect.plan.question.course else effect.plan.treatment.name
 
 
 def curve_rows(effect: Effect) -> list[tuple[str, str, str, str]]:
@@ -173,6 +176,8 @@ def headline(effect: Effect) -> str:
     asides = [f"{question.lag} step{'s' * (question.lag > 1)} earlier"] * bool(question.lag)
     asides += ["own and peers' together"] * bool(effect.plan.peers and effect.plan.unit_own is not None)
     cause = ", ".join([cause, *asides]) + "," * bool(asides)
+    if is_several(effect.plan):
+        cause = "One unit more of " * (effect.contrast == "by one unit more") + several_causes(effect.plan)
     whom = _POPULATIONS[question.among] if question.among else ""
     whom += " among the compliers" * (effect.route == "instrument")
     whom += " at the threshold" * (effect.route == "discontinuity")

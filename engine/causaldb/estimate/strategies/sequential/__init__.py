@@ -1,0 +1,1 @@
+"""Courses, joint treatments, mediation and dropout, by one sequential regression."""
