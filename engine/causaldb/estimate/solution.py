@@ -252,15 +252,14 @@ def solve(
 def _fold_shifts(sample: Block, seed: int, pull: Floats, prior: Floats) -> Floats:
     """How the coefficients move when each fold is left out. A fit's own residuals would be too small."""
     fold, weight = folds(sample.data.labels, _FOLDS, seed), sample.data.weight
-    parts = [np.flatnonzero((fold == at) & (weight > 0)) for at in range(_FOLDS)]
-    grams = [gram(sample.design[rows], weight[rows]) for rows in parts]
     moments = (sample.y * weight * (fold == np.arange(_FOLDS)[:, None])) @ sample.design
-    whole = sum(grams[1:], grams[0])
+    whole = gram(sample.design, weight)
     ridge = np.diag(penalty(whole, "linear"))
     information = whole + np.diag(pull)
     everything = np.linalg.solve(information + ridge, moments.sum(axis=0) + pull * prior)
     # A term that lives in one fold alone keeps its coefficient: nothing else can say what it should be.
     information += 1e5 * ridge
+    grams = (gram(sample.design[fold == at], weight[fold == at]) for at in range(_FOLDS))
     pairs = zip(grams, moments, strict=True)
     return np.array(
         [np.linalg.solve(information - part, part @ everything - moment) for part, moment in pairs]

@@ -92,6 +92,11 @@ def is_line(term: Term) -> bool:
     return len(term) == 1 and term[0] == Factor(term[0].input)
 
 
+def parameters(term: Term) -> int:
+    """How many numbers within a term were fitted to the data: its knots, and the coefficients of its indices."""
+    return sum(len(f.inner.terms) if f.inner else f.shape in ("hinge", "step") for f in term)
+
+
 def column(inputs: Sequence[Floats], term: Term, size: int) -> Floats:
     return matrix(inputs, [term], size)[:, 0]
 

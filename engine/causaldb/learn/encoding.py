@@ -99,14 +99,15 @@ def encode(batch: pa.RecordBatch, inputs: tuple[Input, ...], compact: bool = Fal
     for each in inputs:
         if each.form == "label":
             labels.setdefault(each.column, []).append(each.label)
-    places = {}
+    indicators = {}
     for column, values in labels.items():
         index = pc.index_in(batch.column(column), pa.array(values, batch.column(column).type))
-        places[column] = index.fill_null(-1).to_numpy().astype(np.int16)
+        places, is_small = index.fill_null(-1).to_numpy(), compact and len(values) >= _SPARSE_LABELS
+        rows = np.zeros((len(values) + 1, len(batch)), np.uint8 if is_small else np.float64)
+        rows[places, np.arange(len(batch))] = 1
+        indicators[column] = iter(rows)
     return [
-        (places[each.column] == labels[each.column].index(each.label)).astype(
-            np.uint8 if compact and len(labels[each.column]) >= _SPARSE_LABELS else np.float64
-        )
+        next(indicators[each.column])
         if each.form == "label"
         else _number(finite(batch, each.column, each.name), each)
         for each in inputs

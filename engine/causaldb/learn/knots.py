@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from causaldb.frames.frame import Floats, Integers
-from causaldb.learn.basis import Factor, Term, column, is_dosed
+from causaldb.learn.basis import Factor, Term, column, is_dosed, parameters
 from causaldb.learn.projection import Projection
 
 _SWEEPS = 5
@@ -44,7 +44,7 @@ def tuned(model: Projection, term: Term, doses: int, levels: Levels) -> Term:
     for _ in range(_SWEEPS):
         values = column(inputs, tuple(factors), size)
         gain, slope, rest = model.regressed(values)
-        gain -= _KNOT_PRICE * knots(tuple(factors))
+        gain -= _KNOT_PRICE * parameters(tuple(factors))
         if gain < most + 1:
             break
         best, most = tuple(factors), gain
@@ -59,10 +59,6 @@ def tuned(model: Projection, term: Term, doses: int, levels: Levels) -> Term:
                 dispersion,
             )
     return best
-
-
-def knots(term: Term) -> int:
-    return sum(factor.shape in ("hinge", "step") for factor in term)
 
 
 def _best_factor(

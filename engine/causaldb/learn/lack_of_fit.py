@@ -49,7 +49,7 @@ def spline(data: Data, at: int, score: Floats, pieces: int = _MOST_PIECES) -> li
     tails = np.array([share for share in (0.001, 0.004) if share * len(data) >= _ROWS_A_CELL])
     shares = np.linspace(0, 1, 1 + min(pieces, _MOST_PIECES, _cells(data)))
     cuts = _cuts(data.inputs[at], np.concatenate([shares, tails, 1 - tails]))
-    needed = len(cuts) > 2 and _evidence(data, _placed(data.inputs[at], cuts), score) > _SURE
+    needed = len(cuts) > 2 and _evidence(data, _placed(data.inputs[at], cuts), score) > _needed(len(cuts))
     return [(ramp,) for ramp in _ramps(at, cuts)] if needed else []
 
 
@@ -88,7 +88,7 @@ def misfit_pairs(data: Data, inputs: Sequence[int], score: Floats, sides: int) -
     found = {}
     for group in combinations(inputs, 2):
         cell = places[group[0]] + sides * places[group[1]]
-        if (evidence := _evidence(data, cell, score)) > _SURE:
+        if (evidence := _evidence(data, cell, score)) > _needed(sides**2):
             found[group] = round(evidence, 6)
     return sorted(found, key=lambda group: -found[group])
 
@@ -96,6 +96,11 @@ def misfit_pairs(data: Data, inputs: Sequence[int], score: Floats, sides: int) -
 def _narrow_tails(pieces: int) -> Floats:
     """Shares of the rows at which to cut. Even ones would leave the outer pieces very wide."""
     return np.asarray((1 - np.cos(np.linspace(0, np.pi, pieces + 1))) / 2)
+
+
+def _needed(cells: int) -> float:
+    """A z-score that is sure, and at which the chi-square is twice its degrees of freedom, as Akaike asks."""
+    return max(_SURE, 0.55 * float(np.sqrt(cells)))
 
 
 def _cells(data: Data) -> int:

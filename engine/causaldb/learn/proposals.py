@@ -8,9 +8,9 @@ from itertools import combinations
 import numpy as np
 
 from causaldb.frames.frame import Floats
-from causaldb.learn.basis import Factor, Index, Term, covariates, curves, is_dosed, is_line, lines
+from causaldb.learn.basis import Factor, Index, Term, covariates, curves, is_dosed, is_line, lines, parameters
 from causaldb.learn.glm import Data
-from causaldb.learn.knots import Levels, knots, tuned
+from causaldb.learn.knots import Levels, tuned
 from causaldb.learn.lack_of_fit import edge, index_spline, is_spline, misfit_pairs, spline, surface, trend
 from causaldb.learn.projection import Projection
 from causaldb.learn.regions import outlined, quadratics, redrawn, sharpened
@@ -52,7 +52,11 @@ class Proposals:
         self._data, self.offer, self._kept = data, offer, kept
         self._plain = range(offer.doses, len(data.inputs))
         many = [at for at in self._plain if _has_three_values(data.inputs[at])]
-        self._tame = [at for at in dict.fromkeys([*many, *self._plain]) if at not in offer.wild]
+        self._tame = [
+            at
+            for at in dict.fromkeys([*many, *self._plain])
+            if at not in offer.wild and not _is_rare(data.inputs[at])
+        ]
         self._many = many
         self._varied = [at for at in many if at not in offer.wild][:_MOST_SCREENED]
         self._screen = (
@@ -79,14 +83,15 @@ class Proposals:
             fixed += lines(self._plain)
         curved = self._curved(model.score) if offer.bends else []
         shapes = [term for at in curved for term in (*self._curves(at), *edge(self._data, at, model.score))]
-        fixed = [term for term in fixed if term not in terms]
+        held = set(terms)
+        fixed = [term for term in fixed if term not in held]
         prices = dict.fromkeys(fixed, max(EVIDENCE, _price(len(fixed) + 1)))
         prices |= dict.fromkeys(shapes, max(EVIDENCE, _price(len(fixed) + len(shapes) + 1)) + self._surcharge)
         # A dose has few shapes, but many thresholds.
         prices |= {shape: EVIDENCE for shape in offer.shapes if not shape[0].per}
         if self._screen:
             prices |= self._adaptive(self._screen, model, terms)
-        return {term: price for term, price in prices.items() if term not in terms}
+        return {term: price for term, price in prices.items() if term not in held}
 
     def blocks(self, score: Floats, terms: Sequence[Term]) -> list[Term]:
         """Linear splines where there is lack of fit along an input, or else surfaces where there is over two."""
@@ -173,11 +178,11 @@ class Proposals:
         if not self.offer.modifiers:
             parents = [part for part in parents if not is_dosed(part, doses)]
         seeds = screen.products(model.score, parents + lines(range(doses)) * self.offer.modifiers)
-        prices = {part: EVIDENCE for part in parts if not is_dosed(part, doses)}
+        prices = {part: EVIDENCE + 2 * parameters(part) for part in parts if not is_dosed(part, doses)}
         for seed, rivals in seeds.items():
             if self._is_new(tuple((factor.input, factor.shape == "square") for factor in seed), model):
                 term = tuned(model, seed, doses, self._levels)
-                prices[term] = _price(rivals) + 2 * knots(term)
+                prices[term] = _price(rivals) + 2 * parameters(term)
         groups = [covariates(seed, doses) for seed in seeds]
         likely = list(
             dict.fromkeys([*self._nonlinear(terms), *(at for group in groups for at in sorted(group))])
@@ -234,14 +239,20 @@ class Proposals:
                 starts.append((rest, outlined(rest, [index]), len(rivals)))
         prices: dict[Term, float] = {}
         for rest, start, replaced in starts:
-            assert start.inner
-            prices[(sharpened(rest, start),)] = max(EVIDENCE, 6 + 2 * len(start.inner.terms) - 4 * replaced)
+            # A steep edge gains about three times as much by chance as its coefficients would in a regression.
+            count = parameters((start,))
+            prices[(sharpened(rest, start),)] = 6 + 3.5 * count - min(4 * replaced, 1.5 * count)
         return prices
 
 
 def _price(rivals: float) -> float:
     """What the best of so many useless terms seldom shows."""
     return 2 * float(np.log(rivals)) + 2
+
+
+def _is_rare(values: Floats) -> bool:
+    """Whether an input marks one of many labels, with too few rows for a product to show."""
+    return values.itemsize == 1 and int(np.count_nonzero(values)) < len(values) / 50
 
 
 def _has_three_values(values: Floats) -> bool:

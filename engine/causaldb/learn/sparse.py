@@ -47,9 +47,12 @@ class SparseDesign:
         if self.members is not None:
             rest = _compact(self.members.T @ weighted) - self.means * (weight @ self.members)[:, None] / 2
             half = self.means.T @ rest
-            square = square - half - half.T
+            half = half if isinstance(half, np.ndarray) else half.toarray()
+            square -= half
+            square -= half.T
         cross = self._totals(dense)
-        return np.block([[dense @ self.dense, cross], [cross.T, square]])[np.ix_(self.order, self.order)]
+        blocks = np.block([[dense @ self.dense, cross], [cross.T, square]])
+        return blocks if (np.diff(self.order) > 0).all() else blocks[self.order][:, self.order]
 
     def within(self, weight: Floats, strata: Integers) -> "SparseDesign":
         from scipy.sparse import csr_array
@@ -75,9 +78,7 @@ def design_matrix(inputs: Sequence[Floats], terms: Sequence[Term], size: int) ->
         return dense
     from scipy.sparse import csc_array
 
-    rows = [
-        np.flatnonzero(inputs[terms[at][0].input].view(bool)) for at in np.flatnonzero(is_sparse).tolist()
-    ]
+    rows = [inputs[terms[at][0].input].view(bool).nonzero()[0] for at in np.flatnonzero(is_sparse).tolist()]
     starts = np.cumsum([0, *map(len, rows)])
     indicators = csc_array((np.ones(starts[-1]), np.concatenate(rows), starts), (size, len(rows)))
     return SparseDesign(dense, indicators.tocsr(), np.argsort(np.argsort(is_sparse, kind="stable")))

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from causaldb.frames.frame import Floats
-from causaldb.learn.basis import Term, dosed_places, is_dosed, matrix
-from causaldb.learn.glm import Data, Family, fit, gram
+from causaldb.learn.basis import Term, dosed_places, is_dosed, matrix, parameters
+from causaldb.learn.glm import Data, Family, fit, gram, within
 from causaldb.learn.lack_of_fit import is_spline
 from causaldb.learn.projection import Projection, projection
 from causaldb.learn.proposals import Offer, Proposals
@@ -15,9 +15,10 @@ from causaldb.learn.sparse import design_matrix
 __all__ = ["Offer", "select"]
 
 _THOROUGH_ROWS, _THOROUGH_ROUNDS, _QUICK_ROUNDS, _MOST_ADDED = 6000, 10, 5, 20
-_LEAST_KEPT = 6.0
-"""The chi-square below which an added term is dropped again."""
-_LEAST_OWN = 4.0
+_HOPEFUL = 0.25
+_LEAST_KEPT, _KEPT_A_PARAMETER = 6.0, 2.0
+"""The chi-square below which an added term is dropped again, and what each of its own parameters adds to that."""
+_LEAST_OWN, _OWN_A_PARAMETER = 4.0, 1.5
 """What a term must show in the outcome, however well it predicts the exposure. An instrument would only add noise."""
 
 
@@ -27,7 +28,7 @@ def select(
     """A fitted model's terms with those that the data call for, and their coefficients."""
     if not (offer.shapes or offer.modifiers or offer.bends or offer.times):
         return list(terms), coefficients
-    stride = len(data) // _THOROUGH_ROWS
+    stride = len(data) // max(_THOROUGH_ROWS, 40 * len(terms))
     if stride < 2 or not offer.bends:
         return _search(
             data, list(terms), coefficients, family, Proposals(data, offer, len(terms), thorough=True)
@@ -77,7 +78,8 @@ def _search(
 def _pruned(model: Projection, terms: list[Term], kept: int) -> tuple[list[Term], Floats]:
     """The terms without those that later ones have made needless, and their coefficients. A spline stays whole."""
     loose, dropped = [at for at in range(kept, len(terms)) if not is_spline(terms[at])], []
-    while loose and (losses := model.losses(loose)).min() < _LEAST_KEPT:
+    counts = np.array([parameters(term) for term in terms])
+    while loose and (losses := model.losses(loose) - _KEPT_A_PARAMETER * counts[loose]).min() < _LEAST_KEPT:
         dropped.append(loose.pop(int(losses.round(3).argmin())))
         model = model.without(dropped[-1:])
     return [term for at, term in enumerate(terms) if at not in dropped], np.delete(
@@ -90,36 +92,45 @@ def _best(model: Projection, prices: Mapping[Term, float], doses: int) -> list[T
     if not prices:
         return []
     data, offered, price = model.data, list(prices), np.array(list(prices.values()))
-    columns = matrix(data.inputs, offered, len(data))
-    size = model.curvature @ (columns * columns)
-    dose_pull = model.dose.score @ columns if model.dose else None
-    columns = model.residualised(columns)
-    squares = columns * columns
-    spread, pull = model.curvature @ squares, model.score @ columns
-    if model.dose and dose_pull is not None:
-        evidence = dose_pull**2 / _noise(columns, squares, model.dose.score, data)
+    least = np.minimum(price, [_LEAST_OWN + _OWN_A_PARAMETER * parameters(term) for term in offered])
+    columns = within(matrix(data.inputs, offered, len(data)), model.curvature, data.strata)
+    weighted = columns.T * model.curvature
+    size, cross, pull = (
+        np.einsum("ij,ji->i", weighted, columns),
+        weighted @ model.design,
+        model.score @ columns,
+    )
+    spread = size - np.einsum("ij,ij->i", cross @ model.inverse, cross)
+    # Most fall far short even before their noise is worked out, which is the costly part.
+    bar = _HOPEFUL * (least if model.dose else price) * model.dispersion
+    hopeful = np.flatnonzero((spread > 1e-6 * size) & (pull**2 > bar * spread))
+    if not len(hopeful):
+        return []
+    offered, columns = [offered[at] for at in hopeful], columns[:, hopeful]
+    size, pull, price, rest = size[hopeful], pull[hopeful], price[hopeful], model.residualised(columns)
+    if model.dose:
+        evidence = (model.dose.score @ columns) ** 2 / _noise(rest, model.dose.score, data)
         evidence *= [not is_dosed(term, doses) for term in offered]
-        price = np.maximum(_LEAST_OWN, price - np.maximum(evidence - 1, 0))
-    needed = price * _noise(columns, squares, model.score, data) / (spread + 1e-300)
-    hopeful = np.flatnonzero((spread > 1e-6 * size) & (pull**2 > 0.1 * needed * spread))
-    overlap, pull, added = gram(columns[:, hopeful], model.curvature), pull[hopeful], []
+        price = np.maximum(least[hopeful], price - np.maximum(evidence - 1, 0))
+    overlap, added = gram(rest, model.curvature), []
+    needed = price * _noise(rest, model.score, data) / (np.diag(overlap) + 1e-300)
     for _ in range(min(_MOST_ADDED, len(hopeful))):
         spread = np.diag(overlap)
-        gain = np.where(spread > 1e-6 * size[hopeful], pull**2 / np.maximum(spread, 1e-300), 0.0)
-        gain = np.maximum(gain - needed[hopeful], 0)
+        gain = np.where(spread > 1e-6 * size, pull**2 / np.maximum(spread, 1e-300), 0.0)
+        gain = np.maximum(gain - needed, 0)
         if not gain.any():
             break
         # Among terms that are the same on these rows, rounding must not choose.
         best = int(np.argmax(gain >= gain.max() * (1 - 1e-6)))
-        added.append(offered[hopeful[best]])
+        added.append(offered[best])
         ratio = overlap[best] / spread[best]
         pull, overlap = pull - ratio * pull[best], overlap - np.outer(ratio, overlap[best])
     return added
 
 
-def _noise(columns: Floats, squares: Floats, score: Floats, data: Data) -> Floats:
+def _noise(columns: Floats, score: Floats, data: Data) -> Floats:
     """The variance of each column's score: summed by label, and no less than if the rows were independent."""
-    alone: Floats = (score * score) @ squares + 1e-300
+    alone: Floats = (score * score) @ (columns * columns) + 1e-300
     if data.clusters is None:
         return alone
     return np.maximum(
