@@ -14,6 +14,10 @@ SHAPES = {
     "a slope that bends with another": lambda a, b, c, hour: a * (b * b - 1),
     "a wave in a product": lambda a, b, c, hour: np.sin(1.5 * a * b),
     "a corner": lambda a, b, c, hour: 1.0 * (a > 0.3) * (b < 0.5),
+    "a disc": lambda a, b, c, hour: 1.0 * ((a - 0.3) ** 2 + b * b < 1),
+    "a threshold on a score": lambda a, b, c, hour: 1.0 * (a - b + 0.5 * c + hour / 10 > 1),
+    "a sign that flips with two": lambda a, b, c, hour: np.sign(a * b),
+    "a sign that flips with three": lambda a, b, c, hour: np.sign(a * (b - 0.3) * c),
     "a curve in a sum": lambda a, b, c, hour: np.sin(a + b + c),
 }
 
@@ -33,6 +37,17 @@ def test_the_confounding_is_removed(shape):
     effect = confounded(SHAPES[shape](a, b, c, hour), rng, a=a, b=b, c=c, hour=hour)
     assert effect.std_error < 0.05
     assert effect.estimate == pytest.approx(1, abs=3 * effect.std_error)
+
+
+def test_rounding_in_the_inputs_does_not_move_a_region():
+    effects = []
+    for rounding in (0, 1e-15):
+        rng = np.random.default_rng(0)
+        a, b = rng.normal(size=(2, 2000))
+        risk = (a * a + b * b < 1) + 0.5 * np.sign(a * b)
+        blur = 1 + rounding * rng.normal(size=2000)
+        effects.append(confounded(risk, rng, a=a * blur, b=b).estimate)
+    assert effects[0] == pytest.approx(effects[1], abs=1e-7)
 
 
 def test_a_few_codes_for_unknown_do_not_hide_a_product():

@@ -88,7 +88,7 @@ def misfit_pairs(data: Data, inputs: Sequence[int], score: Floats, sides: int) -
     found = {}
     for group in combinations(inputs, 2):
         cell = places[group[0]] + sides * places[group[1]]
-        if (evidence := _evidence(data, cell, score)) > _needed(sides**2):
+        if (evidence := _evidence(data, cell, score)) > _SURE:
             found[group] = round(evidence, 6)
     return sorted(found, key=lambda group: -found[group])
 
