@@ -20,6 +20,7 @@ from causaldb.errors import ModelError
 from causaldb.estimate import scoring
 from causaldb.estimate.conclusion import conclude
 from causaldb.estimate.diagnostics.missing import with_complete_cases
+from causaldb.estimate.diagnostics.recognition import refuse_other_designs
 from causaldb.estimate.means import remembered_fit
 from causaldb.estimate.options import Options
 from causaldb.estimate.outcome import Outcome
@@ -94,6 +95,7 @@ def gains(reader: Reader, found: Items, options: Options) -> Gains:
             f"causaldb cannot give unit effects with both peers and FROM and TO among several levels. Make "
             f"{study.plan.treatment} a yes or a no with ATTRIBUTE."
         )
+    refuse_other_designs(study)
     whole = conclude(with_complete_cases(adjustment, study))
     fit, _ = remembered_fit(study, ("y",), ())
     exposed, outcome, solution = fit.exposed, fit.blocks[None][0].outcome, fit.solutions[None][0]
