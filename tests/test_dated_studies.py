@@ -123,13 +123,24 @@ def test_ties_and_rows_of_the_same_date_are_counted(people):
     first = pd.DataFrame({"id": people.id, "day": 10, "kind": 0, "value": (people.drug == "a") * 1.0})
     earlier = first.assign(day=5, kind=1, value=people.x)
     log = pd.concat(
-        [first, first[:30].assign(value=2.0), first[30:50], earlier, earlier[100:140].assign(day=10)]
+        [
+            first,
+            first[:30].assign(value=2.0),
+            first[30:50],
+            earlier,
+            earlier[100:140].assign(day=10),
+            earlier[:7].assign(day=np.nan),
+        ]
     )
     model = """t[P] = FIRST(value[R]) WHERE Of(R, P), kind[R] = 0
         t[P] <= value[R] WHERE Of(R, P), kind[R] = 1; y[P] <= t[P], value[R] WHERE Of(R, P), kind[R] = 1"""
     found = effect({"people": people, "log": log}, LOG + model, "y[P] <= t[P]?")
     assert found.units == 6000 - 30
-    assert [note.split(" rows")[0] for note in found.notes if "date" in note] == ["In 30 Person", "40 Row"]
+    assert [note.split(" rows")[0] for note in found.notes if "date" in note] == [
+        "In 30 Person",
+        "40 Row",
+        "7 Row",
+    ]
 
 
 def test_labels_and_dates_as_text(people):

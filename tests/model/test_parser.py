@@ -160,11 +160,18 @@ STATEMENTS = [
     "[Student, Student@-1, Takes@-1, Course@-1].Difficulty -> [Student].Gpa\nCATEGORY Help[Student]",
     "ENTITY Town FROM (SELECT a FROM t) KEY (a, b) TIME c EVERY 1 DAY\nRELATIONSHIP In(School ONCE, Town BY (a, b))",
     "AVG_Gpa[C] <= Gpa[S] WHERE Takes(S, C)\nLATENT U[Course]\nN[C] = COUNT(S) WHERE Takes(S, C)",
+    "DATED Gpa[Student] BY Help\nL[K] = LAST(Gpa[S] * 2) WHERE Attends(S, K), Gpa[S] WITHIN 3 AFTER Budget[K]\n"
+    "ATTRIBUTE T[Student] = time_of(L) + Budget\nA[K] = ANY(S) WHERE Attends(S, K), time_of(Gpa[S]) BEFORE L[K]",
+    "EVENT E[Student] AT Gpa IF Help = 1 UNLESS Help = 2 SINCE 3\nMISSING Gpa[Student] = -1, 'x'\n"
+    "RANDOMIZED Help[Student] 0 1/3, 1 2/3\nLATENT U[School] STABLE\n"
+    "D[K] = COUNT(DISTINCT Help[S]) WHERE Attends(S, K)",
 ]
 QUESTIONS = [
     "AVG_Score[A] <= Prestige[A]? WHEN MORE THAN 33% PEERS TREATED VERSUS AT MOST 1/3 BY Blind[C] "
     "WHERE Author(A, S), Submitted(S, C), Year[S] > 2000, Role[A, S] = 'x'",
     "Score[S] <= Track[R] FROM 'a' TO -2? AMONG TREATED WHERE Cites(R, S), R != S BY Year[S], blind",
+    "ln(Score[S]) <= Year[S] > 2 FROM 0 TO 1, Blind[C]? THROUGH Track[S] NEAR Year[S] = 3 BY abs(Year[S]) % 2",
+    "SUM(Score[S]) / SUM(Year[S] + 1) <= Year[S] FROM 0 TO 9 STEP 3? AMONG OVERLAP LANDMARK 3 DAYS",
 ]
 
 

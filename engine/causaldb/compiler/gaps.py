@@ -8,14 +8,15 @@ from sqlglot import exp
 
 from causaldb.compiler import trees
 from causaldb.compiler.embedding import is_label, label
-from causaldb.compiler.values import ONE, Read, Value, amount, calc, follow, picked
-from causaldb.model.expressions import is_order
-from causaldb.model.pattern import Pattern
+from causaldb.compiler.values import ONE, Over, Read, Value, amount, calc, follow, picked
+from causaldb.model.extents import ORDERS
+from causaldb.model.pattern import Pattern, condition_column
 from causaldb.model.schema import Attribute
 from causaldb.plan.plan import Plan
-from causaldb.plan.route import Route, hops, is_to_one
-from causaldb.plan.time_zero import made_of
+from causaldb.plan.route import Route, bare, hops, is_to_one, without_self
+from causaldb.plan.time_zero import definitions, is_window, made_of, rows_date
 
+Kind = Literal["undated", "tied", "no rows", "same date", "no date"]
 STATED = "stated"
 """The column that holds each row's arm, dated or not. For an amount, that is whether there was any."""
 _EMPTY_IS_NULL = ("AVG", "MIN", "MAX", "MEDIAN", "STDDEV", "FIRST", "LAST", "TREND")
@@ -25,15 +26,15 @@ _EMPTY_IS_NULL = ("AVG", "MIN", "MAX", "MEDIAN", "STDDEV", "FIRST", "LAST", "TRE
 class Gap:
     """A count for each outcome row, or NULL."""
 
-    kind: Literal["undated", "tied", "no rows", "same date"]
+    kind: Kind
     subject: Attribute | str
-    """The attribute concerned or, for the same date, the class of the rows."""
+    """The attribute concerned or, for rows that have the same date or no date, their class."""
     value: Value
 
 
 def gaps(plan: Plan) -> dict[str, Gap]:
     """By the name of its column."""
-    found = dict.fromkeys([*_undated(plan), *_ties(plan), *_no_rows(plan), *_same_date(plan)])
+    found = dict.fromkeys([*_undated(plan), *_ties(plan), *_no_rows(plan), *_unplaced(plan)])
     return {f"gap{at}": gap for at, gap in enumerate(found)}
 
 
@@ -95,25 +96,30 @@ def _no_rows(plan: Plan) -> Iterator[Gap]:
             yield Gap("no rows", rule.effect, flag)
 
 
-def _same_date(plan: Plan) -> Iterator[Gap]:
-    """The rows of each class that a covariate would read, but for their having the treatment's own date."""
-    seen = set()
-    for covariate in plan.covariates:
-        if covariate.date and covariate.zero and covariate.route[-1].tail_class not in seen:
-            *lead, hop = covariate.route
-            if on_the_day := _on_the_day(hop, covariate.date, covariate.zero):
-                seen.add(hop.tail_class)
-                yield Gap(
-                    "same date", hop.tail_class, follow(plan.model.schema, (*lead, on_the_day), ONE, "COUNT")
-                )
-
-
-def _on_the_day(hop: Pattern, date: Attribute, zero: Attribute) -> Pattern | None:
-    for order in (each for each in hop.conditions if is_order(each)):
-        if [side.name for side in order.expressions] == [date.name, zero.name]:
-            sides = [side.copy() for side in order.expressions]
-            neither = exp.not_(exp.or_(order, exp.Anonymous(this="AFTER", expressions=sides)))
-            return replace(
-                hop, conditions=tuple(neither if each is order else each for each in hop.conditions)
-            )
-    return None
+def _unplaced(plan: Plan) -> Iterator[Gap]:
+    """The rows that a covariate or the response would read, but that have the treatment's own date or none at all."""
+    model, zero = plan.model, plan.zero
+    if zero is None or plan.own is None:
+        return
+    windows = [(c.route[:-1], c.route[-1], c.date) for c in plan.covariates if c.date and c.zero]
+    named = [((), plan.outcome), *((c.route, c.attribute) for c in plan.covariates if c.attribute)]
+    for route, attribute in named:
+        rules = definitions(model, attribute) if is_to_one(model.schema, route) else ()
+        windows += [(route, rule.pattern, rows_date(model, rule)) for rule in rules if not rule.effect.dates]
+    wanted: dict[tuple[Pattern, Attribute], list[exp.Expr]] = {}
+    for lead, pattern, date in windows:
+        others = [each for each in pattern.conditions if not is_window(model, pattern, each)]
+        if date and lead == plan.own and len(others) < len(pattern.conditions):
+            wanted.setdefault((bare(pattern, pattern.tail), date), []).append(trees.all_of(others))
+    for (shape, date), tests in wanted.items():
+        when, then = condition_column(shape.tail, date.name), condition_column(0, zero.date.name)
+        apart = exp.or_(
+            *(exp.Anonymous(this=word, expressions=[when.copy(), then.copy()]) for word in ORDERS)
+        )
+        rows = zero.without_defining_rows(replace(shape, conditions=(exp.or_(*dict.fromkeys(tests)),)))
+        if shape.head_class == shape.tail_class:
+            rows = without_self(model.schema, rows)
+        kinds: dict[Kind, exp.Expr] = {"same date": exp.not_(apart), "no date": trees.is_null(when)}
+        for kind, test in kinds.items():
+            count = Over("COUNT", replace(rows, conditions=(*rows.conditions, test)), ONE)
+            yield Gap(kind, shape.tail_class, follow(model.schema, plan.own, count))

@@ -77,7 +77,7 @@ def function_of(written: RuleText) -> Aggregate | None:
 def declare_date(scope: Scope, attribute: Attribute, written: RuleText) -> None:
     """What FIRST or LAST picks is dated by its row."""
     date = Attribute(attribute.owner, time_of(attribute.name), dates=attribute.name)
-    if scope.find(date.owner, date.name):
+    if (found := scope.find(date.owner, date.name)) and (found.kind or found in scope.places):
         raise written.effect.name.error(f"{date} is already an attribute. Give the aggregate another name.")
     scope.places[scope.add(date)] = written.effect.name
     name = written.causes[0].name.value

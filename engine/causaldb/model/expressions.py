@@ -103,7 +103,7 @@ def _opens_operand(tokens: Sql, at: int) -> bool:
     if at and before.keyword == "NOT" and tokens[at].keyword in _KEYWORDS:
         return at == 1 or tokens[at - 2].keyword in ("AND", "OR", "(")
     is_sign = before.kind in ("sign", "arrow", "open") and before.text != ":"
-    return at == 0 or is_sign or (before.keyword in _KEYWORDS)
+    return at == 0 or is_sign or before.keyword in (*_KEYWORDS, "FROM")
 
 
 def _is_keyword_column(tokens: Sql, at: int) -> bool:

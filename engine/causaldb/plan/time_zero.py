@@ -16,7 +16,7 @@ from causaldb.model.schema import Attribute
 from causaldb.model.tokens import quote, tokenize
 from causaldb.model.traversal import parent_paths, path_pattern
 from causaldb.plan.order import Order, Place, Sum
-from causaldb.plan.route import determined, here, is_to_one
+from causaldb.plan.route import bare, determined, here, is_to_one
 
 
 class Sides(NamedTuple):
@@ -76,14 +76,22 @@ class TimeZero:
         others = [
             at for at, item in enumerate(pattern.items) if item.cls == self.treatment.owner and at != tail
         ]
+        # No row comes before the first, so those need no test.
+        rules = definitions(self.model, self.treatment)
+        rows = (
+            pattern
+            if all(picked_date(self.model, rule) for rule in rules)
+            else self.without_defining_rows(pattern)
+        )
+        return earlier(rows, tail, date, {anchor, *others}, self.date)
+
+    def without_defining_rows(self, pattern: Pattern) -> Pattern:
         for rule in definitions(self.model, self.treatment):
-            same = replace(rule.pattern, conditions=()) == replace(pattern, conditions=())
-            if same and not picked_date(self.model, rule):
-                defining = exp.Coalesce(
-                    this=exp.and_(*rule.pattern.conditions or [exp.true()]), expressions=[exp.false()]
-                )
-                pattern = replace(pattern, conditions=(*pattern.conditions, exp.not_(defining)))
-        return earlier(pattern, tail, date, {anchor, *others}, self.date)
+            if bare(rule.pattern, rule.pattern.tail) == bare(pattern, pattern.tail):
+                defining = exp.and_(*rule.pattern.conditions or [exp.true()])
+                outside = exp.not_(exp.Coalesce(this=defining, expressions=[exp.false()]))
+                pattern = replace(pattern, conditions=(*pattern.conditions, outside))
+        return pattern
 
     def window(self, pattern: Pattern, cause: Attribute, word: str) -> str:
         """The condition to add to a pattern, in its own variables."""

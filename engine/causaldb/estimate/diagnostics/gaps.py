@@ -47,6 +47,8 @@ def _note(plan: Plan, gap: Gap, count: int) -> str:
         )
     if gap.kind == "undated":
         return f"{rows} have a value of {gap.subject} but no date for it, and were left out."
+    if gap.kind == "no date":
+        return f"{count:,} {gap.subject} rows have no date, and so are in no window."
     if gap.kind == "tied":
         return f"In {rows}, {gap.subject} is unknown: the rows that tie for its date disagree."
     return f"{count:,} {gap.subject} rows have the treatment's own date. They count as neither before it nor after."
