@@ -143,6 +143,14 @@ def test_ties_and_rows_of_the_same_date_are_counted(people):
     ]
 
 
+def test_rows_of_the_same_date_count_once_under_an_average(people):
+    log = pd.concat([people[["id", "y"]].assign(day=day) for day in (0, 1, 2)])
+    model = """DATED t[Person] BY zero; Mean[P] = AVG(y[R]) WHERE Of(R, P), R AFTER t[P]
+        y[R] <= t[P], y[Q] WHERE Of(R, P), Of(Q, P)"""
+    tables = {"people": people[["id"]].assign(zero=0, t=people.x > 0), "log": log}
+    assert any(note.startswith("6,000 Row") for note in effect(tables, LOG + model, "Mean[P] <= t[P]?").notes)
+
+
 def test_labels_and_dates_as_text(people):
     log = people[["id", "drug"]].assign(day=people.started)
     model = LOG + "Given[P] = FIRST(drug[R]) WHERE Of(R, P); Given[P] <= x[P]; y[P] <= Given[P], x[P]"

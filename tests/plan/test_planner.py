@@ -143,6 +143,15 @@ def test_disjoint_rows_of_one_table_make_no_cycle(rules):
         planned(PERIODS.replace("< 24", "<= 24") + rules, "After[S] <= T[S]?")
 
 
+@pytest.mark.parametrize("later", ["", ", Hour[E] >= 24"])
+def test_earlier_rows_of_the_responses_column_may_cause_the_treatment(later):
+    rules = f"T[S] <= Dose[E] WHERE Charted(E, S), Hour[E] < 24\nDose[E] <= T[S] WHERE Charted(E, S){later}"
+    assert (
+        "Dose[Event] (Charted, where Hour < 24)"
+        in planned(PERIODS + rules, "After[S] <= T[S]?").to_dict()["adjusted_for"]
+    )
+
+
 def test_a_question_means_the_attribute_that_the_rules_mention():
     plan = planned(STAYS + "ATTRIBUTE Y[Ward], T[Ward]\nY[S] <= T[S] WHERE Stay(S)", "Y[A] <= T[A]?")
     assert plan.outcome.owner == "Stay"

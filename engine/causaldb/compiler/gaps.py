@@ -30,6 +30,8 @@ class Gap:
     subject: Attribute | str
     """The attribute concerned or, for rows that have the same date or no date, their class."""
     value: Value
+    is_of_treated: bool = False
+    """It is for each treated unit, and those are not the outcome rows."""
 
 
 def gaps(plan: Plan) -> dict[str, Gap]:
@@ -38,8 +40,8 @@ def gaps(plan: Plan) -> dict[str, Gap]:
     return {f"gap{at}": gap for at, gap in enumerate(found)}
 
 
-def gap_columns(plan: Plan) -> dict[str, Value]:
-    found = gaps(plan)
+def gap_columns(plan: Plan, *, of_treated: bool = False) -> dict[str, Value]:
+    found = {name: gap for name, gap in gaps(plan).items() if gap.is_of_treated == of_treated}
     columns = {name: gap.value for name, gap in found.items()}
     if any(gap.kind == "undated" for gap in found.values()):
         treatment = plan.treatment
@@ -101,8 +103,13 @@ def _unplaced(plan: Plan) -> Iterator[Gap]:
     model, zero = plan.model, plan.zero
     if zero is None or plan.own is None:
         return
+    windows: list[tuple[Route, Pattern, Attribute | None]]
     windows = [(c.route[:-1], c.route[-1], c.date) for c in plan.covariates if c.date and c.zero]
-    named = [((), plan.outcome), *((c.route, c.attribute) for c in plan.covariates if c.attribute)]
+    response = plan.question.response
+    named = [
+        (plan.own if response.owner == plan.treatment.owner else (), response),
+        *((c.route, c.attribute) for c in plan.covariates if c.attribute),
+    ]
     for route, attribute in named:
         rules = definitions(model, attribute) if is_to_one(model.schema, route) else ()
         windows += [(route, rule.pattern, rows_date(model, rule)) for rule in rules if not rule.effect.dates]
@@ -122,4 +129,4 @@ def _unplaced(plan: Plan) -> Iterator[Gap]:
         kinds: dict[Kind, exp.Expr] = {"same date": exp.not_(apart), "no date": trees.is_null(when)}
         for kind, test in kinds.items():
             count = Over("COUNT", replace(rows, conditions=(*rows.conditions, test)), ONE)
-            yield Gap(kind, shape.tail_class, follow(model.schema, plan.own, count))
+            yield Gap(kind, shape.tail_class, count, is_of_treated=plan.own != ())

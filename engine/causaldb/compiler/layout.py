@@ -110,7 +110,7 @@ def layout(plan: Plan, embedding: str, labels: Labels, clusters: Sequence[Cluste
     if plan.compared:
         raw = calc(trees.when, matches(schema, plan.compared), raw)
     treated = {"raw": raw, "has_past": _has_past(schema, treatment.owner, [c.route for c in plan.causes])}
-    treated |= {name: feature.value for name, feature in causes.items()}
+    treated |= {name: feature.value for name, feature in causes.items()} | gap_columns(plan, of_treated=True)
     treated |= {name: cluster_code(schema, cluster) for name, cluster in groupings.items()}
     treated |= {"parent": cluster_code(schema, plan.within)} if plan.within else {}
 

@@ -11,9 +11,10 @@ from sqlglot import exp
 from causaldb.backends.backend import Backend
 from causaldb.compiler import codes, trees
 from causaldb.compiler.embedding import Rows, is_label, single
+from causaldb.compiler.gaps import gap_columns
 from causaldb.compiler.joins import reach
 from causaldb.compiler.scope import Statement, Stored, frame
-from causaldb.compiler.values import Value, amount, follow, identity
+from causaldb.compiler.values import Value, aggregates, amount, follow, identity
 from causaldb.errors import DataError
 from causaldb.frames.frame import Floats
 from causaldb.frames.profile import profile
@@ -61,8 +62,24 @@ def with_statistics(
     if plan.own == ():
         sides = [(plan.outcome.owner, (*plan.causes, *plan.covariates), [treatment, outcome])]
     chosen: dict[object, dict[Statistic, None]] = {}
+
+    def keep_with_counts(model: Model, cls: str, values: Sequence[Value]) -> Stored:
+        """What is counted of the same long tables is counted in the same scan."""
+
+        def tables(value: Value) -> set[str]:
+            return {over.pattern.tail_class for over in aggregates(model, value)}
+
+        read = set().union(*map(tables, values)) if cls == plan.outcome.owner else set()
+        return keep(
+            model,
+            cls,
+            [*values, *(each for each in gap_columns(plan).values() if read and tables(each) <= read)],
+        )
+
     for cls, covariates, targets in sides:
-        for covariate, rows, residuals in _drawn(backend, plan.model, cls, covariates, targets, size, keep):
+        for covariate, rows, residuals in _drawn(
+            backend, plan.model, cls, covariates, targets, size, keep_with_counts
+        ):
             statistics = _statistics(covariate, rows, residuals, covariate.attribute in histories)
             chosen.setdefault(_ending(plan.model, covariate), {}).update(dict.fromkeys(statistics))
 

@@ -34,6 +34,8 @@ class ClassGraph:
     """With a dated treatment: the nodes of the rows before it, and after it."""
     late: frozenset[str] = field(default_factory=frozenset)
     """What may be dated after the treatment, or is made of such things. None of it is adjusted for."""
+    partial: frozenset[str] = field(default_factory=frozenset)
+    """The nodes that stand for only some of an attribute's rows. No question can set those alone."""
 
     def read_through(self, name: str, is_to_one: bool) -> str:
         """The node that a question conditions on. Dated rows and values are those from before the treatment."""
@@ -109,6 +111,7 @@ def class_graph(
         edges += [Cause(*pair, pattern, rule, is_condition) for pair in ends(cause, effect, back)]
     wanted = {named(attribute, back) for attribute in asked for back in lags(attribute)}
     _refuse_loops_within_an_item(edges)
+    whole = set(attributes)
     phases, late = Phases(zero, attributes, response or zero.treatment) if zero else None, set()
     if phases:
         edges = phases.without_effects_on_the_past(phases.split(edges))
@@ -137,7 +140,16 @@ def class_graph(
         affected = graph.descendants(node(model, phases.zero.treatment, 0))
         unseen = phases.after | (late - affected - wanted)
         graph = Graph.of(nodes, directed=directed, latent={*latent, *unseen})
-    return ClassGraph(graph, attributes, into, out_of, feedback, phases, frozenset(late))
+    return ClassGraph(
+        graph,
+        attributes,
+        into,
+        out_of,
+        feedback,
+        phases,
+        frozenset(late),
+        frozenset(attributes.keys() - whole),
+    )
 
 
 def _made_of(edges: list[Cause], sources: set[str], stop: Callable[[str], bool]) -> set[str]:

@@ -41,11 +41,6 @@ class Blocked:
     adjusted: Callable[[Model, Question], Plan]
     """Plans another question, by adjustment alone."""
 
-    @property
-    def earlier_rows(self) -> set[str]:
-        """The nodes of rows before a dated treatment. No question can set those alone."""
-        return self.classes.phases.before if self.classes.phases else set()
-
     def stage(self, model: Model, question: Question) -> Plan | None:
         try:
             found = self.adjusted(model, replace(question, rules=()))
@@ -100,7 +95,7 @@ def _read_by(stages: Sequence[Plan], treatment: Attribute | None = None) -> tupl
 def _front_door(blocked: Blocked) -> FrontDoor | None:
     """Mediators that lie on every causal path, each with an adjustment on both sides."""
     graph, t, y, plan = blocked.classes.graph, blocked.t, blocked.y, blocked.plan
-    between = (graph.descendants(t) & graph.ancestors(y)) - {t, y} - blocked.hidden - blocked.earlier_rows
+    between = (graph.descendants(t) & graph.ancestors(y)) - {t, y} - blocked.hidden - blocked.classes.partial
     ordered = [name for name in graph.topological_order() if name in between][:MAX_MEDIATORS]
 
     def cuts(names: Collection[str]) -> bool:
@@ -249,7 +244,7 @@ def _instruments(blocked: Blocked) -> list[Instrument]:
     graph, t, y = blocked.classes.graph, blocked.t, blocked.y
     found: dict[str, Plan] = {}
     bypassing = graph.ancestors(y, avoiding=frozenset([t]))
-    causes = graph.ancestors(t) - blocked.hidden - blocked.earlier_rows - bypassing - {t}
+    causes = graph.ancestors(t) - blocked.hidden - blocked.classes.partial - bypassing - {t}
     for name in (name for name in reversed(graph.topological_order()) if name in causes):
         # One that acts only through a nearer instrument has nothing to add to it.
         if len(found) < MAX_INSTRUMENTS and t in graph.descendants(name, avoiding=frozenset(found)):

@@ -7,7 +7,7 @@ from causaldb.model.pattern import Pattern
 from causaldb.model.schema import Attribute
 from causaldb.plan.edges import Cause, digraph
 from causaldb.plan.order import Order
-from causaldb.plan.route import is_to_one
+from causaldb.plan.route import describe, is_to_one
 
 
 def are_disjoint(model: Model, first: Pattern, second: Pattern) -> bool:
@@ -17,10 +17,10 @@ def are_disjoint(model: Model, first: Pattern, second: Pattern) -> bool:
     return order.is_impossible
 
 
-def _never_reaches(model: Model, rule: Pattern, aggregate: Pattern) -> bool:
-    """Whether a rule for rows has conditions that no row under an aggregate meets."""
+def _never_reaches(model: Model, rule: Pattern, rows: Pattern) -> bool:
+    """Whether a rule for rows has conditions that no row at the tail of another pattern meets."""
     order = Order(model)
-    order.assume(rule, head=order.assume(aggregate)[aggregate.tail])
+    order.assume(rule, head=order.assume(rows)[rows.tail])
     return order.is_impossible
 
 
@@ -31,54 +31,60 @@ def with_disjoint_rows_apart(
     treatment: Attribute,
     responses: list[Attribute],
 ) -> list[Cause]:
-    """The rows under an aggregate get a node of their own, if some rule for their column is not about them.
+    """The rows that a rule or an aggregate reads get their own node, if some rule for their column is not about them.
 
-    A rule is not, if its conditions exclude them, or if the aggregate is among its causes and the response is made of
-    other rows.
+    A rule is not, if its conditions exclude them, or if it would close a cycle and the response is made of other rows.
     """
-    summed = [
-        e
-        for e in edges
-        if e.defines
-        and e.rule
-        and e.pattern
-        and e.pattern.conditions
-        and not is_to_one(model.schema, (e.pattern,))
+    readers: dict[tuple[str, Pattern], list[Cause]] = {}
+    for edge in edges:
+        rows = edge.pattern if edge.rule and not edge.is_condition else None
+        if rows and rows.conditions and not is_to_one(model.schema, (rows,)):
+            readers.setdefault((edge.cause, rows), []).append(edge)
+    answering = [
+        rows
+        for (_, rows), some in readers.items()
+        if any(e.defines and attributes.get(e.effect) in responses for e in some)
     ]
     apart = list(edges)
-    for part in summed:
-        assert part.pattern is not None and part.rule is not None
-        columns = [part.cause]
+    for (cause, rows), some in readers.items():
+        columns = [cause]
         for name in columns:
             columns += sorted(
                 {e.cause for e in edges if e.effect == name and e.defines and not e.rule} - {*columns}
             )
-        stated = [e for e in edges if e.effect in columns and e.rule and not e.rule.aggregate]
-        if not stated or part.rule.effect in responses or not attributes.keys() >= {*columns}:
+        stated = {e: e.rule for e in edges if e.effect in columns and e.rule and not e.rule.aggregate}
+        if (
+            not stated
+            or rows in answering
+            or not attributes.keys() >= {*columns}
+            or treatment in map(attributes.get, columns)
+        ):
             continue
-        excluded = {e for e in stated if e.rule and _never_reaches(model, e.rule.pattern, part.pattern)}
-        response = [e.pattern for e in summed if attributes.get(e.effect) in responses and e.pattern]
+        excluded = {e for e, rule in stated.items() if _never_reaches(model, rule.pattern, rows)}
         alike = [
-            p
-            for p in response
-            if (p.head_class, p.tail_class) == (part.pattern.head_class, part.pattern.tail_class)
+            each
+            for each in answering
+            if (each.head_class, each.tail_class) == (rows.head_class, rows.tail_class)
         ]
-        if alike and all(are_disjoint(model, part.pattern, other) for other in alike):
-            later = digraph([e for e in edges if e.effect not in columns], [part.effect]).descendants(
-                part.effect
-            )
-            lines = {e.rule.line for e in stated if e.rule and e.rule.line and e.cause in later}
+        if alike and all(are_disjoint(model, rows, other) for other in alike):
+            effects = {e.effect for e in some}
+            later = digraph([e for e in edges if e.effect not in columns], effects).descendants(effects)
+            # What one line says of the treatment is about the same rows as what it says of the other causes.
+            lines = {rule.line for e, rule in stated.items() if e.cause in later} - {None}
             excluded |= {
                 e
-                for e in stated
-                if e.cause in later
-                or (e.rule and e.rule.line in lines and attributes.get(e.cause) == treatment)
+                for e, rule in stated.items()
+                if e.cause in later or (rule.line in lines and rule.cause == treatment)
             }
         if not excluded:
             continue
-        names = {column: f"{column} under {part.effect}" for column in columns}
-        attributes |= {name: replace(attributes[column], latent=True) for column, name in names.items()}
-        apart[apart.index(part)] = part._replace(cause=names[part.cause])
+        names = {column: f"{column} ({describe(model.schema, (rows,))})" for column in columns}
+        is_summed = all(e.defines for e in some)
+        attributes |= {
+            name: replace(attributes[old], latent=attributes[old].latent or is_summed)
+            for old, name in names.items()
+        }
+        apart = [e._replace(cause=names[cause]) if e in some else e for e in apart]
         # Earlier rows are like later ones in ways that the rules need not name.
         apart += [Cause(name, column, None) for column, name in names.items()]
         apart += [

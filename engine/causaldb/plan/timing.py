@@ -147,7 +147,8 @@ def _refuse_earlier_responses(zero: TimeZero, question: Question) -> None:
         if sides.before and (sides.after or is_alone):
             raise ModelError(
                 f"The response {response} counts {rule.cause.owner} rows that may come before {zero.treatment}, which "
-                f"cannot have caused them. Add to the WHERE of {rule.effect.dates or rule.effect.name}: "
+                f"cannot have caused them. {'Add' if rule.line else 'Define it on a line of its own, and add'} to the "
+                f"WHERE of {rule.effect.dates or rule.effect.name}: "
                 f"{zero.window(rule.pattern, rule.cause, 'AFTER')}",
                 line=rule.line,
             )

@@ -16,16 +16,19 @@ def gap_notes(backend: Backend, tables: Tables) -> tuple[str, ...]:
     if not found:
         return ()
     sums = {name: trees.total(trees.column(name)) for name in found}
+    of_treated = {name: sums.pop(name) for name, gap in found.items() if gap.is_of_treated}
     arm = {"arm": trees.column(STATED)} if STATED in tables.layout.rows else None
     arms = backend.fetch(
         trees.select(sums | {"n": trees.count()}, tables.select(tables.rows), by=arm)
     ).to_pylist()
+    totals = {name: sum(each[name] or 0 for each in arms) for name in sums}
+    totals |= backend.fetch(trees.select(of_treated, tables.treated)).to_pylist()[0] if of_treated else {}
     notes = []
     for name, gap in found.items():
         # A date that is lost now and then is a gap in the records. One that an arm mostly lacks never existed.
         if gap.kind == "undated" and plan.zero and any(2 * (each[name] or 0) > each["n"] for each in arms):
             raise DataError(untreated_without_a_date(plan.zero, plan.question), column=plan.zero.date.name)
-        if count := round(sum(each[name] or 0 for each in arms)):
+        if count := round(totals[name] or 0):
             notes.append(_note(plan, gap, count))
     return tuple(notes)
 
