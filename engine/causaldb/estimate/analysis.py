@@ -37,6 +37,8 @@ class Account:
     missing_covariates: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
     limits: tuple[float, float] = UNBOUNDED
     """What a mean of the response can be. There is a ratio only if it cannot be negative."""
+    selected: int | None = field(default=None, kw_only=True)
+    """The response units that meet the WHERE, if they were counted on the way."""
 
 
 @dataclass(frozen=True)

@@ -120,14 +120,17 @@ def _effect(
             answered[group] = conclude(with_complete_cases(strategy, study.within(at)))
         except DataError as refusal:
             unanswered[group] = str(refusal)
-    notes = [*study.notes, *_unselected(backend, study.tables), *_unrecorded(backend, study.tables)]
+    notes = [*study.notes, *_unrecorded(backend, study.tables)]
+    size = reader.integrity.size(plan.model, plan.question.response.owner)
+    outside = _unselected(backend, study.tables, size, whole.analysis.account.selected)
     notes += [*weight_notes(reader, plan), *carry_over_notes(plan)]
     shown, by = whole.analysis.plan or plan, ", ".join(each.attribute.name for each in plan.question.by)
     labels = {attribute: reader.shares(plan)(attribute) for attribute in shared_labels(shown)}
     is_weak = any(each.estimates["overall"].is_weak for each in answered.values())
     return whole.effect(
         study,
-        notes=(*notes, *(note for note, _ in plan.readings)),
+        notes=(*notes, *plan.readings),
+        table=(size, outside),
         groups={
             group: each.effect(study, group=f"{by} = {group_name(group)}") for group, each in answered.items()
         },
@@ -148,14 +151,14 @@ def _unit_sql(
     return write(unit_query(plan, embedding, labels.__getitem__))
 
 
-def _unselected(backend: Backend, tables: Tables) -> list[str]:
-    question = tables.layout.plan.question
-    if not question.selections:
-        return []
-    size = trees.column("n") if "cell" in tables.layout.rows else 1
-    outside = trees.total(trees.when(trees.column("selected"), 0, size))
-    count = backend.fetch(trees.select({"n": outside}, tables.units or tables.rows))[0][0].as_py()
-    return [f"{count:,.0f} {question.response.owner} rows are outside the WHERE."]
+def _unselected(backend: Backend, tables: Tables, size: int, selected: int | None) -> int:
+    if not tables.layout.plan.question.selections:
+        return 0
+    if selected is not None:
+        return size - selected
+    held = trees.column("n") if "cell" in tables.layout.rows else 1
+    outside = trees.total(trees.when(trees.column("selected"), 0, held))
+    return int(backend.fetch(trees.select({"n": outside}, tables.units or tables.rows))[0][0].as_py())
 
 
 def _unrecorded(backend: Backend, tables: Tables) -> list[str]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from causaldb.estimate.analysis import Analysis, Point
+from causaldb.estimate.diagnostics.flow import flow
 from causaldb.estimate.findings import pretrend_note
 from causaldb.estimate.result import MEANS, PARTS, Diagnostics, Effect
 from causaldb.estimate.study import Study
@@ -13,6 +14,7 @@ from causaldb.estimate.summaries.ratios import ratio, with_ratio
 from causaldb.inference.estimates import Estimates, infer
 from causaldb.inference.influence import Term
 from causaldb.inference.intervals import Estimate, Tails
+from causaldb.notes import GRAVE, Note, gravest_first
 
 _BEYOND_CHANCE = 1.5
 """Standard errors by which an estimate from part of the rows may differ before the interval spans both."""
@@ -27,8 +29,13 @@ class Conclusion:
     """Each with the interval that is reported."""
     notes: tuple[str, ...]
 
-    def effect(self, study: Study, notes: tuple[str, ...] = (), **whole: Any) -> Effect:
-        """`whole` has the fields that only a whole question knows, such as its groups."""
+    def effect(
+        self, study: Study, notes: tuple[str, ...] = (), table: tuple[int, ...] = (), **whole: Any
+    ) -> Effect:
+        """`whole` has the fields that only a whole question knows, such as its groups.
+
+        `table` is how many response units there are in all, and how many of them fail the WHERE.
+        """
         analysis, account, estimates = self.analysis, self.analysis.account, self.estimates
         plan, overall = analysis.plan or study.plan, estimates["overall"]
         isolated, relational = estimates.get("isolated"), estimates.get("relational")
@@ -65,7 +72,8 @@ class Conclusion:
                 account.missing_covariates,
                 analysis.robustness,
             ),
-            notes=(*self.notes, *notes),
+            notes=gravest_first((*self.notes, *notes)),
+            flow=flow(plan, account.units, account.left_out, account.counts, *table),
             peer_curve=analysis.peer_curve,
             at_risk=analysis.at_risk,
             **vars(analysis.findings),
@@ -92,17 +100,20 @@ def conclude(analysis: Analysis) -> Conclusion:
     if overall.first_stage:
         notes.insert(
             0,
-            f"The first-stage F is {overall.first_stage.f:,.1f}"
-            + ", so the instrument is weak: go by the interval, not by the estimate or its standard error"
-            * overall.is_weak
-            + ". The interval is Anderson and Rubin's, which holds however weak the instrument is.",
+            Note(
+                f"The first-stage F is {overall.first_stage.f:,.1f}"
+                + ", so the instrument is weak: go by the interval, not by the estimate or its standard error"
+                * overall.is_weak
+                + ". The interval is Anderson and Rubin's, which holds however weak the instrument is.",
+                1.0 if overall.is_weak else GRAVE / 2,
+            ),
         )
     if analysis.earlier:
         p_value = inferred.wald(analysis.earlier)
         analysis = replace(analysis, findings=replace(analysis.findings, pretrend_p_value=p_value))
         notes.append(pretrend_note(p_value, len(analysis.earlier)))
     if inferred.driving_units < _FEWEST_DRIVING and overall.std_error:
-        notes.append("The interval rests on fewer than five units or clusters. Look for outliers.")
+        notes.append(Note("The interval rests on fewer than five units or clusters. Look for outliers.", 0.5))
     for rival in analysis.rivals:
         others = conclude(rival.analysis).estimates
         spanned = {
@@ -110,7 +121,8 @@ def conclude(analysis: Analysis) -> Conclusion:
             for term, own in estimates.items()
             if term in others and (rival.lost is None or _differs(own, others[term], rival.lost))
         }
-        notes.append(rival.describe(overall, others["overall"], "overall" in spanned))
+        is_spanned = "overall" in spanned
+        notes.append(Note(rival.describe(overall, others["overall"], is_spanned), 1.0 if is_spanned else 0.0))
         estimates |= spanned
     return Conclusion(analysis, inferred, estimates, tuple(notes))
 

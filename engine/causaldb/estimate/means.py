@@ -28,6 +28,7 @@ from causaldb.estimate.study import Study
 from causaldb.estimate.units import refuse_few
 from causaldb.frames.frame import Floats
 from causaldb.inference.influence import Influence, Known, Scores, Values
+from causaldb.notes import Note
 
 _MOST_POOLED_GROUPS = 50
 """Each has normal equations of its own in every batch. More are fitted one at a time."""
@@ -134,6 +135,7 @@ def _analysis(fit: Fit, part: Part) -> Analysis:
             counted.by_arm(f"missing {outcome.read.column}"),
             counted.missing_covariates,
             (counted.limits[0], np.inf) if is_sum else counted.limits,
+            selected=None if study.plan.rollup else counted.rows,
         ),
         naive=naive,
         notes=(*model_notes(study, exposed, spread, outcome, scenarios), *[_WIDENED] * bool(np.any(biases))),
@@ -206,8 +208,11 @@ def model_notes(
     scenarios: Sequence[Scenario],
 ) -> tuple[str, ...]:
     units, plan = exposed.units, study.plan
-    notes = [
-        f"No unit has any {name}, so nothing was adjusted for there. Check the rule's conditions and keys."
+    notes: list[str] = [
+        Note(
+            f"No unit has any {name}, so nothing was adjusted for there. Check the rule's conditions and keys.",
+            1.0,
+        )
         for name in units.unmatched
     ]
     if units.within:
@@ -216,8 +221,11 @@ def model_notes(
         )
     if spread and spread.unmatched > 0.01:
         notes.append(
-            f"{spread.unmatched:.0%} of units are all but sure to be treated, or not to be. Their effect is predicted "
-            "from the other units'."
+            Note(
+                f"{spread.unmatched:.0%} of units are all but sure to be treated, or not to be. Their effect is "
+                "predicted from the other units'.",
+                spread.unmatched,
+            )
         )
     if spread and spread.bounded and outcome.reweights:
         notes.append(

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from causaldb.estimate.diagnostics.balance import Balance
+from causaldb.estimate.diagnostics.flow import Flow
 from causaldb.estimate.diagnostics.overlap import Overlap
 from causaldb.estimate.findings import Findings
 from causaldb.inference.intervals import Estimate, bounds
@@ -78,8 +79,10 @@ class Effect(Estimate, Findings):
     unlinked: int
     """Rows that no treated unit reaches, whose effect is zero."""
     left_out: Mapping[str, Mapping[str, int]]
+    flow: Flow
     diagnostics: Diagnostics
     notes: tuple[str, ...] = ()
+    """In order of how far each could move the answer."""
     peer_curve: tuple[tuple[float, float, float], ...] = ()
     """From the outcome model: a share of treated peers, then an untreated and a treated unit's outcome there."""
     at_risk: tuple[tuple[float, int, int], ...] = ()
@@ -188,6 +191,7 @@ class Effect(Estimate, Findings):
             "groups_p_value": self.groups_p_value,
             "unlinked": self.unlinked,
             "left_out": {reason: dict(counts) for reason, counts in self.left_out.items()},
+            "flow": _plain(asdict(self.flow)),
             "diagnostics": _plain(asdict(self.diagnostics)),
             "notes": list(self.notes),
             "plan": self.plan.to_dict(),

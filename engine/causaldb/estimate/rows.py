@@ -22,7 +22,7 @@ from causaldb.estimate.diagnostics.attrition import (
 )
 from causaldb.estimate.exposure import Dosing
 from causaldb.estimate.study import Study
-from causaldb.estimate.units import Units, treated_units
+from causaldb.estimate.units import Units, as_rows, treated_units
 from causaldb.frames.frame import Frame, sampled
 from causaldb.inference.dependence import FEWEST_UNITS
 
@@ -49,7 +49,7 @@ def exposed_rows(study: Study, outcomes: Sequence[str] = ("y",)) -> Exposed:
     backend, tables, coding, subset = study.backend, study.tables, study.coding, study.subset
     seed = study.options.random_state
     rows, responses = _selected_rows(study)
-    units = treated_units(backend, tables, rows, subset.rows, coding, subset.needed, seed)
+    units = treated_units(backend, tables, rows, subset.rows, coding, subset.needed, seed, outcomes)
     layout, names = units.layout, units.rows.query.named_selects
     kept = [name for name in names if _is_kept(layout, name)]
     scored = _scored(study, units, kept)
@@ -57,8 +57,7 @@ def exposed_rows(study: Study, outcomes: Sequence[str] = ("y",)) -> Exposed:
     # Where each row is its own treated unit and none can be left out for its stratum, nothing need be stored.
     table = None if layout.shared and not units.strata else scored.rows.transform(lambda batch: batch)
     if table is None:
-        known = trees.columns(names) | {"dose": column("coded"), "v": exp.convert(1)}
-        query = trees.select(known, units.rows.query)
+        query = as_rows(units.rows.query)
     elif layout.shared:
         query = trees.select(trees.columns([*kept, *SCORED, *CELLS * (not coding.is_continuous)]), table)
     else:
@@ -67,7 +66,7 @@ def exposed_rows(study: Study, outcomes: Sequence[str] = ("y",)) -> Exposed:
     every = exp.Subquery(this=query) if layout.shared else backend.store(query)
     shown = trees.columns(names if table is None else query.named_selects)
     used = trees.select(shown, every, where=[column("status").eq(USED)])
-    counted = attrition(backend, layout, every, outcomes, coding.is_continuous)
+    counted = units.attrition or attrition(backend, layout, every, outcomes, coding.is_continuous)
     refuse_without_rows(study, counted, units, outcomes[0])
     if table is None:
         first = scored.rows.sample

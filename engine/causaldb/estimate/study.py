@@ -57,7 +57,7 @@ class Study:
     def of(cls, reader: Reader, found: Layout, options: Options) -> "Study":
         plan, tables = found.plan, reader.tables(found)
         notes = gap_notes(reader.backend, tables)
-        coded = coding(reader.backend, plan.question, tables.treated)
+        coded = coding(reader.backend, plan.question, tables.treated, tables.drawn)
         if plan.question.among and coded.is_continuous:
             raise ModelError(
                 f"AMONG {plan.question.among} needs two arms, and {plan.treatment} is an amount."

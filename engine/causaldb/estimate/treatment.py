@@ -1,5 +1,6 @@
 """What a treatment's values mean: two arms, two levels among several, or an amount."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -34,7 +35,16 @@ class Coding:
         return self.kind in ("shift", "amounts")
 
 
-def coding(backend: Backend, question: Question, treated: trees.Source) -> Coding:
+def coding(
+    backend: Backend, question: Question, treated: trees.Source, drawn: trees.Source | None = None
+) -> Coding:
+    """A large sample of the units, `drawn`, spares a pass over them wherever it holds both arms.
+
+    A value that it lacks is too rare to be a third arm, and is read as unknown.
+    """
+    if drawn is not None:
+        with suppress(DataError, ModelError):
+            return coding(backend, question, drawn)
     raw, treatment = trees.column("raw"), question.treatment
     is_text = treatment.kind == "text"
     known = [trees.is_known(raw), *([exp.Trim(this=raw.copy()).neq("")] if is_text else [])]
@@ -55,8 +65,9 @@ def coding(backend: Backend, question: Question, treated: trees.Source) -> Codin
 
     def arms(control: list[Any], treat: list[Any], contrast: str) -> Coding:
         tests = [raw.isin(*map(trees.literal, arm)) for arm in (control, treat)]
-        coded = trees.when(tests[0], 0, trees.when(tests[1], 1, trees.when(trees.all_of(known), OTHER)))
         kind: Literal["arms", "levels"] = "arms" if len(control + treat) == len(values) else "levels"
+        other = trees.when(trees.all_of(known), OTHER) if kind == "levels" else None
+        coded = trees.when(tests[0], 0, trees.when(tests[1], 1, other))
         return Coding(kind, trees.double(coded), contrast, 2)
 
     if question.levels is None:

@@ -3,6 +3,7 @@
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 
+import pyarrow.compute as pc
 from sqlglot import exp
 
 from causaldb.backends.backend import Backend
@@ -13,8 +14,9 @@ from causaldb.compiler.layout import Layout
 from causaldb.compiler.trees import column
 from causaldb.compiler.values import Value
 from causaldb.errors import DataError
+from causaldb.estimate.diagnostics.attrition import Attrition, tally, with_status
 from causaldb.estimate.treatment import Coding
-from causaldb.frames.frame import Frame, sampled
+from causaldb.frames.frame import DRAWN, Frame, drawing, sampled
 from causaldb.frames.reader import Tables
 from causaldb.inference.dependence import FEWEST_UNITS
 from causaldb.learn.encoding import MAX_LABELS
@@ -40,6 +42,8 @@ class Units:
     """Confounders with missing values, and how many units lack each."""
     unmatched: tuple[str, ...]
     """Confounders that are sets, and have no value for any unit."""
+    attrition: Attrition | None
+    """Where it does not depend on the treatment model, and so was counted in the same pass."""
 
 
 def treated_units(
@@ -50,6 +54,7 @@ def treated_units(
     coding: Coding,
     needed: Container[Value],
     seed: int,
+    outcomes: Sequence[str] = (),
 ) -> Units:
     """A unit that lacks any of the `needed` confounders counts as one whose treatment is unknown."""
     layout, plan = tables.layout, tables.layout.plan
@@ -63,9 +68,20 @@ def treated_units(
     counts = {"n": trees.count(), "known": trees.count(coded), "recorded": trees.count(column("arm"))}
     counts |= {f"arm{arm}": trees.count(trees.when(coded.eq(arm), 1)) for arm in (0, 1)}
     counts |= {f"gaps {name}": trees.count(trees.when(trees.is_null(column(name)), coded)) for name in single}
-    counts |= {f"labels {name}": _distinct(column(name)) for name in labels}
     counts |= {f"filled {name}": trees.count(column(name)) for name in sets.values()}
-    (found,) = backend.fetch(trees.select(counts, query)).to_pylist()
+    unstratified = trees.select(
+        trees.columns(query.named_selects) | {"stratum": trees.bigint(exp.convert(0))}, query
+    )
+    counted, lists = None, None
+    if layout.shared and outcomes:
+        drawn = {} if where or plan.within else drawing(unstratified, tables.at_least, seed)
+        every = exp.Subquery(this=with_status(layout, as_rows(unstratified)))
+        cells = backend.fetch(tally(layout, every, outcomes, coding.is_continuous, {**counts, **drawn}))
+        counted = Attrition.read(cells.drop_columns(list(drawn)), layout, coding.is_continuous)
+        found = {name: sum(cell[name] for cell in counted.cells) for name in counts}
+        lists = cells.column(DRAWN) if drawn and found["n"] >= tables.at_least else None
+    else:
+        (found,) = backend.fetch(trees.select(counts, query)).to_pylist()
     refuse_few(layout, found, coding)
     empty = [causes[name] for name in single if found[f"gaps {name}"] == found["known"]]
     for name in (feature.name for feature in empty if feature.covariate.role != "size"):
@@ -76,9 +92,11 @@ def treated_units(
             count=found["known"],
         )
 
-    absorbed = _absorbed(
-        backend, layout, query, {name: found[f"labels {name}"] for name in labels}, found["n"]
+    frame = (
+        sampled(backend, unstratified, found["n"], seed, lists=lists) if labels or not plan.within else None
     )
+    sizes = {name: pc.count_distinct(frame.sample.column(name)).as_py() for name in labels if frame}
+    absorbed = _absorbed(backend, layout, query, sizes, found["n"])
     parts = [(column(name), kind) for name, kind in absorbed.items()]
     parts += [(column("parent"), "integer")] * bool(plan.within)
     stratum = codes.code(parts) if parts else trees.bigint(exp.convert(0))
@@ -92,7 +110,7 @@ def treated_units(
     within = (*(causes[name].name for name in absorbed), *([plan.within.name] if plan.within else []))
     gaps = {causes[name]: found[f"gaps {name}"] for name in single if found[f"gaps {name}"]}
     return Units(
-        sampled(backend, query, found["n"], seed, strata),
+        frame if frame and not parts else sampled(backend, query, found["n"], seed, strata),
         layout.without(list(absorbed)),
         found["known"],
         strata,
@@ -100,6 +118,14 @@ def treated_units(
         stratum,
         gaps,
         tuple(each.describe(plan.model.schema) for each, name in sets.items() if not found[f"filled {name}"]),
+        None if parts else counted,
+    )
+
+
+def as_rows(units: exp.Query) -> exp.Select:
+    """Units that are their own rows, with the columns that a row's status is told from."""
+    return trees.select(
+        trees.columns(units.named_selects) | {"dose": column("coded"), "v": exp.convert(1)}, units
     )
 
 

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 from sqlglot import exp
 
@@ -18,6 +19,7 @@ Integers = NDArray[np.int64]
 Sums = Mapping[Any, Any]
 """Arrays that add up over batches, or further mappings of them. A batch may lack some."""
 
+DRAWN, _PLACE = "drawn rows", "drawn place"
 SAMPLE_ROWS = 60_000
 _MOST_SAMPLE_ROWS = 250_000
 _MOST_SAMPLE_CELLS = 6_000_000
@@ -58,17 +60,53 @@ class Frame:
         return then if prepare is None else lambda batch: then(prepare(batch))
 
 
-def sampled(backend: Backend, query: exp.Query, size: int, seed: int, strata: int = 0) -> Frame:
-    """The sample grows with the rows, up to a limit. Small strata are drawn whole."""
-    most = min(_MOST_SAMPLE_ROWS, _MOST_SAMPLE_CELLS // len(query.named_selects), size // 40)
-    share, drawn = max(SAMPLE_ROWS, most) / size, query
-    if share < 1:
+def drawing(query: exp.Query, at_least: int, seed: int) -> dict[str, exp.Expr]:
+    """An aggregate that lists a sample of a query's rows, so that a pass which counts them also draws it.
+
+    There are to be `at_least` so many. It is left out where all of them would be drawn.
+    """
+    share, code = _share(query, max(at_least, 1)), trees.column("code")
+    fields = trees.columns(query.named_selects) | {_PLACE: codes.scattered(code, seed)}
+    row = exp.Struct(
+        expressions=[
+            exp.PropertyEQ(this=exp.to_identifier(n, quoted=True), expression=v) for n, v in fields.items()
+        ]
+    )
+    listed = exp.Filter(
+        this=exp.ArrayAgg(this=row), expression=exp.Where(this=codes.drawn(code, share, seed))
+    )
+    return {DRAWN: listed} if share < 1 else {}
+
+
+def sampled(
+    backend: Backend,
+    query: exp.Query,
+    size: int,
+    seed: int,
+    strata: int = 0,
+    lists: pa.ChunkedArray | None = None,
+) -> Frame:
+    """Small strata are drawn whole. `lists` are what `drawing` gave, for no more rows than `size`."""
+    share = _share(query, size)
+    if lists is not None:
+        table = pa.Table.from_struct_array(pc.list_flatten(lists))
+        table = table.filter(pc.less(table.column(_PLACE), int(share * codes.PRIME))).drop_columns(_PLACE)
+    elif share < 1:
         code = trees.column("stratum" if strata * share >= 200 else "code")
-        drawn = trees.select(None, query, where=[codes.drawn(code, share, seed)])
-    table = backend.fetch(drawn)
+        table = backend.fetch(trees.select(None, query, where=[codes.drawn(code, share, seed)]))
+    else:
+        table = backend.fetch(query)
     order = dict.fromkeys([*["stratum"] * bool(strata), "code", *table.column_names])
     table = table.sort_by([(name, "ascending") for name in order]).combine_chunks()
     return Frame(backend, query, size, table.to_batches()[0], bool(strata))
+
+
+def _share(query: exp.Query, size: int) -> float:
+    """The sample grows with the rows, up to a limit."""
+    return (
+        max(SAMPLE_ROWS, min(_MOST_SAMPLE_ROWS, _MOST_SAMPLE_CELLS // len(query.named_selects), size // 40))
+        / size
+    )
 
 
 def numbers(column: pa.Array) -> Floats:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from sqlglot import exp
 
 from causaldb.backends.backend import Backend
@@ -44,6 +45,10 @@ class Tables:
     listed: tuple[exp.Table, ...]
     """The weights of each kind of peer."""
     members: exp.Table | None
+    drawn: trees.Source | None = None
+    """The `raw` treatment, `selected` and `code` of a long table's profiled rows, which spare passes over it."""
+    at_least: int = 0
+    """A number that the selected rows are all but sure to reach, or zero."""
 
     def select(self, table: trees.Source, where: Sequence[exp.Expr] = ()) -> exp.Select:
         """The columns of `rows` or `units`, for those that the question selects."""
@@ -243,9 +248,11 @@ class Reader:
         self.prepare([layout], Stored(pairs=pairs))
         stored = Stored(self._values, pairs)
         if plan.own == ():
-            rows = treated = self._frame(
-                plan.model, plan.outcome.owner, {**layout.rows, **layout.treated}, stored
-            )
+            values = {**layout.rows, **layout.treated}
+            drawn, at_least, are_distinct = self._previewed(plan, values)
+            rows = treated = self._frame(plan.model, plan.outcome.owner, values, stored, are_distinct)
+            if layout.rollup is None:
+                return Tables(layout, treated, rows, None, listed, None, drawn, at_least)
         else:
             treated = self._frame(plan.model, plan.treatment.owner, layout.treated, stored)
             rows = self._frame(plan.model, plan.outcome.owner, layout.rows, stored)
@@ -254,6 +261,33 @@ class Reader:
         units = self._frame(plan.model, plan.question.response.owner, layout.units, stored)
         return Tables(layout, treated, rows, units, listed, self._listed(plan.model, layout.rollup))
 
+    def _previewed(self, plan: Plan, values: Mapping[str, Value]) -> tuple[trees.Source | None, int, bool]:
+        """From a flat table's profiled rows: some of its columns, a floor on the selected rows, and whether their
+        codes are nearly all different."""
+        model, cls = plan.model, plan.outcome.owner
+        held = [each for (owner, _), each in self._samples.items() if owner == cls and each.rows]
+        sample = max(held, key=lambda each: len(each.columns), default=None)
+        shown = {name: values[name] for name in ("raw", "selected", "code")}
+        if sample is None or len(sample.columns) < len(stored_attributes(model, cls)) or "t0" in values:
+            return None, 0, False
+        query = frame(sample.in_place(self.backend, model, cls), cls, shown)
+        if not _is_plain(query) or any(a.kind == "other" for a in model.schema.attributes_of(cls)):
+            return None, 0, False
+        rows = self.backend.fetch(query)
+        share, kept = sample.rows / sample.size, pc.sum(rows.column("selected")).as_py() or 0
+        at_least = (
+            sample.size
+            if kept == len(rows) and not plan.question.selections
+            else (kept - 5 * kept**0.5) / share
+        )
+        # A pair of equal rows is in the sample as often as the share squared, and a few hashes meet by chance.
+        repeats = len(rows) - pc.count_distinct(rows.column("code")).as_py()
+        return (
+            self.backend.store(rows),
+            max(int(at_least), 0),
+            repeats <= 0.1 * share * len(rows) + 5 * (share < 1),
+        )
+
     def _listed(self, model: Model, weights: Weights) -> exp.Table:
         statement = Statement(model)
         query = statement.finish(listing(statement, weights))
@@ -261,11 +295,12 @@ class Reader:
         heads = trees.columns(trees.numbered("h", len(weights.group))).values()
         return self.backend.store(query.order_by(*heads, copy=False))
 
-    def _frame(self, model: Model, cls: str, values: Mapping[str, Value], stored: Stored) -> trees.Source:
+    def _frame(
+        self, model: Model, cls: str, values: Mapping[str, Value], stored: Stored, are_distinct: bool = False
+    ) -> trees.Source:
         query = frame(model, cls, values, stored=stored)
-        plain = not query.args.get("joins") and isinstance(query.args["from_"].this, exp.Table)
-        table: trees.Source = exp.Subquery(this=query) if plain else self.backend.store(query)
-        if "code" not in values or "t0" in values or not is_numbered(model.schema, cls):
+        table: trees.Source = exp.Subquery(this=query) if _is_plain(query) else self.backend.store(query)
+        if are_distinct or "code" not in values or "t0" in values or not is_numbered(model.schema, cls):
             return table
         code, size = trees.column("code"), self.integrity.size(model, cls)
         share = min(1.0, _CODES_COUNTED / size)
@@ -301,6 +336,10 @@ class Reader:
         for table in {table for table, _ in self._values.values()}:
             self.backend.drop(table)
         self._values, self._cells = {}, 0
+
+
+def _is_plain(query: exp.Select) -> bool:
+    return not query.args.get("joins") and isinstance(query.args["from_"].this, exp.Table)
 
 
 def _confounding_sets(plan: Plan) -> list[Attribute]:

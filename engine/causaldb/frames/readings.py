@@ -25,6 +25,7 @@ from causaldb.frames.unknown import read_columns, stored_sources, unknown_codes
 from causaldb.model import parse_question
 from causaldb.model.model import Model
 from causaldb.model.schema import Attribute, Relationship
+from causaldb.notes import Note
 from causaldb.plan import make_plan
 from causaldb.plan.clusters import link_columns
 from causaldb.plan.plan import Covariate, Plan
@@ -59,8 +60,8 @@ def read_plan(reader: Reader, model: Model, question: str) -> Plan:
             < (1 if attribute in summed else _SPARSE)
         ):
             marked[attribute] = replace(marked.get(attribute, attribute), has_gaps=True)
-    notes = [(each.note, each.share) for each in unknown]
-    notes += [(each.note, each.count / each.rows) for each in reader.check_links(plan)]
+    notes = [Note(each.note, each.share) for each in unknown]
+    notes += [Note(each.note, each.count / each.rows) for each in reader.check_links(plan)]
     reader.read_as(marked.values())
     for cls in sorted(units):
         found, said = _roles(reader, plan, with_marks(plan.model, marked), cls, profiles)
@@ -129,7 +130,7 @@ def _seen_once(reader: Reader, plan: Plan) -> list[Relationship]:
 
 def _roles(
     reader: Reader, plan: Plan, model: Model, cls: str, profiles: Mapping[Attribute, Profile]
-) -> tuple[list[Attribute], list[tuple[str, float]]]:
+) -> tuple[list[Attribute], list[Note]]:
     """The attributes of a class of units, or of their parents, that are codes or groupings, with notes on them."""
     sample, is_treated = reader.sample(model, cls), cls == plan.treatment.owner
     covariates = [*plan.causes] * is_treated + [*plan.covariates] * (cls == plan.outcome.owner)
@@ -161,10 +162,9 @@ def _roles(
     coded = {each: each for each in roles.coded_columns(columns, targets)}
     columns = [replace(each, attribute=coded.get(each.attribute, each.attribute)) for each in columns]
     notes = [
-        (
+        Note(
             f"{each} holds whole numbers whose levels follow no smooth curve, so they were read as labels. If it "
             "is a quantity, say so with AMOUNT.",
-            0.0,
         )
         for each in coded
     ]
@@ -173,7 +173,7 @@ def _roles(
         linked = [replace(each, is_link=True) if each.attribute in taken else each for each in columns]
         hints, doubts = roles.groupings(linked, targets)
         coded |= {each: replace(each, hints=tuple(sorted(kinds))) for each, kinds in hints.items()}
-        notes += [(note, 1.0) for note in doubts]
+        notes += [Note(note, 1.0) for note in doubts]
     return list(coded.values()), notes
 
 
@@ -228,13 +228,7 @@ def _read(
     if cls == outcome.owner and _is_cheap(model, outcome):
         values["y"] = amount(outcome)
     stored = reader.kept(model, cls, [values["t"]] if "t" in values else [])
-    table = backend.store(pa.table({each.name: column for each, column in sample.columns.items()}))
-    drawn = replace(
-        schema,
-        entities=tuple(replace(e, source=table) if e.name == cls else e for e in schema.entities),
-        relationships=tuple(replace(r, source=table) if r.name == cls else r for r in schema.relationships),
-    )
-    rows = backend.fetch(frame(replace(model, schema=drawn), cls, values, stored=stored))
+    rows = backend.fetch(frame(sample.in_place(backend, model, cls), cls, values, stored=stored))
     if "t" in values:
         rows = rows.filter(pc.is_valid(rows.column("t")))
     read = {name: rows.column(name).combine_chunks() for name in values}

@@ -1,7 +1,7 @@
 """A bounded sample of a class's stored columns, drawn by their values, with the profile of each."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -37,6 +37,16 @@ class TableSample:
     @property
     def is_whole(self) -> bool:
         return self.rows == self.size
+
+    def in_place(self, backend: Backend, model: Model, cls: str) -> Model:
+        """The model with these rows for the whole table of a class."""
+        schema, table = (
+            model.schema,
+            backend.store(pa.table({a.name: values for a, values in self.columns.items()})),
+        )
+        entities = tuple(replace(e, source=table) if e.name == cls else e for e in schema.entities)
+        relationships = tuple(replace(r, source=table) if r.name == cls else r for r in schema.relationships)
+        return replace(model, schema=replace(schema, entities=entities, relationships=relationships))
 
     def profile(self, attribute: Attribute) -> Profile:
         if attribute not in self._profiles:

@@ -105,8 +105,8 @@ class Plan:
     """If the treatment is dated. A unit without that date is read as having no treatment."""
     compared: Pattern | None = field(default=None, kw_only=True)
     """For `WHERE drug IN (...)`: what a treated unit must match. The others are read as having no treatment."""
-    readings: tuple[tuple[str, float], ...] = field(default=(), kw_only=True, compare=False)
-    """Notes on how the columns' values were read, each with the share of rows that it bears on."""
+    readings: tuple[str, ...] = field(default=(), kw_only=True, compare=False)
+    """Notes on how the columns' values were read."""
     sequence: Sequence | None = field(default=None, kw_only=True)
     """For a course, a joint treatment or a mediator."""
     detours: tuple[Detour, ...] = ()

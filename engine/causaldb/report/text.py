@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from causaldb.estimate.diagnostics.refutation import Refutation
 from causaldb.estimate.result import Effect, group_name
 from causaldb.inference.intervals import Estimate
+from causaldb.notes import GRAVE, reach
 from causaldb.report.sequences import is_several, several_causes, several_sides
 
 _POPULATIONS = {
@@ -18,7 +19,7 @@ _MOST_CURVE_ROWS = 13
 
 def summary(effect: Effect) -> str:
     plan, diagnostics = effect.plan, effect.diagnostics
-    lines = [effect.question, "", headline(effect), ""]
+    lines = [effect.question, "", headline(effect), *(f"! {note}" for note in grave(effect)), ""]
     rows = [("", "estimate", "95% interval", "std. error"), _row("effect", effect)]
     if effect.is_split and effect.isolated and effect.relational:
         rows += [
@@ -55,8 +56,8 @@ def summary(effect: Effect) -> str:
             f"The interval allows for units that move together by: {'; '.join(diagnostics.clustered_by)}."
         )
     lines += ["", *plan.reasons(), ""]
-    lines += ["Left out:" if effect.left_out else "No row was left out."]
-    lines += [f"  {reason}: {by_arm(counts)}" for reason, counts in effect.left_out.items()]
+    start, *losses, end = account(effect)
+    lines += [start, *(f"  {line}" for line in losses), end] if losses else [f"No row was left out: {end}"]
     if effect.unlinked:
         fate = "are not among those asked about" if plan.question.among else "count as zero"
         lines.append(f"{effect.unlinked:,} rows are linked to no {plan.treatment.owner}, and {fate}.")
@@ -66,7 +67,27 @@ def summary(effect: Effect) -> str:
         f"Missing {name}, filled and flagged: {by_arm(n)}"
         for name, n in diagnostics.missing_covariates.items()
     ]
-    return "\n".join([*lines, *effect.notes])
+    return "\n".join([*lines, *effect.notes[len(grave(effect)) :]])
+
+
+def grave(effect: Effect) -> list[str]:
+    """The notes that belong beside the headline."""
+    return [note for note in effect.notes if reach(note) >= GRAVE]
+
+
+def account(effect: Effect) -> list[str]:
+    """The units that there were, each loss, and the units that are left."""
+    flow, owner = effect.flow, effect.plan.question.response.owner
+    return [
+        f"{flow.start:,} {owner} rows{' in this group' * bool(effect.group)}",
+        *(f"less {_counted(loss.count, loss.arms)}: {loss.reason}" for loss in flow.losses),
+        *(f"and under them, less {_counted(loss.count, loss.arms)}: {loss.reason}" for loss in flow.beneath),
+        f"{_counted(flow.end, flow.arms)} in the estimate",
+    ]
+
+
+def _counted(count: int, arms: Mapping[str, int]) -> str:
+    return by_arm({**arms, "other": count - sum(arms.values())})
 
 
 def sides(effect: Effect) -> dict[str, tuple[str, str, str]]:

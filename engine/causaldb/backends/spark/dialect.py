@@ -20,7 +20,7 @@ from causaldb.errors import DataError
 
 ALIKE = frozenset(
     {
-        *(exp.And, exp.Or, exp.Case, exp.If, exp.Coalesce, exp.Exists, exp.Array),
+        *(exp.And, exp.Or, exp.Case, exp.If, exp.Coalesce, exp.Exists, exp.Array, exp.Struct),
         *(exp.Abs, exp.Sqrt, exp.Exp, exp.Pow, exp.Sign, exp.Sin, exp.Cos, exp.Tanh, exp.Pi, exp.IsNan),
         *(exp.Least, exp.Greatest, exp.Lower, exp.Upper, exp.Length, exp.Replace, exp.MD5),
         *(exp.ConcatWs, exp.Contains, exp.StartsWith, exp.EndsWith, exp.SplitPart),
@@ -199,6 +199,8 @@ def _arg_max(node: exp.ArgMax | exp.ArgMin) -> exp.Expr:
 def _list(node: exp.ArrayAgg) -> exp.Expr:
     """Spark drops NULLs unless they are wrapped, and keeps no order."""
     order = node.this
+    if isinstance(order, exp.Struct):  # Whole rows, which are never NULL and come in no order.
+        return node
     keys = order.expressions if isinstance(order, exp.Order) else []
     if (
         len(keys) != 1

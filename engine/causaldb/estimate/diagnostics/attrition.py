@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import pyarrow as pa
 from sqlglot import exp
 
 from causaldb.backends.backend import Backend
@@ -37,6 +38,14 @@ class Attrition:
     is_continuous: bool
     covariates: Mapping[str, str]
     """The names of those that can be missing, by column."""
+
+    @classmethod
+    def read(cls, cells: pa.Table, layout: Layout, is_continuous: bool) -> "Attrition":
+        return cls(cells.to_pylist(), is_continuous, _single(layout))
+
+    @property
+    def rows(self) -> int:
+        return sum(cell["n"] for cell in self.cells)
 
     def of(self, group: int) -> "Attrition":
         return Attrition(
@@ -117,11 +126,22 @@ def with_status(layout: Layout, exposed: exp.Select) -> exp.Select:
 def attrition(
     backend: Backend, layout: Layout, rows: trees.Source, outcomes: Sequence[str], is_continuous: bool
 ) -> Attrition:
+    return Attrition.read(backend.fetch(tally(layout, rows, outcomes, is_continuous)), layout, is_continuous)
+
+
+def tally(
+    layout: Layout,
+    rows: trees.Source,
+    outcomes: Sequence[str],
+    is_continuous: bool,
+    also: Mapping[str, exp.Expr] | None = None,
+) -> exp.Select:
+    """The cells of an `Attrition`, with any other aggregates that are to share their pass."""
     if layout.plan.own is not None:
         dose: exp.Expr = column("arm")
     else:
         dose = trees.when(column("known_0") > 0, trees.when(column("dose_0") * 2 > column("known_0"), 1, 0))
-    single = {name: f.name for name, f in layout.covariates.items() if f.form in ("number", "label")}
+    single = _single(layout)
     y, weight = column(outcomes[0]), column("weight") if layout.rollup else sampled(layout.rows)
     tests = {"events": y.eq(1), "between": exp.and_(y.neq(0), y.neq(1)), "negative": y < 0}
     sums = {"n": trees.count(), "weight": trees.total(weight)}
@@ -134,4 +154,8 @@ def attrition(
     by = trees.columns(["status", *["group"] * ("group" in layout.rows)]) | (
         {} if is_continuous else {"arm": dose}
     )
-    return Attrition(backend.fetch(trees.select(sums, rows, by=by)).to_pylist(), is_continuous, single)
+    return trees.select({**sums, **(also or {})}, rows, by=by)
+
+
+def _single(layout: Layout) -> dict[str, str]:
+    return {name: f.name for name, f in layout.covariates.items() if f.form in ("number", "label")}

@@ -6,6 +6,7 @@ from causaldb.errors import DataError
 from causaldb.estimate.analysis import Analysis, Rival, Strategy
 from causaldb.estimate.study import Study
 from causaldb.inference.intervals import Estimate
+from causaldb.notes import Note
 
 
 def with_complete_cases(strategy: Strategy, study: Study) -> Analysis:
@@ -21,11 +22,12 @@ def with_complete_cases(strategy: Strategy, study: Study) -> Analysis:
         return filled
     names = ", ".join(dict.fromkeys(feature.name for feature in filled.incomplete))
     needed = frozenset(feature.value for feature in filled.incomplete)
+    lost = min(max(filled.incomplete.values()) / units, 1.0)
     try:
         complete = strategy(replace(study, subset=replace(study.subset, needed=needed)))
     except DataError:
         note = f"Gaps in {names} were filled and flagged. Too few rows are complete to check that."
-        return replace(filled, notes=(*filled.notes, note))
+        return replace(filled, notes=(*filled.notes, Note(note, lost)))
 
     def describe(own: Estimate, other: Estimate, is_spanned: bool) -> str:
         return (
@@ -33,5 +35,5 @@ def with_complete_cases(strategy: Strategy, study: Study) -> Analysis:
             + (", so the interval spans both." if is_spanned else ", which agree.")
         )
 
-    rival = Rival(complete, describe, min(max(filled.incomplete.values()) / units, 1.0))
+    rival = Rival(complete, describe, lost)
     return replace(filled, rivals=(*filled.rivals, rival))
