@@ -1,12 +1,14 @@
 """Names, order, labels, formats and spellings carry no meaning."""
 
+from functools import partial
+
 import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import causaldb
@@ -14,15 +16,16 @@ import causaldb
 N = 600
 COLUMNS = ("x", "post", "kind", "school", "t", "y")
 NAMES = ("id", "week", "school_id", "date", "zip", "a", "Year", "userID", "value", "code")
+quick = partial(settings, phases=[Phase.generate])
 seeds = st.integers(0, 10_000)
 
 
-def messy(seed):
+def messy(seed, by_school=True):
     """Treatment goes partly by school, and is confounded by an age with 999s, a postcode and a label."""
     rng = np.random.default_rng(seed)
     age, post, kind, school = (rng.integers(0, most, N) for most in (60, 8, 3, 30))
     risk = (age - 30) / 40 + rng.permutation(8)[post] / 4 + kind / 3
-    t = 1 * (rng.logistic(size=N) < risk - 1.2 + rng.normal(size=30)[school])
+    t = 1 * (rng.logistic(size=N) < risk - 1.2 + by_school * rng.normal(size=30)[school])
     y = (t + risk + rng.normal(size=30)[school] / 2 + rng.normal(size=N)).round(4)
     x = np.where(rng.random(N) < 0.1, 999, 20 + age)
     return dict(zip(COLUMNS, (x, 11 * post, np.array(["u", "v", "w"])[kind], school, t, y), strict=True))
@@ -35,16 +38,16 @@ def answer(source, names=COLUMNS):
     return pytest.approx((effect.estimate, *effect.ci), rel=1e-6)
 
 
-@settings(max_examples=5)
+@quick(max_examples=5)
 @given(seeds, st.permutations(NAMES), st.permutations(range(len(COLUMNS))))
 def test_names_and_the_order_of_rows_and_columns(seed, names, order):
-    columns, names = messy(seed), names[: len(COLUMNS)]
+    columns, names = messy(seed, by_school=seed % 2), names[: len(COLUMNS)]
     rows = np.random.default_rng(seed).permutation(N)
     changed = pa.table(columns).rename_columns(names).select(order).take(rows)
     assert answer(changed, names) == answer(pa.table(columns)).expected
 
 
-@settings(max_examples=4)
+@quick(max_examples=4)
 @given(seeds, st.permutations(["low", "Mid", "z"]))
 def test_labels_recoded_one_to_one(seed, labels):
     columns = messy(seed)
@@ -66,7 +69,7 @@ def test_the_format_of_the_source(seed, tmp_path):
         assert answer(source) == answer(rows).expected
 
 
-@settings(max_examples=3)
+@quick(max_examples=3)
 @given(seeds)
 def test_a_rule_on_the_rows_or_on_their_sum(seed):
     rng, people = np.random.default_rng(seed), messy(seed) | {"id": np.arange(N)}

@@ -34,6 +34,7 @@ from causaldb.compiler.values import (
 from causaldb.compiler.weights import Weights, weights
 from causaldb.model.pattern import Pattern
 from causaldb.model.schema import Attribute, Kind, Schema
+from causaldb.plan.clusters import link_columns
 from causaldb.plan.plan import Cluster, Covariate, Plan
 from causaldb.plan.route import Route, hops, is_timed, is_to_one, lag, moves, reverse, step_back
 
@@ -231,16 +232,29 @@ def _code(plan: Plan, cls: str, numbered: bool) -> Value:
     elif numbered:
         return calc(lambda row: codes.code([(row, "integer")]), Field(ROW))
     else:
-        read = {plan.outcome, plan.treatment, *(c.attribute for c in plan.covariates if not c.route)}
-        derived = {rule.effect for rule in plan.model.rules if rule.aggregate}
-        links = {c for r in schema.relationships for p in r.participants for c in p.columns}
-        attributes = [
-            a for a in schema.attributes_of(cls) if (a in read or a.name in links) and a not in derived
-        ]
+        return _coded_by_values(plan, cls)
     return _coded(attributes)
 
 
-def _coded(attributes: Sequence[Attribute]) -> Value:
-    kinds: list[Kind | None] = [attribute.kind for attribute in attributes] or ["integer"]
+def _coded_by_values(plan: Plan, cls: str) -> Value:
+    """Columns are taken in the rules' order and numbers as doubles, so that names and storage change nothing.
+
+    Labels are slow to hash and may be spelled otherwise, so they serve only where no measurement does.
+    """
+    model = plan.model
+    read = {plan.outcome, plan.treatment, *(c.attribute for c in plan.covariates if not c.route)}
+    stored = [a for a in model.schema.attributes_of(cls) if a not in model.definitions]
+    ordered = dict.fromkeys([plan.outcome, plan.treatment, *(rule.cause for rule in model.rules), *stored])
+    own = [a for a in ordered if a in read and a in stored]
+    if any(a.kind == "real" for a in own):
+        own = [a for a in own if a.kind != "text"]
+    links = [a for a in stored if a.name in link_columns(model.schema, cls) and a not in own]
+    return _coded([*own, *links], as_doubles=own)
+
+
+def _coded(attributes: Sequence[Attribute], as_doubles: Sequence[Attribute] = ()) -> Value:
+    kinds: list[Kind | None] = [
+        "real" if a.kind == "integer" and a in as_doubles else a.kind for a in attributes
+    ] or ["integer"]
     parts: list[Value] = [Read(attribute) for attribute in attributes] or [ONE]
     return calc(lambda *values: codes.code(list(zip(values, kinds, strict=True))), *parts)

@@ -113,7 +113,12 @@ def treatment_model(
             rows.backend, layout.plan.treatment.owner, offered, arms=not coding.is_continuous
         )
         (found,) = groupings(dependence, rows.backend.store(pa.table(columns)), scores=0)
-        read = replace(read, labels=unit_labels(found))
+        read = replace(
+            read,
+            labels=unit_labels(
+                found, None if any(offered[each.column].declared for each in found) else sample
+            ),
+        )
         independent /= max([1.0, *(each.moments.squares[0] / each.moments.alone[0] for each in found)])
         data = replace(data, labels=read.labels(sample))
     offer = Offer(bends=bends, times=trends)

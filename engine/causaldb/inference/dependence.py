@@ -5,6 +5,7 @@ Tables here have a `code`, `dose`, its residual `z`, the groupings, and scores s
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +15,7 @@ from causaldb.backends.backend import Backend
 from causaldb.compiler import trees
 from causaldb.compiler.trees import column
 from causaldb.errors import DataError
-from causaldb.frames.frame import Floats, Integers, floats
+from causaldb.frames.frame import Floats, Integers, floats, integers
 from causaldb.inference.moments import Moments, group_moments, group_powers, group_sums
 from causaldb.model.schema import Hint
 from causaldb.plan.plan import Cluster
@@ -115,12 +116,28 @@ def groupings(dependence: Dependence, table: trees.Source, scores: int) -> list[
     return [list((first | further).values()) for further in [{}, *found[1:]]]
 
 
-def unit_labels(chosen: Sequence[Grouping]) -> Callable[[pa.RecordBatch], Integers]:
-    """What is held out together: the coarsest grouping that has enough groups, or else single units."""
+def unit_labels(
+    chosen: Sequence[Grouping], sample: pa.RecordBatch | None = None
+) -> Callable[[pa.RecordBatch], Integers]:
+    """What is held out together: the coarsest grouping that has enough groups, or else single units.
+
+    With a `sample`, a group goes by its members' least code, and not by how its own label is spelled.
+    """
     for grouping in sorted(chosen, key=lambda grouping: grouping.moments.groups):
         if grouping.moments.groups >= FEWEST_UNITS:
-            return grouping.labels
+            if sample is None or grouping.bounds is not None:
+                return grouping.labels
+            labels, codes = grouping.labels(sample), integers(sample, "code")
+            order = np.lexsort((codes, labels))
+            seen, first = np.unique(labels[order], return_index=True)
+            return partial(_renamed, grouping, seen, codes[order][first])
     return lambda batch: floats(batch, "code").astype(np.int64)
+
+
+def _renamed(grouping: Grouping, seen: Integers, names: Integers, batch: pa.RecordBatch) -> Integers:
+    labels = grouping.labels(batch)
+    at = np.minimum(np.searchsorted(seen, labels), len(seen) - 1)
+    return np.where(seen[at] == labels, names[at], labels)
 
 
 def _refuse_few(name: str, moments: Moments, hint: Hint | None = None) -> None:
