@@ -27,6 +27,9 @@ def arguments():
     )
     parser.add_argument("--seed", type=int, default=0, help="of the random designs")
     parser.add_argument("--families", nargs="+", choices=FAMILIES, metavar="FAMILY", help=", ".join(FAMILIES))
+    parser.add_argument(
+        "--dirty", action="store_true", help="spoil the random designs, as people do their tables"
+    )
     parser.add_argument("--parts", action="store_true", help="also coverage by shape and outcome type")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument(
@@ -85,12 +88,17 @@ def random_study(options, methods):
         (family, seed, method, n)
         for family in families
         for method in methods
-        for n in pending(options, (drawn.name(family, seed), method), numbers[family])
+        for n in pending(options, (drawn.name(family, seed, options.dirty), method), numbers[family])
     ]
-    work(drawn.run, sorted(tasks, key=lambda task: task[3]), options.jobs)
+    work(
+        drawn.run_dirty if options.dirty else drawn.run, sorted(tasks, key=lambda task: task[3]), options.jobs
+    )
     for method in methods:
-        runs = {family: finished((drawn.name(family, seed), method), numbers[family]) for family in families}
-        drawn.report(runs, method, options.parts)
+        runs = {
+            family: finished((drawn.name(family, seed, options.dirty), method), numbers[family])
+            for family in families
+        }
+        drawn.report(runs, method, options.parts, options.dirty)
 
 
 def main():

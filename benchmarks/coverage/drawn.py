@@ -5,13 +5,14 @@ from zlib import crc32
 
 import numpy as np
 
+from benchmarks.coverage.blemishes import spoiled
 from benchmarks.coverage.families import FAMILIES
 from benchmarks.coverage.runs import answered
 from benchmarks.measure import print_table
 
 
-def name(family, seed):
-    return f"random.{seed}.{family}"
+def name(family, seed, dirty=False):
+    return f"{'dirty' if dirty else 'random'}.{seed}.{family}"
 
 
 def draw(family, seed, number):
@@ -23,6 +24,17 @@ def run(task):
     sample = draw(family, seed, number)
     answer = {"repeat": number, "parts": sample.parts, **answered(sample, method)}
     return name(family, seed), method, answer
+
+
+def run_dirty(task):
+    """A refusal is put down to the blemishes only if the clean design is answered."""
+    family, seed, method, number = task
+    clean = draw(family, seed, number)
+    sample, words = spoiled(np.random.default_rng([seed, crc32(family.encode()), number, 1]), clean)
+    answer = {"repeat": number, "parts": sample.parts, **answered(sample, method)}
+    if "refused" in answer and not any(word and word in answer["refused"] for word in words):
+        answer["unexplained"] = "estimate" in answered(clean, method)
+    return name(family, seed, dirty=True), method, answer
 
 
 def _row(title, runs):
@@ -39,7 +51,7 @@ def _row(title, runs):
     return [*counts, f"{covered:.1%}", int(np.sum(misses > 2)), f"{np.median(misses) / 0.3441:.2f}"]
 
 
-def report(runs, method, by_part):
+def report(runs, method, by_part, dirty=False):
     """`runs` maps a family to its runs."""
     everything = [run for family in runs.values() for run in family]
     header = [
@@ -52,9 +64,11 @@ def report(runs, method, by_part):
     ]
     print(f"\n### {method}, on designs drawn at random\n")
     print_table(["Family", *header], [*(_row(*each) for each in runs.items()), _row("all", everything)])
-    print(
-        "\nCoverage is of the draws that were answered. Targets: 93% to 97% in all, and no family under 90%.\n"
-    )
+    targets = "at least 93%, and under 15% refused" if dirty else "93% to 97% in all, and no family under 90%"
+    print(f"\nCoverage is of the draws that were answered. Targets: {targets}.\n")
+    if dirty:
+        unexplained = sum(run.get("unexplained", False) for run in everything)
+        print(f"Refusals that name no blemish, where the clean design is answered: {unexplained}.\n")
     if by_part:
         parts = sorted({part for run in everything for part in run["parts"]})
         print_table(

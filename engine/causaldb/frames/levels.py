@@ -72,7 +72,10 @@ def residuals(targets: Floats, numbers: Floats, labels: Sequence[Levels]) -> Flo
 def clustering(levels: Levels, values: Floats) -> float:
     """The z-score of the products of values within levels, which is near zero if rows are independent."""
     first, second, fourth = (levels.sums(each) for each in (values, values**2, (values * values) ** 2))
-    return float((first @ first - second.sum()) / np.sqrt(2 * (second @ second - fourth.sum()) + 1e-300))
+    return float(
+        (first @ first - second.sum())
+        / np.sqrt(2 * max(second @ second - fourth.sum(), 1e-9 * fourth.sum()) + 1e-300)
+    )
 
 
 def goes_with(column: pa.Array, arms: pa.Array) -> bool:

@@ -107,13 +107,16 @@ def with_marks(
 
 
 def _seen_once(reader: Reader, plan: Plan) -> list[Relationship]:
-    """The link tables on the way to a confounder that give each unit at most one item, marked ONCE.
+    """The link tables on the way to a confounder or the treatment that give each unit at most one item, marked ONCE.
 
-    A unit without a link then lacks its confounder, as it would with an empty foreign key.
+    A unit without a link then lacks a value, as it would with an empty foreign key.
     """
     schema, found = plan.model.schema, {}
+    routes = [cause.route for cause in plan.causes]
     exposing = {item.cls for route in plan.exposures for hop in route for item in hop.items}
-    for hop in (hop for cause in plan.causes for hop in cause.route if not is_to_one(schema, (hop,))):
+    if plan.own is None and len(plan.peers) == 1 and not (plan.rollup or plan.question.peers):
+        routes, exposing = [*routes, *plan.peers], set()
+    for hop in (hop for route in routes for hop in route if not is_to_one(schema, (hop,))):
         for link in (link for link in hop.links if link.item == 0 and link.row != hop.tail):
             declared = schema.relationship(hop.items[link.row].cls)
             is_plain = declared.own is None and not (declared.symmetric or declared.time or declared.dated)

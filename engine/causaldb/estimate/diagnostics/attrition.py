@@ -14,7 +14,7 @@ from causaldb.compiler.exposures import treated_share
 from causaldb.compiler.layout import Layout
 from causaldb.compiler.rollup import sampled
 from causaldb.compiler.trees import column
-from causaldb.plan.route import follows_keys
+from causaldb.plan.route import follows_keys, moves
 
 ByArm = dict[str, int]
 
@@ -100,7 +100,9 @@ def with_status(layout: Layout, exposed: exp.Select) -> exp.Select:
     cases: list[tuple[exp.Expr, int]] = [(exp.not_(column("complete")), NO_PAST)]
     if plan.own is not None:
         if plan.own:
-            lost = DANGLING if follows_keys(schema, plan.own) or plan.peers else UNLINKED
+            # A hole in a link table is as unknown as an empty foreign key. Only a condition can rule a link out.
+            is_conditional = any(hop.conditions for hop in moves(plan.own))
+            lost = UNLINKED if is_conditional and not plan.peers else DANGLING
             cases.append((trees.is_null(column("o0")), lost))
         cases += [(trees.is_null(column("dose")), UNKNOWN), (column("v").eq(0), NO_CONTRAST)]
     else:
