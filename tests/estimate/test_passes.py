@@ -1,5 +1,6 @@
 """How often a flat table is read, and the account of its units."""
 
+import duckdb
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -9,6 +10,7 @@ import causaldb
 from causaldb.backends.duck import DuckDBBackend
 from causaldb.estimate import units
 from causaldb.notes import GRAVE, reach
+from tests.estimate.asking import FLIGHTS
 
 MODEL = "t <= x, g\ny <= t, x, g"
 
@@ -80,3 +82,15 @@ def test_every_unit_is_accounted_for_by_arm():
     lines = str(effect).splitlines()
     assert "No row was left out" not in str(effect) and "3,000 data rows" in lines
     assert lines[3].startswith("! t[data] is 99 in 12%") and reach(effect.notes[0]) > GRAVE
+
+
+def test_the_statements_give_the_rows_that_an_average_is_estimated_on():
+    connection = duckdb.connect()
+    for file in FLIGHTS.with_name("authors").glob("*.csv"):
+        connection.read_csv(file).create(file.stem)
+    with causaldb.connect(connection, model=FLIGHTS.with_name("authors") / "model.carl") as db:
+        effect = db.effect("AVG_Score[A] <= Prestige[A]?", estimator="regression")
+    sizes = {name: len(connection.sql(text)) for name, text in effect.statements.items()}
+    papers, people = (len(connection.table(name)) for name in ("submissions", "authors"))
+    assert sizes == {"rows": papers, "treated units": people, "response units": people}
+    assert len(connection.sql(effect.sql)) == people

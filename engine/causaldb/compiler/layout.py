@@ -72,6 +72,20 @@ class Layout:
             name for name, found in single.items() if found and (found.kind == "time" or found in ordered)
         ]
 
+    @property
+    def frames(self) -> dict[str, tuple[str, Mapping[str, Value]]]:
+        """The tables that are read, each with its class and its columns."""
+        plan = self.plan
+        frames = {
+            "rows": (plan.outcome.owner, self.rows),
+            "treated units": (plan.treatment.owner, self.treated),
+        }
+        if plan.own == ():
+            frames = {"rows": (plan.outcome.owner, {**self.rows, **self.treated})}
+        return frames | (
+            {"response units": (plan.question.response.owner, self.units)} if self.rollup else {}
+        )
+
     def key(self, prefix: str) -> list[str]:
         """The names of the columns that identify a treated unit."""
         return trees.numbered(prefix, len(identity(self.plan.model.schema, self.plan.treatment.owner)))

@@ -11,6 +11,7 @@ from sqlglot import exp
 from causaldb.backends.backend import Backend
 from causaldb.compiler import trees
 from causaldb.compiler.layout import Layout
+from causaldb.compiler.scope import frame
 from causaldb.compiler.unit_table import shared_labels, unit_query
 from causaldb.errors import DataError, Error, checked
 from causaldb.estimate.analysis import Strategy
@@ -139,7 +140,18 @@ def _effect(
         if is_weak
         else equality_p_value(whole.inferred, [e.inferred for e in answered.values()]),
         write_sql=partial(_unit_sql, backend.sql, shown, options.embedding, labels),
+        write_statements=partial(_statements, backend.sql, found),
     )
+
+
+def _statements(write: Callable[[exp.Query], str], found: Layout) -> dict[str, str]:
+    names = {name: feature.name for name, feature in {**found.causes, **found.covariates}.items()}
+    names |= {"y": str(found.plan.outcome), "raw": str(found.plan.treatment)}
+    written = {}
+    for what, (cls, values) in found.frames.items():
+        legend = (f"-- {name}: {' '.join(names[name].split())}\n" for name in values if name in names)
+        written[what] = "".join(legend) + write(frame(found.plan.model, cls, values))
+    return written
 
 
 def _unit_sql(

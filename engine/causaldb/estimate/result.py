@@ -95,11 +95,17 @@ class Effect(Estimate, Findings):
     group: str = ""
     """Of one of `groups`: which it is, such as "Blind = Single"."""
     write_sql: Callable[[], str] = field(default=str, compare=False)
+    write_statements: Callable[[], Mapping[str, str]] = field(default=dict, compare=False)
 
     @cached_property
     def sql(self) -> str:
         """The unit table's. It is written when first asked for, which for a large model takes a moment."""
         return self.write_sql()
+
+    @cached_property
+    def statements(self) -> Mapping[str, str]:
+        """The queries on the user's tables that the estimate was made from, by what their rows are."""
+        return self.write_statements()
 
     @property
     def question(self) -> str:

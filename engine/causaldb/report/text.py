@@ -57,7 +57,7 @@ def summary(effect: Effect) -> str:
         )
     lines += ["", *plan.reasons(), ""]
     start, *losses, end = account(effect)
-    lines += [start, *(f"  {line}" for line in losses), end] if losses else [f"No row was left out: {end}"]
+    lines += [start, *(f"  {line}" for line in losses), end] if losses else ["No row was left out."]
     if effect.unlinked:
         fate = "are not among those asked about" if plan.question.among else "count as zero"
         lines.append(f"{effect.unlinked:,} rows are linked to no {plan.treatment.owner}, and {fate}.")
@@ -80,8 +80,8 @@ def account(effect: Effect) -> list[str]:
     flow, owner = effect.flow, effect.plan.question.response.owner
     return [
         f"{flow.start:,} {owner} rows{' in this group' * bool(effect.group)}",
-        *(f"less {_counted(loss.count, loss.arms)}: {loss.reason}" for loss in flow.losses),
-        *(f"and under them, less {_counted(loss.count, loss.arms)}: {loss.reason}" for loss in flow.beneath),
+        *(f"Left out, {loss.reason}: {_counted(loss.count, loss.arms)}" for loss in flow.losses),
+        *(f"Left out under them, {loss.reason}: {_counted(loss.count, loss.arms)}" for loss in flow.beneath),
         f"{_counted(flow.end, flow.arms)} in the estimate",
     ]
 
