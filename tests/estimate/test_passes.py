@@ -31,9 +31,8 @@ def passes(monkeypatch):
         def method(backend, query, *arguments, **options):
             if isinstance(query, exp.Query) and any(each.name == "big" for each in query.find_all(exp.Table)):
                 is_count = not query.find(exp.Column)
-                is_head = any(
-                    each.args.get("limit") and not each.args.get("where")
-                    for each in query.find_all(exp.Select)
+                is_head = query.find(exp.Limit) and not any(
+                    each.name == "code" for each in query.find_all(exp.Column)
                 )
                 seen.extend([query] * (not is_count and not is_head))
             return run(backend, query, *arguments, **options)
