@@ -182,8 +182,12 @@ def _later(columns: Mapping[Attribute, pa.Array], own: Sequence[Attribute]) -> I
     dates = {a: name for a in own if (name := a.dated or (a.name if a.kind == "time" else None)) in named}
     for late, early in permutations(dates, 2):
         first, second = named[dates[early]], named[dates[late]]
-        if pa.types.is_temporal(first.type) == pa.types.is_temporal(second.type):
-            if first.type != second.type and pa.types.is_temporal(first.type):
+        if all(test(first.type) == test(second.type) for test in (pa.types.is_temporal, pa.types.is_time)):
+            if (
+                first.type != second.type
+                and pa.types.is_temporal(first.type)
+                and not pa.types.is_time(first.type)
+            ):
                 first, second = first.cast(pa.date32()), second.cast(pa.date32())
             after, before = (pc.sum(test(second, first)).as_py() or 0 for test in (pc.greater, pc.less))
             if after >= _EXCEPTIONS and not before:

@@ -12,7 +12,7 @@ from causaldb.backends.numerals import refuse_numbers_as_text
 from causaldb.compiler import codes, trees
 from causaldb.compiler.embedding import is_label, label
 from causaldb.compiler.scope import frame
-from causaldb.compiler.values import Value, aggregates, calc, identity
+from causaldb.compiler.values import Read, Value, aggregates, calc, identity, number
 from causaldb.errors import ModelError
 from causaldb.frames.frame import numbers
 from causaldb.frames.reader import MAX_SHARES, Reader
@@ -38,11 +38,12 @@ def code_of(parts: Sequence[Value]) -> Value:
 
 
 def sampled_column(reader: Reader, model: Model, attribute: Attribute) -> pa.Array:
-    """A stored column's values in the reader's sample, or those of a computed attribute in a sample of its own."""
+    """A stored column's values in the reader's sample. A computed value, or a time's seconds, is drawn apart."""
     sample = reader.sample(model, attribute.owner)
-    if attribute in sample.columns:
+    if attribute in sample.columns and attribute.kind != "time":
         return sample.columns[attribute]
-    values = {"value": label(attribute), "code": code_of(identity(model.schema, attribute.owner))}
+    value = label(attribute) if is_label(attribute) else number(Read(attribute), attribute)
+    values = {"value": value, "code": code_of(identity(model.schema, attribute.owner))}
     query, share = frame(model, attribute.owner, values), PROFILED_ROWS / max(sample.size, 1)
     return drawn_rows(reader.backend, query, sample.size, share)["value"].combine_chunks()
 
@@ -215,21 +216,12 @@ class Units:
         """Numbers whose squares overflow or vanish would pass for gaps or for a constant, and so go untested."""
         if attribute.kind != "real" or is_label(attribute) or attribute in self._bounded:
             return
-        values = self._sampled(attribute)
+        values = numbers(sampled_column(self.reader, self.model, attribute))
         known = pa.record_batch({"known": values[np.isfinite(values)]})
         distinguishable(finite(known, "known", str(attribute)), str(attribute))
         self._bounded.add(attribute)
 
     def _measure(self, attribute: Attribute) -> tuple[float, float]:
-        values = self._sampled(attribute)
+        values = numbers(sampled_column(self.reader, self.model, attribute))
         known = np.sort(values[np.isfinite(values)])  # Sums must not follow the order of the rows.
         return (float(known.mean()), float(known.std()) or 1.0) if len(known) else (0.0, 1.0)
-
-    def _sampled(self, attribute: Attribute) -> Floats:
-        column = sampled_column(self.reader, self.model, attribute)
-        if attribute.kind == "time":
-            return (
-                numbers(column.cast(pa.timestamp("us", getattr(column.type, "tz", None))).cast(pa.int64()))
-                / 1e6
-            )
-        return numbers(column)
