@@ -44,7 +44,7 @@ class Offer:
 class Proposals:
     """Holds what the rounds of one search share. A model's first `kept` terms were given, and the rest added.
 
-    Only a `thorough` search looks for regions, and tunes a term more than once.
+    Only a `thorough` search looks for regions, and tunes a term again while the fit has hardly changed.
     """
 
     def __init__(self, data: Data, offer: Offer, kept: int, thorough: bool) -> None:

@@ -48,7 +48,7 @@ class Screen:
 
         Each comes with the number of products that it was picked from.
         """
-        single = (score / score.std()).astype(np.float32)
+        single = (score / np.sqrt(np.mean(score * score))).astype(np.float32)
         own = matrix(self._data.inputs, parents, len(score)).T.astype(np.float32) * single
         pulls, inputs = self._values * single, np.array([factor.input for factor in self._factors])
         paired = self._evidence(pulls) * (inputs[:, None] < inputs)

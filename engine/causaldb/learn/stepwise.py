@@ -113,7 +113,7 @@ def _best(model: Projection, prices: Mapping[Term, float], doses: int) -> list[T
         evidence *= [not is_dosed(term, doses) for term in offered]
         price = np.maximum(least[hopeful], price - np.maximum(evidence - 1, 0))
     overlap, added = gram(rest, model.curvature), []
-    needed = price * _noise(rest, model.score, data) / (np.diag(overlap) + 1e-300)
+    needed = price * _noise(rest, model.score, data) / np.maximum(np.diag(overlap), 1e-6 * size)
     for _ in range(min(_MOST_ADDED, len(hopeful))):
         spread = np.diag(overlap)
         gain = np.where(spread > 1e-6 * size, pull**2 / np.maximum(spread, 1e-300), 0.0)
