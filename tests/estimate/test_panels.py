@@ -1,0 +1,281 @@
+"""Roll-outs, synthetic controls and common slopes, against plain twins and published estimates."""
+
+import json
+import re
+from textwrap import dedent
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from benchmarks.coverage import panels
+from benchmarks.coverage.panels import ON_THE_TREATED, RULES, SHOPS, ages, baseline, long
+from causaldb import DataError, ModelError, NotIdentifiable
+from causaldb.estimate.strategies.panel import slope
+from causaldb.estimate.strategies.panel.donors import simplex_weights
+from causaldb.frames import frame
+from tests.estimate.asking import ask, assert_right
+
+MODEL = SHOPS + RULES
+SLOPE = "Y[S] <= T[S]?"
+
+
+def roll_out(seed=0, shops=120, months=6, never=0.35):
+    rng = np.random.default_rng(seed)
+    place = rng.normal(size=shops)
+    age = ages(rng, place, months, never)
+    return rng, age, baseline(rng, place, months) + (age >= 0) * (1 + age)
+
+
+def answer(sample, question=None, **options):
+    return ask(sample.tables, sample.model, question or sample.question, **options)
+
+
+def twin(y, t, kept):
+    """Item by item: the mean effect, its error, and the mean at each step since the start."""
+    effects, pulls, by_age = [], np.zeros(len(y)), {}
+    start = np.where((t & kept).any(axis=1), (t & kept).argmax(axis=1), y.shape[1])
+    for item, step in np.argwhere(t & kept):
+        earlier = np.flatnonzero(kept[item] & ~t[item])
+        controls = kept[:, step] & ~t[:, step] & kept[:, earlier[-1]] if len(earlier) else np.zeros(0)
+        if (size := controls.sum()) > 1:
+            change = y[:, step] - y[:, earlier[-1]] - (y[:, step] - y[:, earlier[-1]])[controls].mean()
+            effects.append((item, change[item]))
+            pulls -= controls * change / np.sqrt(size * (size - 1))
+            if earlier[-1] == start[item] - 1:
+                by_age.setdefault(step - start[item], []).append(change[item])
+    items, values = np.array(effects).T
+    items = items.astype(int)
+    treated = ((start < y.shape[1]) & (kept & ~t).any(axis=1)).sum()
+    leverage = np.maximum(np.bincount(items, minlength=len(y)) / len(items), 1 / treated)
+    scores = (np.bincount(items, values - values.mean(), len(y)) / np.sqrt(1 - leverage) + pulls) / len(items)
+    count = kept.any(axis=1).sum()
+    return (
+        values.mean(),
+        np.sqrt(scores @ scores * count / (count - 1)),
+        {a: np.mean(v) for a, v in by_age.items()},
+    )
+
+
+@settings(max_examples=8)
+@given(st.integers(0, 99), st.sampled_from([0, 0.25]), st.sampled_from([0, 0.3]))
+def test_a_roll_out_equals_its_twin(seed, gaps, never):
+    rng, age, y = roll_out(seed, never=never)
+    kept = rng.random(y.shape) >= gaps
+    r = ask({"shops": long(kept=kept, t=age >= 0, y=y)}, MODEL, ON_THE_TREATED, cluster=[])
+    estimate, error, curve = twin(y, age >= 0, kept)
+    assert (r.estimate, r.std_error) == pytest.approx((estimate, error))
+    assert {p["at"]: p["estimate"] for p in r.curve.to_pylist() if p["at"] >= 0} == pytest.approx(curve)
+    assert r.units + sum(counts["treated"] for counts in r.left_out.values()) == (kept & (age >= 0)).sum()
+    assert r.treated.estimate - r.control.estimate == pytest.approx(r.estimate)
+
+
+def test_two_by_two_with_text_keys_and_dates():
+    rng = np.random.default_rng(0)
+    y, t = rng.normal(size=(60, 2)), np.outer(np.arange(60) < 25, [False, True])
+    table = long(t=np.where(t, "Yes", "no"), y=y).to_pydict()
+    table["shop"] = [f"é{shop}" for shop in table["shop"]]
+    table["month"] = np.datetime64("2024-01-01") + 31 * np.array(table["month"])
+    r, change = ask({"shops": table}, MODEL, ON_THE_TREATED), np.diff(y)[:, 0]
+    assert r.estimate == pytest.approx(change[:25].mean() - change[25:].mean())
+    assert (r.route, r.counts) == ("difference in differences", {"treated": 25, "control": 35})
+
+
+@pytest.mark.parametrize("design", panels.DESIGNS, ids=lambda design: design.__name__)
+def test_passes_over_the_database_agree_with_memory(design, monkeypatch):
+    sample = design(np.random.default_rng(1))
+    whole = answer(sample)
+    assert abs(whole.estimate - sample.truth) < 3 * whole.std_error
+    assert json.dumps(whole.to_dict(), allow_nan=False)
+    monkeypatch.setattr(frame, "SAMPLE_ROWS", 700)
+    streamed = answer(sample)
+    is_exact = not whole.plan.covariates or whole.route == "synthetic control"
+    assert streamed.estimate == pytest.approx(whole.estimate, abs=whole.std_error * (1e-6 if is_exact else 1))
+
+
+def test_trends_that_depend_on_covariates():
+    sample = panels.covariate_trends(np.random.default_rng(2))
+    plain = ask(sample.tables, MODEL, ON_THE_TREATED)
+    assert_right(adjusted := answer(sample), sample.truth, plain.estimate)
+    assert plain.pretrend_p_value < 0.001 < adjusted.pretrend_p_value
+
+
+def test_neighbours_are_not_controls_and_their_part_is_split_off():
+    sample = panels.spillover_to_neighbours(np.random.default_rng(0), shops=6000)
+    r, t = answer(sample), sample.tables["shops"]["t"].to_numpy().reshape(-1, 8)
+    assert_right(r, sample.truth, ask(sample.tables, MODEL, ON_THE_TREATED).estimate)
+    assert_right(r.relational, 0.4 * (np.roll(t, 1, 0) * 1 + np.roll(t, -1, 0))[t].mean(), 0)
+    assert r.isolated.estimate + r.relational.estimate == pytest.approx(r.estimate)
+
+
+def test_rules_with_lags_change_nothing_but_whom_they_reach():
+    sample = panels.spillover_to_neighbours(np.random.default_rng(0))
+    lagged = sample.model.replace("T[N]", "T[N]@-1") + "\nT[S] <= T[S]@-1\nY[S] <= T[S]@-1"
+    r = ask(sample.tables, lagged, ON_THE_TREATED)
+    assert r.left_out == {} and r.relational.estimate > 0
+    assert abs(r.estimate - sample.truth) < 3 * r.std_error
+
+
+def test_where_and_by():
+    _, age, y = roll_out(shops=300)
+    side = np.arange(300)[:, None] % 2
+    tables = {"shops": long(t=age >= 0, y=y, side=side, first=-age[:, :1].clip(-9))}
+    by_side = ask(tables, MODEL, f"{ON_THE_TREATED} BY side[S]")
+    assert by_side.groups[1].estimate == pytest.approx(
+        twin(y[1::2], age[1::2] >= 0, np.ones((150, 6), bool))[0]
+    )
+    assert ask(tables, MODEL, f"{ON_THE_TREATED} WHERE side[S] = 1").estimate == pytest.approx(
+        by_side.groups[1].estimate
+    )
+    for by in "month", "first":
+        r = ask(tables, MODEL, f"{ON_THE_TREATED} BY {by}[S]")
+        assert sum(each.estimate * each.units for each in r.groups.values()) == pytest.approx(
+            r.estimate * r.units
+        )
+
+
+def test_an_average_of_rows_and_a_covariate_of_a_parent():
+    rng, age, y = roll_out()
+    shop, month = np.divmod(np.repeat(np.arange(y.size), 2), 6)
+    tables = {
+        "shops": long(t=age >= 0, town=np.arange(120)[:, None] % 7),
+        "sales": {"shop": shop, "month": month, "y": y[shop, month] + np.tile([-1, 1], y.size)},
+        "towns": {"town": np.arange(7), "wealth": rng.normal(size=7)},
+    }
+    model = f"""{SHOPS}ENTITY Sale FROM sales TIME month; ENTITY Town FROM towns KEY town
+        RELATIONSHIP At(Sale, Shop) FROM sales; RELATIONSHIP Of(Shop, Town) FROM shops
+        T[S] <= Place[S], Wealth[W] WHERE Of(S, W)
+        Y[R] <= T[S], Place[S], Wealth[W] WHERE At(R, S), Of(S, W)"""
+    rows, means = (ask(tables, model, f"{y} <= T[S]? AMONG TREATED") for y in ("Y[R]", "AVG_Y[S]"))
+    assert rows.estimate == pytest.approx(means.estimate, abs=0.1 * means.std_error)
+    assert rows.units == 2 * means.units and "wealth[Town]" in str(rows)
+
+
+def test_one_treated_state_is_one_item_however_many_shops_it_has():
+    rng, state = np.random.default_rng(0), np.repeat(np.arange(30), 15)
+    t = (state == 0)[:, None] & (np.arange(12) >= 8)
+    y = baseline(rng, rng.normal(size=30), 12)[state] + baseline(rng, rng.normal(size=450), 12) + 5 * t
+    table = long(kept=rng.random(y.shape) > 0.1, t=t, y=y, state=np.char.add("s", state.astype(str))[:, None])
+    for options in {}, {"cluster": "state"}:
+        r = ask({"shops": table}, MODEL, ON_THE_TREATED, **options)
+        assert r.route == "synthetic control" and r.std_error > 0.5 and abs(r.estimate - 5) < 3 * r.std_error
+        assert sum(r.donors.values()) == pytest.approx(1) and "s0" not in r.donors and "s1" in r.donors
+
+
+def test_a_synthetic_control_with_gaps_and_covariates():
+    rng, t = np.random.default_rng(0), np.outer(np.arange(40) < 2, np.arange(20) >= 14)
+    rent, size = rng.normal(size=t.shape) + 4 * t, rng.normal(size=(40, 1))
+    y = baseline(rng, rng.normal(size=40), 20) + 2 * rent + size * np.arange(20) + t
+    tables = {"shops": long(kept=rng.random(t.shape) > 0.05, t=t, y=y, rent=rent, size=size)}
+    r = ask(tables, MODEL + "T[S] <= Rent[S], Size[S]\nY[S] <= Rent[S], Size[S]", ON_THE_TREATED)
+    assert_right(r, 1, ask(tables, MODEL, ON_THE_TREATED).estimate)
+
+
+@given(st.integers(0, 999), st.integers(1, 9), st.floats(0, 2))
+def test_simplex_weights_meet_the_conditions_of_a_minimum(seed, steps, penalty):
+    rng = np.random.default_rng(seed)
+    columns, target = rng.normal(size=(steps, 6)), rng.normal(size=steps)
+    weights = simplex_weights(columns, target, penalty)
+    gap = columns @ weights - target
+    gradient = columns.T @ (gap - gap.mean()) / steps + penalty**2 * weights
+    assert weights.min() >= 0 and weights.sum() == pytest.approx(1)
+    assert gradient[weights > 1e-9].max() < gradient.min() + 1e-6
+
+
+@pytest.mark.parametrize("held", [0, 100])
+def test_the_slope_equals_a_regression_on_dummies(held, monkeypatch):
+    monkeypatch.setattr(slope, "_MOST_HELD_STEPS", held)
+    sample = panels.common_slope(np.random.default_rng(0), shops=30, months=6)
+    rows = {name: np.array(values) for name, values in sample.tables["shops"].to_pydict().items()}
+    design = np.column_stack([rows["t"], rows["rent"], np.eye(30)[rows["shop"]], np.eye(6)[rows["month"]]])
+    inverse = np.linalg.pinv(design)
+    scores = np.bincount(rows["shop"], inverse[0] * (rows["y"] - design @ inverse @ rows["y"]))
+    r = answer(sample, estimator="regression", cluster=[])
+    assert r.estimate == pytest.approx(inverse[0] @ rows["y"])
+    assert 1 < r.std_error / np.linalg.norm(scores) < 1.1 and r.treated is None
+
+
+def test_the_slope_follows_a_curved_confounder_and_holds_earlier_doses_fixed():
+    rng = np.random.default_rng(0)
+    rent = rng.normal(size=(200, 9))
+    price = rent**2 + rng.normal(size=rent.shape).cumsum(axis=1)
+    y = baseline(rng, rng.normal(size=200), 9) + rent**2 - price + 0.5 * np.roll(price, 1, 1)
+    tables = {"shops": long(t=price, y=y, rent=rent)}
+    model = MODEL + "T[S] <= Rent[S], T[S]@-1\nY[S] <= Rent[S], T[S]@-1"
+    assert_right(ask(tables, model, SLOPE), -1, ask(tables, model, SLOPE, estimator="regression").estimate)
+
+
+@pytest.mark.parametrize(
+    ("change", "rules", "question", "error", "words"),
+    [
+        (lambda age: (age >= 0) & (age < 2), "", ON_THE_TREATED, DataError, "switches off"),
+        (lambda age: age >= 0, "T[S] <= Y[S]@-1", ON_THE_TREATED, NotIdentifiable, "Earlier values"),
+        (lambda age: age >= 0, "", SLOPE, ModelError, r"T\[S\]\? AMONG TREATED"),
+        (lambda age: 5.0 * (age >= 0), "", SLOPE, ModelError, "FROM 0 TO 5"),
+        (lambda age: age * 0 + np.arange(6) > 2, "", ON_THE_TREATED, DataError, "yet to reach 0"),
+        (lambda age: age * 0 + (age[:, -1:] >= 0), "", ON_THE_TREATED, DataError, "from its first step"),
+        (lambda age: age * 1.0, "", SLOPE, DataError, "does not vary"),
+        (lambda age: age >= 0, "LATENT U[Shop]\nT[S] <= U[S]\nY[S] <= U[S]", SLOPE, NotIdentifiable, "U"),
+    ],
+)
+def test_refusals(change, rules, question, error, words):
+    _, age, y = roll_out()
+    with pytest.raises(error, match=words):
+        ask({"shops": long(t=change(age), y=y)}, MODEL + rules, question)
+
+
+@pytest.mark.parametrize("copies", [1, 3])
+def test_a_flat_roll_out_is_refused_with_a_model_that_works(copies):
+    rng, age, y = roll_out()
+    tables = {"my data": pa.concat_tables([long(t=age >= 0, y=y, x=rng.normal(size=y.shape))] * copies)}
+    model = "CATEGORY shop, month\nt <= shop, month\ny <= t, shop, month, x"
+    with pytest.raises(DataError, match="STABLE") as refusal:
+        ask(tables, model, "y <= t?", extrapolate=True)
+    pasted, question = re.search(r"model:\n(.*)and ask: (.*)", str(refusal.value), re.DOTALL).groups()
+    r = ask(tables, dedent(pasted), question)
+    assert r.route == "difference in differences"
+    assert abs(r.estimate - (1 + age)[age >= 0].mean()) < 3 * r.std_error
+
+
+def test_a_latent_in_a_panel_is_refused_with_the_line_that_works():
+    _, age, y = roll_out()
+    tables, model = {"shops": long(t=age >= 0, y=y)}, MODEL.replace(" STABLE", "")
+    with pytest.raises(NotIdentifiable, match=re.escape("LATENT Place[Shop] STABLE")):
+        ask(tables, model, ON_THE_TREATED)
+
+
+def real(shared, name, key, time, rules, question):
+    table = pq.read_table(shared / "data" / name / f"{name}.parquet")
+    model = f"ENTITY Item FROM panel KEY {key} TIME {time}\nLATENT Place STABLE\nt <= Place\ny <= t, Place\n{rules}"
+    return ask({"panel": table}, model, question)
+
+
+def test_minimum_wages_equal_the_published_event_study(shared):
+    rules = "ATTRIBUTE t = first_treat > 0 AND year >= first_treat; ATTRIBUTE y = lemp"
+    r = real(shared, "mpdta", "countyreal", "year", rules, "y <= t? AMONG TREATED")
+    found = [r.estimate, r.std_error, *r.curve["estimate"].to_pylist()[-4:]]
+    assert found == pytest.approx([-0.0398, 0.0121, -0.0189, -0.0536, -0.1363, -0.1008], abs=5e-5)
+
+
+def test_cigarette_prices(shared):
+    rules = """ATTRIBUTE t = ln(price / cpi); ATTRIBUTE y = ln(sales); ATTRIBUTE income = ln(ndi / cpi)
+        t <= income; y <= income"""
+    r = real(shared, "cigar", "state", "year", rules, "y <= t?")
+    assert (r.estimate, r.std_error) == pytest.approx((-1.03, 0.22), abs=0.01)
+
+
+def test_proposition_99_and_a_fake_law_in_each_other_state(shared):
+    table = pq.read_table(shared / "data" / "prop99" / "prop99.parquet")
+    model = "ENTITY Item FROM panel KEY State TIME Year\nLATENT u STABLE\nt <= u\nPacksPerCapita <= t, u"
+
+    def law(rows, state):
+        t = pc.and_(pc.equal(rows["State"], state), pc.greater(rows["Year"], 1988))
+        return ask({"panel": rows.append_column("t", t)}, model, "PacksPerCapita <= t? AMONG TREATED")
+
+    assert law(table, "California").estimate == pytest.approx(-15.6, abs=0.05)
+    others = table.filter(pc.field("State") != "California")
+    assert sum(law(others, state).p_value < 0.05 for state in pc.unique(others["State"]).to_pylist()) <= 4

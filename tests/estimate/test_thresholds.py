@@ -1,0 +1,135 @@
+"""Discontinuities, against a plain twin and a published estimate."""
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+
+from benchmarks.coverage import panels
+from causaldb import DataError, Error, ModelError
+from causaldb.estimate.strategies import threshold
+from tests.estimate.asking import ask, assert_right
+
+MODEL, NEAR = "t <= x\ny <= t, x", "y <= t? NEAR x = 0"
+
+
+def sharp(size=2000, seed=0):
+    rng = np.random.default_rng(seed)
+    x = rng.uniform(-1, 1, size)
+    return rng, {"x": x, "t": x >= 0, "y": x**2 + x + (x >= 0) + 0.3 * rng.normal(size=size)}
+
+
+def twin(x, y, width, wider):
+    """A line's value at zero, less what it would make of the fitted quadratic's square."""
+
+    def smoother(order, reach):
+        root = np.sqrt(np.maximum(1 - np.abs(x) / reach, 0))
+        return np.linalg.pinv(np.vander(x, order + 1, True) * root[:, None]) * root
+
+    line, curve = smoother(1, width), smoother(2, wider)
+    weights, hat = line[0] - line[0] @ x**2 * curve[2], np.vander(x, 3, True) @ curve
+    return weights @ y, np.sum((weights * (y - hat @ y)) ** 2 / (1 - np.diag(hat)))
+
+
+def test_a_jump_equals_its_twin(monkeypatch):
+    monkeypatch.setattr(threshold, "widths", lambda *_: (0.3, 0.5))
+    _, data = sharp(600)
+    r = ask({"data": data}, MODEL, NEAR, cluster=[])
+    (low, below), (high, above) = (
+        twin(data["x"][s], data["y"][s], 0.3, 0.5) for s in (~data["t"], data["t"])
+    )
+    assert (r.estimate, r.treated.estimate, r.control.estimate) == pytest.approx((high - low, high, low))
+    assert r.std_error == pytest.approx(np.sqrt((below + above) * r.units / (r.units - 1)))
+    assert (r.route, r.bandwidth) == ("discontinuity", 0.3)
+    assert r.units + sum(r.left_out["too far from the threshold"].values()) == 600
+
+
+def test_the_scale_the_cutoff_and_the_treated_side_do_not_matter():
+    _, data = sharp()
+    moved = ask({"data": data | {"x": 5000 - 1000 * data["x"]}}, MODEL, "y <= t? NEAR x = 5000")
+    r = ask({"data": data}, MODEL, NEAR)
+    assert (moved.estimate, moved.std_error, moved.bandwidth / 1000) == pytest.approx(
+        (r.estimate, r.std_error, r.bandwidth)
+    )
+
+
+@pytest.mark.parametrize("sign", [">", ">=", "<", "<="])
+def test_the_definition_says_which_side_the_threshold_is_on(sign):
+    rng = np.random.default_rng(0)
+    x = rng.integers(40, 61, 4000)
+    t = {">": x > 50, ">=": x >= 50, "<": x < 50, "<=": x <= 50}[sign]
+    tables, model = (
+        {"data": {"x": x, "y": x / 10 + t + 0.2 * rng.normal(size=4000)}},
+        f"ATTRIBUTE t = x {sign} 50\ny <= t, x",
+    )
+    with pytest.raises(Error, match="NEAR x = 50") as refusal:
+        ask(tables, model, "y <= t?")
+    r = ask(tables, model, str(refusal.value).split("ask: ")[1])
+    assert r.first_stage is None and r.heaping_p_value > 0.01
+    assert_right(r, 1, 0.5)
+
+
+def test_a_stored_threshold_is_refused_with_the_question_that_works():
+    _, data = sharp()
+    tables = {"data": data | {"x": data["x"] + 2.5, "side": np.arange(2000) % 2}}
+    with pytest.raises(DataError, match="no overlap") as refusal:
+        ask(tables, MODEL, "y <= t? AMONG TREATED BY side")
+    question = str(refusal.value).split("ask: ")[1]
+    assert question == "y <= t? NEAR x = 2.5 BY side"
+    r = ask(tables, MODEL, question)
+    assert r.groups[1].estimate == pytest.approx(
+        ask(tables, MODEL, "y <= t? NEAR x = 2.5 WHERE side = 1").estimate
+    )
+
+
+def test_a_fuzzy_threshold_gets_round_a_latent():
+    sample = panels.fuzzy_threshold(np.random.default_rng(0), pupils=20_000)
+    r = ask(sample.tables, sample.model, sample.question)
+    assert_right(r, 1, r.naive)
+    assert r.first_stage.f > 100 and r.treated.estimate - r.control.estimate == pytest.approx(r.estimate)
+
+
+def test_a_threshold_that_changes_little_bounds_nothing():
+    rng, data = sharp()
+    assert np.isinf(ask({"data": data | {"t": rng.random(2000) < 0.5}}, MODEL, NEAR).ci).any()
+
+
+def test_covariates_narrow_the_interval_and_clusters_widen_it():
+    rng, data = sharp()
+    town = (data["x"] * 40 + 40).astype(int)
+    z = rng.normal(size=2000)
+    tables = {
+        "data": data | {"z": z, "y": data["y"] + z, "town": town, "w": data["y"] + rng.normal(size=80)[town]}
+    }
+    assert ask(tables, MODEL + ", z", NEAR).std_error < 0.6 * ask(tables, MODEL, NEAR).std_error
+    alone, together = (ask(tables, "w <= t, x", "w <= t? NEAR x = 0", cluster=c) for c in ([], "town"))
+    assert together.std_error > 1.5 * alone.std_error
+
+
+def test_heaping_is_found():
+    rng, data = sharp(6000)
+    x = np.where((data["x"] > -0.1) & (rng.random(6000) < 0.5), np.abs(data["x"]), data["x"])
+    r = ask({"data": data | {"x": x, "t": x >= 0}}, MODEL, NEAR)
+    assert r.heaping_p_value < 0.001 and "heap up" in str(r)
+
+
+@pytest.mark.parametrize(
+    ("question", "options", "error", "words"),
+    [
+        ("y <= t? NEAR x = 5", {}, DataError, "0 above"),
+        ("y <= t? NEAR x = 0 AMONG TREATED", {}, ModelError, "AMONG TREATED"),
+        ("y <= t? NEAR y = 0", {}, ModelError, "an effect of it"),
+        (NEAR, {"estimator": "matching"}, ModelError, "matching"),
+        ("y <= t? NEAR x = 0 WHERE x > 0", {}, DataError, "0 values below"),
+    ],
+)
+def test_refusals(question, options, error, words):
+    with pytest.raises(error, match=words):
+        ask({"data": sharp(300)[1]}, MODEL, question, **options)
+
+
+def test_senate_races_agree_with_rdrobust(shared):
+    table = pq.read_table(shared / "data" / "senate" / "senate.parquet")
+    r = ask(
+        {"races": table}, "ATTRIBUTE win = margin > 0\nvote <= win, margin", "vote <= win? NEAR margin = 0"
+    )
+    assert (*r.ci, r.bandwidth) == pytest.approx((4.09, 10.92, 17.75), rel=0.02)
