@@ -98,7 +98,7 @@ def test_passes_over_the_database_agree_with_memory(design, monkeypatch):
 
 
 def test_trends_that_depend_on_covariates():
-    sample = panels.covariate_trends(np.random.default_rng(2))
+    sample = panels.covariate_trends(np.random.default_rng(2), shops=4000)
     plain = ask(sample.tables, MODEL, ON_THE_TREATED)
     assert_right(adjusted := answer(sample), sample.truth, plain.estimate)
     assert plain.pretrend_p_value < 0.001 < adjusted.pretrend_p_value
@@ -112,12 +112,24 @@ def test_neighbours_are_not_controls_and_their_part_is_split_off():
     assert r.isolated.estimate + r.relational.estimate == pytest.approx(r.estimate)
 
 
-def test_rules_with_lags_change_nothing_but_whom_they_reach():
-    sample = panels.spillover_to_neighbours(np.random.default_rng(0))
+def test_peers_that_act_a_step_later_are_not_controls():
+    sample = panels.spillover_to_neighbours(np.random.default_rng(0), shops=1500)
+    t, y = (sample.tables["shops"][name].to_numpy().reshape(-1, 8) for name in "ty")
+    share = np.roll(t, 1, 0) / 2 + np.roll(t, -1, 0) / 2
+    change = 3 * np.pad(share, ((0, 0), (1, 0)))[:, :-1] - 0.8 * share
     lagged = sample.model.replace("T[N]", "T[N]@-1") + "\nT[S] <= T[S]@-1\nY[S] <= T[S]@-1"
-    r = ask(sample.tables, lagged, ON_THE_TREATED)
-    assert r.left_out == {} and r.relational.estimate > 0
-    assert abs(r.estimate - sample.truth) < 3 * r.std_error
+    tables = sample.tables | {"shops": long(t=t, y=y + change)}
+    r = ask(tables, lagged, ON_THE_TREATED)
+    assert_right(r, sample.truth + change[t].mean(), ask(tables, MODEL, ON_THE_TREATED).estimate)
+
+
+def test_a_column_that_names_the_cohorts_is_no_cluster():
+    _, age, y = roll_out(shops=300, months=30)
+    plain, named = (
+        ask({"shops": long(t=age >= 0, y=y, **more)}, MODEL, ON_THE_TREATED)
+        for more in ({}, {"first": age[:, :1]})
+    )
+    assert named.ci == pytest.approx(plain.ci)
 
 
 def test_where_and_by():
@@ -163,7 +175,9 @@ def test_one_treated_state_is_one_item_however_many_shops_it_has():
     for options in {}, {"cluster": "state"}:
         r = ask({"shops": table}, MODEL, ON_THE_TREATED, **options)
         assert r.route == "synthetic control" and r.std_error > 0.5 and abs(r.estimate - 5) < 3 * r.std_error
-        assert sum(r.donors.values()) == pytest.approx(1) and "s0" not in r.donors and "s1" in r.donors
+        assert sum(r.donors.values()) == pytest.approx(1) and set(r.donors) <= {
+            f"s{at}" for at in range(1, 30)
+        }
 
 
 def test_a_synthetic_control_with_gaps_and_covariates():

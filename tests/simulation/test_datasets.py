@@ -38,3 +38,11 @@ def test_skill_raises_salaries_as_the_readme_says():
     with connect(DATASETS / "employees") as db:
         low, high = db.effect("Salary[E] <= Skill[E]?", estimator="regression").ci
     assert 3.6 < low < 5.6 < high
+
+
+def test_the_roll_out_is_what_its_script_builds_and_gives_its_effects():
+    tables, overall, relational = runpy.run_path(str(DATASETS / "rollout" / "build.py"))["simulation"]()
+    assert {name: csv.read_csv(DATASETS / "rollout" / f"{name}.csv") for name in tables} == tables
+    with connect(DATASETS / "rollout") as db:
+        r = db.effect("Sales[S] <= Refitted[S]? AMONG TREATED")
+    assert r.ci[0] < overall < r.ci[1] and r.relational.ci[0] < relational < r.relational.ci[1]

@@ -26,7 +26,8 @@ def for_design(layout: Layout) -> Layout:
         return layout
     assert plan.own is not None
     schema, clusters = plan.model.schema, dict(layout.clusters)
-    kept = ["y", "selected", *layout.covariates, *trees.numbered("by", len(plan.question.by))]
+    covariates = {name: each for name, each in layout.covariates.items() if each.covariate.role != "detour"}
+    kept = ["y", "selected", "complete", *covariates, *trees.numbered("by", len(plan.question.by))]
     rows = {name: layout.rows[name] for name in kept} | {
         "raw": follow(schema, plan.own, layout.treated["raw"])
     }
@@ -45,6 +46,7 @@ def for_design(layout: Layout) -> Layout:
         layout,
         rows=rows,
         treated=treated,
+        covariates=covariates,
         clusters={name: layout.clusters[name] for name in clusters},
         peers=(),
     )

@@ -85,9 +85,13 @@ def sampled(
     seed: int,
     strata: int = 0,
     lists: pa.ChunkedArray | None = None,
+    least: int = 0,
 ) -> Frame:
-    """Small strata are drawn whole. `lists` are what `drawing` gave, for no more rows than `size`."""
-    share = _share(query, size)
+    """Small strata are drawn whole. `lists` are what `drawing` gave, for no more rows than `size`.
+
+    Without them, the sample may be asked to have at `least` so many rows.
+    """
+    share = max(_share(query, size), least / size)
     if lists is not None:
         table = pa.Table.from_struct_array(pc.list_flatten(lists))
         table = table.filter(pc.less(table.column(_PLACE), int(share * codes.PRIME))).drop_columns(_PLACE)

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from sqlglot import exp
 
 from causaldb.compiler.embedding import single
+from causaldb.compiler.layout import cluster_code
 from causaldb.compiler.scope import frame
 from causaldb.compiler.values import Read, Value, aggregates, amount, follow, identity
 from causaldb.errors import DataError
@@ -28,7 +29,8 @@ from causaldb.model.schema import Attribute, Relationship
 from causaldb.notes import Note
 from causaldb.plan import make_plan
 from causaldb.plan.clusters import link_columns
-from causaldb.plan.plan import Covariate, Plan
+from causaldb.plan.designs import Panel, design_of
+from causaldb.plan.plan import Cluster, Covariate, Plan
 from causaldb.plan.route import is_to_one
 
 MOST_PROFILED_ROWS = 20_000_000
@@ -225,6 +227,9 @@ def _read(
     }
     for at, (each, route) in enumerate(routes.items()):
         values |= {f"p{at}": follow(schema, route, identity(schema, each.owner)[0])} if route else {}
+    if isinstance(design_of(plan), Panel) and schema.is_entity(cls) and schema.entity(cls).key:
+        key = tuple(schema.attribute(cls, name) for name in schema.entity(cls).key)
+        values["item"] = cluster_code(schema, Cluster(cls, (), key))
     treatment, outcome = (model.attribute(each.owner, each.name) for each in (plan.treatment, plan.outcome))
     if cls == treatment.owner:
         values["t"] = single(replace(treatment, category=False))
@@ -244,8 +249,17 @@ def _read(
         if pa.types.is_floating(column.type):
             column = pc.if_else(pc.less(pc.abs(column), 1e50), column, None)
         role = named[each].role if each in named else None
-        columns.append(roles.Column(each, column, known, role, read.get(f"p{at}"), each.name in links))
+        parent = read.get(f"p{at}")
+        # What never changes within an item is as many values as there are items, however many steps repeat it.
+        if role and "item" in read and pa.types.is_floating(column.type) and _is_fixed(column, read["item"]):
+            parent = parent or read["item"]
+        columns.append(roles.Column(each, column, known, role, parent, each.name in links))
     t, y = (
         standardised(read[name]) if name in read and len(rows) else np.zeros((len(rows), 0)) for name in "ty"
     )
     return (columns if len(rows) >= _FEWEST_ROWS else []), roles.Targets(t, y)
+
+
+def _is_fixed(values: pa.Array, item: pa.Array) -> bool:
+    pairs = pa.table({"value": values, "item": item}).group_by(["value", "item"]).aggregate([])
+    return bool(len(pairs) == pc.count_distinct(item).as_py())

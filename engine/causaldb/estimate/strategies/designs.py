@@ -12,7 +12,7 @@ from causaldb.compiler.embedding import Feature
 from causaldb.compiler.trees import column
 from causaldb.errors import DataError, ModelError
 from causaldb.estimate.analysis import Account
-from causaldb.estimate.diagnostics.attrition import ByArm, arm_name, by_arm
+from causaldb.estimate.diagnostics.attrition import NO_PAST, REASONS, UNKNOWN, ByArm, arm_name, by_arm
 from causaldb.estimate.study import Study
 from causaldb.estimate.treatment import OTHER
 from causaldb.frames.frame import Floats
@@ -38,13 +38,17 @@ def refuse_options(study: Study) -> None:
 
 
 def dosed_rows(study: Study, where: Sequence[exp.Expr]) -> exp.Select:
-    """The selected rows with their `dose`, which is NULL for a level that the question does not compare."""
+    """The selected rows with their `dose`, which is NULL for a level that the question does not compare.
+
+    A row that lacks an earlier step which the rules need has no `y`.
+    """
     layout, coded = study.layout, study.coding.coded
     needed = [
         trees.is_known(column(n)) for n, f in layout.covariates.items() if f.value in study.subset.needed
     ]
     dose = coded if study.coding.kind != "levels" else trees.when(coded.neq(OTHER), coded)
     shown = trees.columns(name for name in layout.rows if name not in ("raw", "selected"))
+    shown["y"] = trees.when(column("complete"), column("y"))
     return trees.select(
         shown | {"dose": dose}, study.tables.rows, where=[column("selected"), *where, *needed]
     )
@@ -85,7 +89,8 @@ class Census:
     def incomplete(self, units: int) -> dict[Feature, int]:
         """Units are taken to lack a confounder as often as their rows do."""
         share = {each: self.total(f"missing {name}") / self.total() for name, each in self.covariates.items()}
-        return {f: round(s * units) for f, s in share.items() if s and f.covariate.role == "confounder"}
+        single = [f for f in share if f.covariate.role == "confounder" and f.form in ("number", "label")]
+        return {each: round(share[each] * units) for each in single if share[each]}
 
     def account(
         self, units: int, treated_units: int, counts: Mapping[str, int] | None, lost: Mapping[str, ByArm]
@@ -109,7 +114,8 @@ class Census:
 def census(study: Study, rows: exp.Select, reasons: Mapping[str, exp.Expr], by: Iterable[str] = ()) -> Census:
     """`reasons` are the conditions on which a row is left out, besides a missing treatment or response."""
     y, dose, plan, covariates = column("y"), column("dose"), study.plan, study.layout.covariates
-    reasons = {**reasons, "missing treatment": trees.is_null(dose), "missing response": trees.is_null(y)}
+    reasons = {**reasons, REASONS[NO_PAST]: exp.not_(column("complete"))}
+    reasons |= {REASONS[UNKNOWN]: trees.is_null(dose), "missing response": trees.is_null(y)}
     status = exp.Case(
         ifs=[exp.If(this=test, true=exp.convert(at)) for at, test in enumerate(reasons.values(), 1)],
         default=exp.convert(0),

@@ -103,7 +103,7 @@ def difference_in_differences(study: Study, rollout: Rollout) -> Analysis:
         exposure,
         carried(study, rows),
     )
-    scores = unit_scores(study, rows, frame.transform(scorer), len(values), rollout.level)
+    scores = unit_scores(study, rows, frame.transform(scorer), len(values), rollout.level, rollout.labels)
     observed = {term: float(each @ totals[:, OBSERVED]) for term, each in mixtures.items() if term in behind}
     influence = Influence.of(dict(zip([*mixtures, "treated"], values, strict=True)), scores)
 

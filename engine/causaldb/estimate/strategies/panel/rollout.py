@@ -25,6 +25,8 @@ class Rollout:
     """A row for each, with its `start`, its `reach` (by its own treatment or a peer's) and its `first` step."""
     level: str | None
     """The column of the grouping that is treated as a whole, if the treated units are not each on their own."""
+    labels: tuple[str, ...]
+    """The columns of the groupings that only name the cohorts."""
     starts: Integers
     reaches: Integers
     sizes: Integers
@@ -93,7 +95,10 @@ def rollout(study: Study, rows: PanelRows) -> Rollout:
     _refuse_switching_off(study, sum(cohorts["off"]))
     treated = sum(n for n, start in zip(cohorts["n"], cohorts["start"], strict=True) if start is not None)
     counts = {"treated": treated, "control": sum(cohorts["n"]) - treated}
-    level = _level(study, units, treated, len(set(cohorts["start"])))
+    wholes = _treated_as_wholes(study, units, treated)
+    few = len(set(cohorts["start"])) + FEWEST_UNITS
+    labels = tuple(name for name, groups in wholes.items() if groups < few and not clusters[name].declared)
+    level = min((name for name in wholes if name not in labels), key=wholes.__getitem__, default=None)
     if level:
         outputs = merged(trees.columns(marks), [f"{level}_name"])
         units = backend.store(trees.select(outputs, units, by=trees.columns([level])))
@@ -107,6 +112,7 @@ def rollout(study: Study, rows: PanelRows) -> Rollout:
         rows,
         units,
         level,
+        labels,
         numbered(cohorts["start"]),
         numbered(cohorts["reach"]),
         np.array(cohorts["n"]),
@@ -140,10 +146,10 @@ def _cohorts(study: Study, units: trees.Source) -> Any:
     return study.backend.fetch(trees.select(counts, units, by=trees.columns(["start", "reach"]))).to_pydict()
 
 
-def _level(study: Study, units: trees.Source, treated: int, cohorts: int) -> str | None:
-    """The coarsest grouping whose units all begin together. One that only names the cohorts is not a decision."""
+def _treated_as_wholes(study: Study, units: trees.Source, treated: int) -> dict[str, int]:
+    """The groupings whose units all begin together, and how many groups each has."""
     found: dict[str, int] = {}
-    for name, cluster in scoring.dependence(study).offered.items():
+    for name in scoring.dependence(study).offered:
         start = column("start")
         # A unit that was gone before its group began says nothing against it.
         ends = {"start": exp.Min(this=start), "off": exp.Max(this=column("off"))}
@@ -154,9 +160,9 @@ def _level(study: Study, units: trees.Source, treated: int, cohorts: int) -> str
         }
         counts = {"n": trees.count()} | {n: trees.count(trees.when(test, 1)) for n, test in tests.items()}
         n, mixed, treated_groups = study.backend.fetch(trees.select(counts, groups)).to_pylist()[0].values()
-        if not mixed and treated_groups < treated and (cluster.declared or n >= cohorts + FEWEST_UNITS):
+        if not mixed and treated_groups < treated:
             found[name] = n
-    return min(found, key=found.__getitem__, default=None)
+    return found
 
 
 def _refuse_switching_off(study: Study, count: int) -> None:

@@ -1,6 +1,6 @@
 """A panel's rows, and passes over them that keep each item whole."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -20,6 +20,8 @@ from causaldb.inference.dependence import Dependence
 from causaldb.inference.influence import Scores
 from causaldb.plan.clusters import parents
 from causaldb.plan.designs import Panel
+
+_SAMPLE_ITEMS, _MOST_SAMPLE_CELLS = 5000, 6_000_000
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,9 @@ def by_item(study: Study, rows: PanelRows, columns: Mapping[str, exp.Expr], size
     """With these columns, the keys, `step` and the covariates. `size` is at least the number of rows."""
     shown = trees.columns([*rows.items, "step", *rows.covariates]) | dict(columns)
     query = trees.select(shown | {"stratum": column("item"), "code": column("item")}, rows.query)
-    return sampled(study.backend, query, size, study.options.random_state, items)
+    # Terms are chosen by how items differ, so long histories must not crowd items out of the sample.
+    least = min(_SAMPLE_ITEMS * size // items, _MOST_SAMPLE_CELLS // len(shown)) if rows.covariates else 0
+    return sampled(study.backend, query, size, study.options.random_state, items, least=least)
 
 
 def item_numbers(batch: pa.RecordBatch, keys: Sequence[str]) -> Integers:
@@ -148,15 +152,23 @@ def carried(study: Study, rows: PanelRows) -> tuple[str, ...]:
 
 
 def unit_scores(
-    study: Study, rows: PanelRows, table: exp.Table, width: int, level: str | None = None
+    study: Study,
+    rows: PanelRows,
+    table: exp.Table,
+    width: int,
+    level: str | None = None,
+    cohorts: Container[str] = (),
 ) -> Scores:
-    """From items with the `carried` columns, `z` and scores. `level` is a grouping that treatment is set by."""
+    """From items with the `carried` columns, `z` and scores.
+
+    `level` is a grouping that treatment is set by, and `cohorts` are those that only say when it began.
+    """
     offered = scoring.dependence(study)
     ends = [f"{end}{at}" for end in "ht" for at in range(len(rows.units))]
     dependence = Dependence(
         study.backend,
         offered.units,
-        offered.offered,
+        {name: each for name, each in offered.offered.items() if name not in cohorts},
         rows.units,
         {
             name: trees.select(trees.columns(ends), edges, distinct=True)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -64,6 +65,7 @@ def discontinuity(study: Study) -> Analysis:
     _refuse_few(near, [side.units.sum() for side in sides], 2 * FEWEST_UNITS, "units")
     # However sharply the response bends, a window must hold enough units for an interval.
     least = max(side.holding(int(np.searchsorted(np.cumsum(side.units), FEWEST_UNITS)) + 1) for side in sides)
+    least = max([least, *_holding_clusters(near)])
     width, wider = (max(each, least) for each in widths(sides, pilot))
 
     analysis = _jumps(near, Window(width, 1), Window(wider, 2))
@@ -123,6 +125,19 @@ def _has_ties_below(study: Study, rows: exp.Select) -> bool:
     }
     below, on, above = study.backend.fetch(trees.select(doses, rows)).to_pylist()[0].values()
     return bool(on is not None and below == on != above)
+
+
+def _holding_clusters(near: _Near) -> list[float]:
+    """For each grouping that the user names, and each side: the distance within which it has enough groups."""
+    study, distances = near.study, []
+    for name, side in product(scoring.dependence(study).forced, (0, 1)):
+        nearest = {"x": exp.Min(this=exp.Abs(this=column("x")))}
+        groups = trees.select(
+            nearest, near.frame.query, where=[column("above").eq(side)], by=trees.columns([name])
+        )
+        query = trees.select(trees.columns(["x"]), groups).order_by(column("x")).limit(FEWEST_UNITS + 1)
+        distances.append(max(study.backend.fetch(query)["x"].to_pylist()))
+    return distances
 
 
 def _bin_sums(read: Reading, mixtures: Floats, scale: float, batch: pa.RecordBatch) -> Sums:
@@ -194,14 +209,16 @@ def _dependence(near: _Near, size: int) -> Dependence:
     found, forms = scoring.dependence(study), set(made_of(study.plan.model, running))
     named = named_clusters(study.plan, study.options)
     offered = {
-        n: each for n, each in found.offered.items() if each in named or not forms.issuperset(each.attributes)
+        n: each
+        for n, each in found.offered.items()
+        if each in named or not (each.is_numbering or forms.issuperset(each.attributes))
     }
     forced = list(found.forced)
     if near.read.has_units:
         owner = running.owner if near.design.running.route else study.plan.treatment.owner
         offered["stratum"] = Cluster(owner, (), ())
         forced.append("stratum")
-    return Dependence(study.backend, found.units, offered, forced=forced, size=size)
+    return Dependence(study.backend, found.units, offered, forced=forced, arms=bool(forced), size=size)
 
 
 def _beside_cubics(own: Estimate, other: Estimate, is_spanned: bool) -> str:
