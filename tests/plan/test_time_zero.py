@@ -188,6 +188,13 @@ def test_an_instrument_keeps_the_time_zero_of_the_treatment():
     assert (plan.route, adjusted(plan)) == ("instrument", {"born[Person]", f"cost[Dx] {EARLIER}"})
 
 
+def test_a_joint_treatment_has_one_time_zero():
+    with pytest.raises(ModelError, match="Name Drug first"):
+        planned("y[P] <= z[P], Drug[P]", "y[P] <= z[P], Drug[P] FROM 1 TO 2?")
+    plan = planned("y[P] <= z[P], Drug[P], cost[D] WHERE Had(D, P)", "y[P] <= Drug[P] FROM 1 TO 2, z[P]?")
+    assert adjusted(plan) == {f"cost[Dx] {EARLIER}"}
+
+
 def test_the_timeline():
     text = """Ulcer[P] = ANY(D) WHERE Had(D, P), D WITHIN 2 WEEKS BEFORE Drug[P]
         Bleed[P] = ANY(D) WHERE Had(D, P), D AFTER Drug[P] + 7, D WITHIN 1 YEAR AFTER Drug[P]

@@ -121,7 +121,17 @@ def _telling(attributes: Sequence[Attribute]) -> list[Attribute]:
 def row_code(model: Model, cls: str, readable: Sequence[Attribute] | None = None) -> Value:
     """A hash of a row's key and time or, without a key, of its values."""
     declared, stored = model.schema.item_class(cls), readable or stored_attributes(model, cls)
-    hashed = [each for each in stored if each.name in getattr(declared, "key", ())] or _telling(stored)
+    # A log's readings repeat, and its rows do not: whose each is tells them apart, and spares grouping them all.
+    whose = {
+        c
+        for r in model.schema.relationships
+        if r.own is not None and r.participants[r.own].entity == cls
+        for p in r.participants
+        for c in p.columns
+    }
+    links = [each for each in stored_attributes(model, cls) if each.name in whose and each.kind == "integer"]
+    key = [each for each in stored if each.name in getattr(declared, "key", ())]
+    hashed = key or list(dict.fromkeys([*_telling(stored), *links]))
     hashed += [each for each in stored if each.name == declared.time]
     kinds: list[Kind | None] = [attribute.kind for attribute in hashed] or ["integer"]
     parts: list[Value] = [Read(attribute) for attribute in hashed] or [ONE]

@@ -46,6 +46,13 @@ class Intervention:
         if len({(t.attribute.in_graph, t.lag) for t in treatments}) < len(treatments):
             raise ModelError("The course sets one treatment twice at a step. Name each treatment once.")
         zero = time_zero(model, treatment, response.owner)
+        for other in (each.attribute.in_graph for each in question.joint):
+            theirs = time_zero(model, other, response.owner)
+            if theirs and (zero is None or theirs.date != zero.date):
+                advice = "Ask about one at a time." if zero else f"Name {other.name} first."
+                raise ModelError(
+                    f"A joint treatment has the time zero of its first part, and {other} has another. {advice}"
+                )
         selected = tuple(selection.selected(model, question, None, zero))
         named = [*(t.attribute for t in (*treatments, *question.through)), *conditions(question)]
         depth = max([*(t.lag for t in (*treatments, *question.through)), *(lag(way) for way, _ in selected)])
