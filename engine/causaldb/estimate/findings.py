@@ -6,6 +6,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from causaldb.notes import Note
+
 SUSPICIOUS = 0.05
 
 
@@ -27,8 +29,9 @@ class Findings:
 def pretrend_note(p_value: float, steps: int) -> str:
     tested = f"p = {p_value:.2g}, over {steps} earlier step{'s' * (steps > 1)}"
     if p_value < SUSPICIOUS:
-        return (
+        return Note(
             f"Treated and untreated items did not move in step before treatment ({tested}), so they may not have "
-            "after it. Add rules for what drives their trends."
+            "after it. Add rules for what drives their trends.",
+            1.0,
         )
     return f"Treated and untreated items show no clear gap in trends before treatment ({tested})."

@@ -267,6 +267,8 @@ class Reader:
         model, cls = plan.model, plan.outcome.owner
         held = [each for (owner, _), each in self._samples.items() if owner == cls and each.rows]
         sample = max(held, key=lambda each: len(each.columns), default=None)
+        if "code" not in values:
+            return None, 0, False
         shown = {name: values[name] for name in ("raw", "selected", "code")}
         if sample is None or len(sample.columns) < len(stored_attributes(model, cls)) or "t0" in values:
             return None, 0, False

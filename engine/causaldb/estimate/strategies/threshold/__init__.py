@@ -26,6 +26,7 @@ from causaldb.inference.dependence import FEWEST_UNITS, Dependence
 from causaldb.inference.influence import Influence, Scores, Term, Values
 from causaldb.inference.intervals import Estimate
 from causaldb.learn.encoding import core_terms, encoding, finite
+from causaldb.notes import Note
 from causaldb.plan.designs import Discontinuity
 from causaldb.plan.plan import Cluster
 from causaldb.plan.time_zero import made_of
@@ -78,9 +79,13 @@ def discontinuity(study: Study) -> Analysis:
     p_value = heaping_p_value(sides, Window(wider, 2), is_discrete)
     notes = [
         f"The lines are fitted within {width:.4g} of the threshold, and their bias within {wider:.4g}.",
-        f"Units heap up on one side of it (p = {p_value:.2g}). If they chose their side, the jump is not an effect."
+        Note(
+            f"Units heap up on one side of the threshold (p = {p_value:.2g}). If they chose their side, the jump is "
+            "not an effect.",
+            1.0,
+        )
         if p_value < SUSPICIOUS
-        else f"Units show no clear heaping on either side of it (p = {p_value:.2g}).",
+        else f"Units show no clear heaping on either side of the threshold (p = {p_value:.2g}).",
     ]
     bins = binned(sides, Window(wider, 2), design.cutoff, read.centre)
     return replace(
@@ -183,10 +188,12 @@ def _jumps(near: _Near, main: Window, pilot: Window) -> Analysis:
     arms = {"all": rows} if coding.is_continuous else {"treated": treated, "control": rows - treated}
     far = {arm: count - arms.get(arm, 0) for arm, count in near.census.by_arm().items()}
     counts = None if coding.is_continuous else {"treated": treated_units, "control": control_units}
-    notes = [f"Crossing it changes {study.plan.treatment.name} by {jumps[1]:.3g}."] * (not is_sharp)
+    notes = [f"Crossing the threshold changes {study.plan.treatment.name} by {jumps[1]:.3g}."] * (
+        not is_sharp
+    )
     if len(near.read.covariates) > 0 == slopes:
         notes.append(
-            "Too few units are near it to adjust for the covariates, which only narrow the interval."
+            "Too few units are near the threshold to adjust for the covariates, which only narrow the interval."
         )
     return Analysis(
         influence=influence.map(terms),
