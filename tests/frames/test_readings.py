@@ -119,7 +119,7 @@ def test_what_restates_follows_from_or_modifies_the_treatment_is_no_cluster(rng)
 
 def panel(rng, treated):
     state, year = np.divmod(np.arange(40 * 20), 20)
-    t = 1 * ((year >= rng.integers(4, 16, 40)[state]) & (state < treated))
+    t = 1 * ((np.abs(year - rng.integers(8, 12, 40)[state]) < 6) & (state < treated))
     y = t + rng.normal(size=(40, 20)).cumsum(axis=1).ravel()
     return {"a": rng.permutation(40)[state], "b": year, "t": t + 0, "y": y}
 

@@ -11,6 +11,7 @@ from causaldb.frames.frame import Floats, Integers
 from causaldb.frames.screening import orthonormal, standardised
 
 _SWEEPS = 4
+_MOST_STEPS, _LEVELS_PER_STEP = 3, 6
 _SURE, _RUNS = 3.5, 256
 _CROSSED = 0.25
 """Items are seen at this share of the times or more. A month, which holds its own days alone, is no item."""
@@ -101,8 +102,9 @@ def explained(levels: Levels, values: Floats) -> float:
     return float(1 - within / max(len(known) - len(levels), 1) / (known.var() + 1e-300))
 
 
-def smoothed(levels: Levels, values: Floats, knots: int) -> tuple[Floats, int]:
-    """Each level's height on a linear spline through the levels' means, and how many terms that took."""
+def smoothed(levels: Levels, values: Floats, knots: int, steps: int = 0) -> tuple[Floats, int]:
+    """Each level's height on a linear spline through the levels' means, with the best `steps`, and how many
+    terms that took."""
     assert levels.values is not None
     at, weights = levels.values - levels.values[0], np.sqrt(levels.sizes)
     inner = at[np.linspace(0, len(at) - 1, knots + 2).astype(np.int64)[1:-1]]
@@ -110,13 +112,21 @@ def smoothed(levels: Levels, values: Floats, knots: int) -> tuple[Floats, int]:
     basis = orthonormal(
         np.column_stack([*powers, *(np.maximum(at - knot, 0) for knot in inner)]) * weights[:, None]
     )
-    return basis @ (basis.T @ (levels.sums(values) / weights)) / weights, basis.shape[1]
+    means = levels.sums(values) / weights
+    for _ in range(steps):
+        # The sums from each level on give every step's fit at once.
+        rest, parts = means - basis @ (basis.T @ means), (basis * weights[:, None])[::-1].cumsum(axis=0)
+        spreads = levels.sizes[::-1].cumsum() - (parts * parts).sum(axis=1)
+        gains = (rest * weights)[::-1].cumsum() ** 2 / np.maximum(spreads, 1e-9) * (spreads > 1e-6)
+        step = weights * (np.arange(len(at)) >= len(at) - 1 - np.argmax(gains))
+        basis = orthonormal(np.column_stack([basis, step]))
+    return basis @ (basis.T @ means) / weights, basis.shape[1]
 
 
 def roughness(levels: Levels, values: Floats) -> tuple[float, float]:
-    """How far the levels' means lie off a smooth curve: as a z-score, and as a share of how far they differ."""
+    """How far the levels' means lie off a curve with a few steps: as a z-score, and as a share of how far they differ."""
     knots = min(len(levels) // _LEVELS_PER_KNOT, _MOST_KNOTS) if len(levels) > 10 else 0
-    curve, terms = smoothed(levels, values, knots)
+    curve, terms = smoothed(levels, values, knots, min(_MOST_STEPS, len(levels) // _LEVELS_PER_STEP))
     rest, degrees = values - levels.spread(curve), len(levels) - terms
     if degrees < 1:
         return 0.0, 0.0

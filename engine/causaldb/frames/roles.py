@@ -29,7 +29,7 @@ FEWEST_GROUPS = 10
 _SUSPECT, _SURE = 2.5, 3.5
 """Z-scores. A column that a rule names must reach the second, since it may well modify the effect."""
 _ROUGH, _ARBITRARY = 0.1, 0.5
-"""Shares of the variance between levels that a smooth curve leaves. A step leaves about 0.03, and codes 0.7."""
+"""Shares of the variance between levels that a smooth curve leaves. Codes leave over half."""
 _BY_LEVEL = 0.8
 """A treatment of which a column explains this much is given by that column, and cannot be compared within it."""
 _FAINT = 0.1
@@ -117,7 +117,7 @@ def groupings(columns: Sequence[Column], targets: Targets) -> tuple[dict[Attribu
     evidence: dict[tuple[Attribute, Hint], float] = {}
     for column in candidates:
         attribute, own = column.attribute, levels[column.attribute]
-        if column.role is None and _restates(own, arms):
+        if column.role is None and (own.sizes.max(initial=0) > len(arms) / 2 or _restates(own, arms)):
             del levels[attribute]
         elif len(own) < FEWEST_GROUPS:
             if column.role is None and not column.is_link and _is_by_level(own, arms, y):

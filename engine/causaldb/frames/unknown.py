@@ -15,7 +15,8 @@ from causaldb.plan.class_graph import sources
 from causaldb.plan.clusters import link_columns
 from causaldb.plan.plan import Plan
 
-_FEWEST_TWOS = 0.15
+_FEWEST_CODED = 10
+_FEWEST_TWOS = 0.2
 """Twos times zeros over ones squared is 0.25 for two coins and more for any other count."""
 
 
@@ -63,7 +64,7 @@ def unknown_codes(plan: Plan, profiles: Mapping[Attribute, Profile]) -> Iterator
         ):
             continue
         is_response, is_treatment = attribute in responses, attribute in treatments
-        if is_response and _are_counts(profile):
+        if not is_treatment and _are_counts(profile):
             continue
         is_direct = attribute in (
             plan.outcome,
@@ -94,7 +95,7 @@ def _are_counts(profile: Profile) -> bool:
     if profile.levels != (0, 1, 2) or profile.counts is None:
         return False
     zeros, ones, twos = profile.counts
-    return twos * zeros >= _FEWEST_TWOS * ones * ones
+    return twos < _FEWEST_CODED or twos * zeros >= _FEWEST_TWOS * ones * ones
 
 
 def _named_values(plan: Plan, attribute: Attribute) -> set[object]:
