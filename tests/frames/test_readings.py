@@ -40,7 +40,7 @@ def same(first, second):
     return (first.estimate, *first.ci) == pytest.approx((second.estimate, *second.ci), rel=1e-6)
 
 
-@pytest.mark.parametrize(("column", "code"), [("x", 999), ("x", -1), ("t", -1), ("t", 9)])
+@pytest.mark.parametrize(("column", "code"), [("x", 999), ("x", -1), ("t", -1), ("t", 9), ("y", -99)])
 def test_a_code_for_unknown_is_read_as_null(rng, column, code):
     rows, lost = aged(rng), rng.random(N) < 0.08
     coded = flat(rows | {column: np.where(lost, code, rows[column])})
@@ -50,12 +50,12 @@ def test_a_code_for_unknown_is_read_as_null(rng, column, code):
 
 def test_a_doubtful_code_in_the_response_is_refused_with_lines_that_settle_it(rng):
     rows, lost = aged(rng), rng.random(N) < 0.08
-    coded = rows | {"y": np.where(lost, -99, rows["y"])}
-    with pytest.raises(causaldb.DataError, match="-99") as refusal:
+    coded = rows | {"y": np.where(lost, 99, rows["y"])}
+    with pytest.raises(causaldb.DataError, match="99") as refusal:
         flat(coded)
     missing, amount = (flat(coded, f"{line}\n{CONFOUNDED}") for line in str(refusal.value).splitlines()[1:])
     assert same(missing, flat(rows | {"y": nulled(rows["y"], lost)}))
-    assert amount.control.estimate < -4
+    assert amount.control.estimate > 8
 
 
 def test_a_value_that_the_model_names_is_left_alone(rng):

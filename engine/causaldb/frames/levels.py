@@ -124,7 +124,7 @@ def smoothed(levels: Levels, values: Floats, knots: int, steps: int = 0) -> tupl
 
 
 def roughness(levels: Levels, values: Floats) -> tuple[float, float]:
-    """How far the levels' means lie off a curve with a few steps: as a z-score, and as a share of how far they differ."""
+    """How far the levels' means lie off a curve with a few steps: a z-score, and a share of how far they differ."""
     knots = min(len(levels) // _LEVELS_PER_KNOT, _MOST_KNOTS) if len(levels) > 10 else 0
     curve, terms = smoothed(levels, values, knots, min(_MOST_STEPS, len(levels) // _LEVELS_PER_STEP))
     rest, degrees = values - levels.spread(curve), len(levels) - terms

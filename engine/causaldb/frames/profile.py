@@ -25,7 +25,7 @@ _UNKNOWN_WORDS = frozenset(
     }
 )
 _CONVENTIONAL = re.compile(r"-?(9+|9+[678]0?|8{2,}|7{2,})|-[1-8]")
-_FEWEST_REPEATS = 3
+_FEWEST_REPEATS, _FAR = 3, 5
 _MOST_CODES = 3
 """At one end of a column, as with 997, 998 and 999 for three reasons."""
 _MANY_VALUES = 10
@@ -49,6 +49,8 @@ class Profile:
     unknown: tuple[Code, ...]
     """The values that look like codes for unknown."""
     unknown_rows: int
+    is_sure: bool = False
+    """Whether those could hardly be anything else: words, or runs of nines far beyond any other value."""
 
     @property
     def known(self) -> int:
@@ -82,7 +84,9 @@ def profile(column: pa.Array | pa.ChunkedArray, kind: Kind | None) -> Profile:
         unknown: tuple[Code, ...] = _unknown_numbers(values.astype(np.float64), counts)
         is_identifier = is_whole and _never_repeats(values, counts)
         listed = values[: MOST_LISTED + 1].tolist()
-        unknown_rows = int(counts[np.isin(values, unknown)].sum())
+        is_unknown = np.isin(values, unknown)
+        unknown_rows = int(counts[is_unknown].sum())
+        is_sure = all(_is_beyond_doubt(int(code), values[~is_unknown].astype(np.float64)) for code in unknown)
     else:
         known = column.drop_null()
         tally = pc.value_counts(pc.cast(known, pa.large_string()) if kind == "text" else known)
@@ -91,7 +95,7 @@ def profile(column: pa.Array | pa.ChunkedArray, kind: Kind | None) -> Profile:
         is_identifier = kind == "text" and len(counts) > max(_MANY_VALUES, counts.sum() / 2)
         is_unknown = _unknown_labels(values) if kind == "text" else np.zeros(len(counts), bool)
         unknown, unknown_rows = tuple(values.filter(is_unknown).to_pylist()), int(counts[is_unknown].sum())
-        listed = values[: MOST_LISTED + 1].to_pylist()
+        listed, is_sure = values[: MOST_LISTED + 1].to_pylist(), True
     is_listed = len(counts) <= MOST_LISTED
     return Profile(
         kind,
@@ -104,12 +108,22 @@ def profile(column: pa.Array | pa.ChunkedArray, kind: Kind | None) -> Profile:
         is_identifier,
         unknown,
         unknown_rows,
+        is_sure,
     )
 
 
 def is_conventional(code: Code) -> bool:
     """Whether a value is one that people choose for unknown: a word for it, a run of nines, or a small negative."""
     return isinstance(code, str) or bool(_CONVENTIONAL.fullmatch(str(code)))
+
+
+def _is_beyond_doubt(code: int, others: NDArray[np.float64]) -> bool:
+    """999 may be the dearest of some prices, and -1 a loss. Nothing is exactly -99 again and again."""
+    if not is_conventional(code):
+        return False
+    if others.tolist() == [0, 1]:
+        return abs(code) > 2
+    return code <= -97 or (code >= 997 and code - others[-1] > _FAR * np.ptp(others))
 
 
 def _unknown_labels(labels: pa.Array) -> NDArray[np.bool_]:

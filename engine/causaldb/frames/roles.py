@@ -73,10 +73,17 @@ def coded_columns(columns: Sequence[Column], targets: Targets) -> Iterator[Attri
         return
     # A straight line in the column itself is taken out with the others. It is no part of the roughness.
     t, y = _residuals(columns, targets)
+    assigned = _assigned_by(columns, targets)
     for column in candidates:
         levels, series = Levels.of(column.values), [t, y, targets.treatment]
         if column.parent is not None:
             levels, series = _by_parent(levels, Levels.of(column.parent), series)
+        elif len(levels) > 1 and (
+            groups := [
+                each for each in assigned if explained(each, standardised(column.values)[:, 0]) > 0.999
+            ]
+        ):
+            levels, series = _by_parent(levels, groups[0], series)
         if len(levels) < 4:
             continue
         (t_z, t_share), (y_z, y_share) = (
@@ -89,6 +96,16 @@ def coded_columns(columns: Sequence[Column], targets: Targets) -> Iterator[Attri
         in_response = y_z > _SURE and y_share > _ARBITRARY and (confounds or len(levels) <= _MOST_HELD_LABELS)
         if in_treatment or in_response:
             yield replace(column.attribute, category=True)
+
+
+def _assigned_by(columns: Sequence[Column], targets: Targets) -> list[Levels]:
+    """The columns that the treatment is given by, as a school's is in a table of its pupils. Fewest values first."""
+    if not targets.treatment.shape[1]:
+        return []
+    arms = targets.treatment[:, 0]
+    repeated = (each for each in columns if each.role is None and each.profile.may_group)
+    every = (Levels.of(each.values) for each in repeated if each.profile.distinct >= FEWEST_GROUPS)
+    return sorted((each for each in every if len(each) and explained(each, arms) > _BY_LEVEL), key=len)
 
 
 def may_be_codes(column: Column) -> bool:

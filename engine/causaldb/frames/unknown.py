@@ -71,10 +71,9 @@ def unknown_codes(plan: Plan, profiles: Mapping[Attribute, Profile]) -> Iterator
             question.response,
             *(each.attribute for each in question.treatments),
         )
-        is_sure = attribute.kind == "text" or (profile.is_yes_no and min(map(abs, map(int, codes))) > 2)
         if not is_direct and (is_response or is_treatment) and not all(map(is_conventional, codes)):
             continue  # What is computed from a column may be about that very point mass.
-        if (is_response or (is_treatment and (not is_direct or codes == [2]))) and not is_sure:
+        if (is_response or (is_treatment and (not is_direct or codes == [2]))) and not profile.is_sure:
             if is_treatment and is_direct and question.levels:
                 continue
             raise _doubt(attribute, profile, codes)
