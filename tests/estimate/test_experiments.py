@@ -80,7 +80,7 @@ def test_gaps_groups_and_conditions_are_accounted_for(by_sums):
     assert (effect.units, effect.left_out["missing treatment"]["unknown"]) == (531, 9)
     assert sum(effect.diagnostics.missing_covariates["x"].values()) == 27
     assert sum(group.units for group in effect.groups.values()) == 531
-    assert "60 users rows are outside" in " ".join(effect.notes).replace("Users", "users")
+    assert "outside the WHERE: 60" in str(effect)
     assert abs(effect.estimate - 1) < 3 * effect.std_error < 0.33
 
 
