@@ -1,5 +1,6 @@
 """Every error that causaldb raises on purpose. Each says what is wrong, where, and what to do next."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from difflib import get_close_matches
 from inspect import signature
@@ -11,6 +12,9 @@ class Error(Exception):
 
     example: object = None
     """A value from the user's rows, if the message quotes any. Reports leave such a message out."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
 
 
 class ModelError(Error):
@@ -64,6 +68,15 @@ class NotIdentifiable(Error):
         """`path` is a path that stays open; recording the attributes in `measure` would close it."""
         super().__init__(message)
         self.path, self.measure = path, tuple(measure)
+
+
+def printable(text: str) -> str:
+    """With the control codes spelled out, which a terminal would act on. Line breaks and tabs stay."""
+    return re.sub(
+        r"(?!\r\n)[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]",
+        lambda code: ascii(code[0])[1:-1],
+        text,
+    )
 
 
 def did_you_mean(name: str, choices: Iterable[str]) -> str:

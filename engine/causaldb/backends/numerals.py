@@ -28,6 +28,7 @@ def refuse_numbers_as_text(backend: Backend, schema: Schema, attributes: Iterabl
             or attribute.category
             or attribute.expression is not None
             or source is None
+            or attribute.name not in backend.columns(trees.select(None, source))
         ):
             continue
         value = exp.cast(exp.column(attribute.name), "TEXT").as_("value")

@@ -27,6 +27,7 @@ from causaldb.cli.options import (
     require_new,
     show,
 )
+from causaldb.errors import printable
 from causaldb.files import save
 
 Dialect = Literal["duckdb", "postgresql", "postgres", "spark", "bigquery", "snowflake"]
@@ -215,7 +216,7 @@ def init(
     with closing(open_source(data, encoding=encoding)) as backend:
         text = starting_model(backend)
     if output is None:
-        print(text, end="")
+        print(printable(text), end="")
     else:
         save(output, text.encode())
         note(f"Wrote {output}. Check its guesses, then add your rules.")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Protocol
 
 from typer import Argument, Option
 
-from causaldb.errors import Error
+from causaldb.errors import Error, printable
 
 if TYPE_CHECKING:
     from causaldb.database import Database
@@ -84,8 +84,8 @@ def show(result: Result, as_json: bool) -> None:
 
         print(to_json(result.to_dict(), indent=2))
     else:
-        print(result)
+        print(printable(str(result)))
 
 
 def note(message: str) -> None:
-    print(message, file=sys.stderr)
+    print(printable(message), file=sys.stderr)

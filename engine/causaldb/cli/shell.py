@@ -19,7 +19,7 @@ from causaldb.backends.session import Limits, named
 from causaldb.batch.writing import write
 from causaldb.cli.options import note
 from causaldb.database import find_model
-from causaldb.errors import DataError, Error, NotIdentifiable
+from causaldb.errors import DataError, Error, NotIdentifiable, printable
 from causaldb.files import read_text
 from causaldb.model import Model, as_model, bind
 from causaldb.udf import register
@@ -161,10 +161,12 @@ def _print_table(rows: pa.Table) -> None:
     from rich.text import Text
 
     def cell(value: object) -> Text:
-        return Text("NULL" if value is None else f"{value:.7g}" if isinstance(value, float) else str(value))
+        return Text(
+            "NULL" if value is None else f"{value:.7g}" if isinstance(value, float) else printable(str(value))
+        )
 
     table = Table(
-        *(Column(Text(name)) for name in rows.column_names),
+        *(Column(Text(printable(name))) for name in rows.column_names),
         box=box.SIMPLE_HEAD,
         show_edge=False,
     )

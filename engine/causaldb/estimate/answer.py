@@ -31,7 +31,7 @@ from causaldb.estimate.strategies.survival import survival
 from causaldb.estimate.strategies.threshold import discontinuity
 from causaldb.estimate.strategies.unrecorded import first_supported
 from causaldb.estimate.study import Study, laid_out
-from causaldb.estimate.summaries.groups import subsets
+from causaldb.estimate.summaries.groups import is_small, subsets
 from causaldb.frames.reader import Reader, Tables
 from causaldb.frames.readings import read_plan
 from causaldb.inference.estimates import equality_p_value
@@ -136,6 +136,12 @@ def _effect(
             group: each.effect(study, group=f"{by} = {group_name(group)}") for group, each in answered.items()
         },
         unanswered=unanswered,
+        small_groups=frozenset(
+            group for group in unanswered if is_small(backend, study.tables, groups[group])
+        ),
+        rare_labels=tuple(
+            label for attribute in labels for label in reader.rare_labels(plan.model, attribute)
+        ),
         groups_p_value=None
         if is_weak
         else equality_p_value(whole.inferred, [e.inferred for e in answered.values()]),

@@ -90,6 +90,9 @@ class Effect(Estimate, Findings):
     groups: Mapping[Any, "Effect"] = field(default_factory=dict)
     unanswered: Mapping[Any, str] = field(default_factory=dict)
     """The groups that the data cannot answer for, and why."""
+    small_groups: frozenset[Any] = frozenset()
+    rare_labels: tuple[Any, ...] = ()
+    """Those of the groups, and of the labels in sets of rows, that so few rows hold that a report pools them."""
     groups_p_value: float | None = None
     """Of the hypothesis that all the groups have one effect."""
     group: str = ""

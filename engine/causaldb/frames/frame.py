@@ -20,6 +20,8 @@ Sums = Mapping[Any, Any]
 """Arrays that add up over batches, or further mappings of them. A batch may lack some."""
 
 DRAWN, _PLACE = "drawn rows", "drawn place"
+RARE_LABEL_ROWS = 10
+"""A label that fewer rows hold could name a person, so reports do not show it."""
 SAMPLE_ROWS = 60_000
 _MOST_SAMPLE_ROWS = 250_000
 _MOST_SAMPLE_CELLS = 6_000_000

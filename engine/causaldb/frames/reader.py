@@ -19,6 +19,7 @@ from causaldb.compiler.scope import Statement, Stored, frame
 from causaldb.compiler.values import Value, aggregates, identity
 from causaldb.compiler.weights import Weights, listing
 from causaldb.errors import DataError
+from causaldb.frames.frame import RARE_LABEL_ROWS
 from causaldb.frames.integrity import Integrity
 from causaldb.frames.links import Dangling
 from causaldb.frames.sampling import TableSample, stored_attributes, table_sample
@@ -143,11 +144,14 @@ class Reader:
         )
         return replace(plan, causes=causes, covariates=covariates)
 
+    def rare_labels(self, model: Model, attribute: Attribute) -> list[object]:
+        counted = self._counted(model, attribute).to_pylist()
+        return [row["label"] for row in counted if row["n"] < RARE_LABEL_ROWS]
+
     def check_labels(self, plan: Plan) -> None:
         """Refuses numbers stored as text, and a history of codes from which none can be chosen."""
-        texts = {
-            c.attribute for c in plan.covariates if c.attribute and c.role != "selection"
-        } - self._labelled
+        texts = {c.attribute for c in plan.covariates if c.attribute and c.role != "selection"}
+        texts = (texts | {plan.outcome, *[plan.treatment] * (plan.question.levels is None)}) - self._labelled
         refuse_numbers_as_text(self.backend, plan.model.schema, texts)
         self._labelled |= texts
         for cause in plan.causes:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from causaldb.compiler.embedding import Feature
 from causaldb.errors import DataError
-from causaldb.frames.frame import Floats, floats
+from causaldb.frames.frame import RARE_LABEL_ROWS, Floats, floats
 from causaldb.learn.basis import Term, lines
 
 Form = Literal["value", "log", "missing", "zero", "label", "weekday", "hour"]
@@ -145,7 +145,8 @@ def _inputs(sample: pa.RecordBatch, column: str, feature: Feature, core: bool) -
             (MAX_LABELS + 1, 1) if feature.covariate.role == "confounder" else (_PREDICTING_LABELS, 10)
         )
         for count in (count for count in counts[1:most] if count["counts"] >= fewest):
-            yield Input(column, f"{feature.name} = {count['values']}", "label", core, label=count["values"])
+            shown = count["values"] if count["counts"] >= RARE_LABEL_ROWS else "a rare label"
+            yield Input(column, f"{feature.name} = {shown}", "label", core, label=count["values"])
         return
     values = finite(sample, column, feature.name)
     known = distinguishable(values, feature.name)

@@ -11,7 +11,7 @@ import jinja2
 from markupsafe import Markup
 
 from causaldb import __version__
-from causaldb.errors import DataError, Error, GraphError
+from causaldb.errors import DataError, Error, GraphError, printable
 from causaldb.estimate.result import Effect, group_name
 from causaldb.estimate.shown import Shown
 from causaldb.files import Location, save
@@ -21,6 +21,7 @@ from causaldb.report import forest, text
 from causaldb.report.diagram import Diagram
 from causaldb.report.drawing import View, draw, plan_diagram
 from causaldb.report.output import require_page
+from causaldb.report.privacy import pooled
 from causaldb.report.sheets import sheet
 
 if TYPE_CHECKING:
@@ -54,11 +55,11 @@ class Answer:
 
 
 def report(effect: Effect, path: Location | None = None) -> Page:
-    return _page("report.html", path, effect=effect)
+    return _page("report.html", path, effect=pooled(effect))
 
 
 def checked_report(check: "Check", path: Location | None = None) -> Page:
-    return _page("report.html", path, effect=check.effect, check=check)
+    return _page("report.html", path, effect=check.effect and pooled(check.effect), check=check)
 
 
 def sheet_report(result: Shown, path: Location | None = None) -> Page:
@@ -66,13 +67,17 @@ def sheet_report(result: Shown, path: Location | None = None) -> Page:
 
 
 def job_report(answers: Sequence[Answer], path: Location | None = None) -> Page:
-    return _page("job.html", path, answers=answers)
+    shown = [
+        replace(each, outcome=pooled(each.outcome)) if isinstance(each.outcome, Effect) else each
+        for each in answers
+    ]
+    return _page("job.html", path, answers=shown)
 
 
 def _page(name: str, path: Location | None, **values: object) -> Page:
     if path is not None:
         require_page(path)
-    page = Page(templates().get_template(name).render(values))
+    page = Page(printable(templates().get_template(name).render(values)))
     if path is not None:
         save(path, page.encode(errors="replace"))
     return page

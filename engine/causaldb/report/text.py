@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 
+from causaldb.errors import printable
 from causaldb.estimate.diagnostics.refutation import Refutation
 from causaldb.estimate.result import Effect, group_name
 from causaldb.inference.intervals import Estimate
@@ -67,7 +68,7 @@ def summary(effect: Effect) -> str:
         f"Missing {name}, filled and flagged: {by_arm(n)}"
         for name, n in diagnostics.missing_covariates.items()
     ]
-    return "\n".join([*lines, *effect.notes[len(grave(effect)) :]])
+    return printable("\n".join([*lines, *effect.notes[len(grave(effect)) :]]))
 
 
 def grave(effect: Effect) -> list[str]:
@@ -158,6 +159,7 @@ def curve_rows(effect: Effect) -> list[tuple[str, str, str, str]]:
 
 
 def table(rows: Sequence[Sequence[str]]) -> list[str]:
+    rows = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     widths[0] = min(widths[0], 50)  # One long label must not push every number off the screen.
     return [
@@ -178,7 +180,7 @@ def refutation(found: Refutation) -> str:
             f"{name.replace('_', ' ').capitalize()}: {verdict}. {attempt.finding}",
             *[f"  {shown}"] * bool(shown),
         ]
-    return "\n".join([*lines, sensitivity(found.effect)])
+    return printable("\n".join([*lines, sensitivity(found.effect)]))
 
 
 def sensitivity(effect: Effect) -> str:

@@ -60,6 +60,16 @@ def naive_by_unit(backend: Backend, responses: exp.Table, coding: Coding) -> flo
 
 
 def balance(sums: Sums, inputs: Sequence[Input]) -> dict[str, Balance]:
+    # A column's rare labels have one name. No row has two of them, so their sums add up to one indicator's.
+    pools: dict[object, list[int]] = {}
+    for at, each in enumerate(inputs):
+        pools.setdefault((each.column, each.name) if each.form == "label" else at, []).append(at)
+    by_dose = [*sums["by_dose"][:3], *(sums["by_dose"][3:][pool].sum(axis=0) for pool in pools.values())]
+    squares = [sums["squares"][pool].sum() for pool in pools.values()]
+    sums, inputs = (
+        {"by_dose": np.array(by_dose), "squares": np.array(squares)},
+        [inputs[pool[0]] for pool in pools.values()],
+    )
     totals = sums["by_dose"][:, 0]
     deviation = np.sqrt(np.maximum(sums["squares"] / totals[0] - (totals[3:] / totals[0]) ** 2, 1e-12))
     before, after = (_slopes(sums, weights)[1:] / deviation for weights in (1, 2))

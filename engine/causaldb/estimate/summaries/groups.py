@@ -8,6 +8,7 @@ from causaldb.backends.backend import Backend
 from causaldb.compiler import trees
 from causaldb.errors import DataError
 from causaldb.estimate.study import Subset
+from causaldb.frames.frame import RARE_LABEL_ROWS
 from causaldb.frames.reader import Tables
 
 MAX_GROUPS = 500
@@ -42,3 +43,10 @@ def subsets(backend: Backend, tables: Tables) -> dict[Any, Subset]:
         on_rows = [test for name, test in tests.items() if name in tables.layout.rows]
         result[group] = Subset(tuple(on_rows), tuple(test for test in tests.values() if test not in on_rows))
     return result
+
+
+def is_small(backend: Backend, tables: Tables, group: Subset) -> bool:
+    """Whether so few rows, or response units, are in a group that its label could name a person."""
+    parts = [tables.select(tables.rows, group.rows)]
+    parts += [tables.select(tables.units, group.units)] if tables.units and group.units else []
+    return any(len(backend.fetch(part.limit(RARE_LABEL_ROWS))) < RARE_LABEL_ROWS for part in parts)
