@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import singledispatch
 
-from causaldb.errors import Error
+from causaldb.errors import Error, printable
 from causaldb.estimate.experiments.scorecard import Scorecard
 from causaldb.estimate.result import Effect
 from causaldb.estimate.shown import Shown
@@ -38,7 +38,7 @@ class Sheet:
             *table(self.cells),
         ]
         refused = [f"No answer for {name}: {error}" for name, error in self.refused.items()]
-        return "\n".join([*lines, "", *refused, *self.notes]).rstrip()
+        return printable("\n".join([*lines, "", *refused, *self.notes]).rstrip())
 
 
 @singledispatch
