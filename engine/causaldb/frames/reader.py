@@ -273,8 +273,13 @@ class Reader:
         sample = max(held, key=lambda each: len(each.columns), default=None)
         if "code" not in values:
             return None, 0, False
-        shown = {name: values[name] for name in ("raw", "selected", "code")}
-        if sample is None or len(sample.columns) < len(stored_attributes(model, cls)) or "t0" in values:
+        shown = {name: values[name] for name in ("raw", "selected", "code") if name in values}
+        if (
+            sample is None
+            or len(sample.columns) < len(stored_attributes(model, cls))
+            or "t0" in values
+            or len(shown) < 3
+        ):
             return None, 0, False
         query = frame(sample.in_place(self.backend, model, cls), cls, shown)
         if not _is_plain(query) or any(a.kind == "other" for a in model.schema.attributes_of(cls)):
