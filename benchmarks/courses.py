@@ -33,7 +33,14 @@ def written(items, steps):
             level = 0.5 * level - 0.8 * a + rng.normal(size=items)
             a = (rng.logistic(size=items) < 0.4 * level + 0.3 * w + (6 * a - 2.7 if step else 0)) * 1
             y = a - level + w + rng.normal(size=items)
-            columns = {"id": np.arange(items), "step": np.full(items, step), "W": w, "L": level, "A": a, "Y": y}
+            columns = {
+                "id": np.arange(items),
+                "step": np.full(items, step),
+                "W": w,
+                "L": level,
+                "A": a,
+                "Y": y,
+            }
             parts.append(pa.table(columns))
         WORK.mkdir(exist_ok=True)
         pq.write_table(pa.concat_tables(parts).sort_by([("id", "ascending"), ("step", "ascending")]), path)
@@ -78,7 +85,7 @@ def pygformula(path, steps, resamples):
     return means.iloc[2] - means.iloc[1]
 
 
-def pySEQTarget(path, steps, resamples):  # noqa: N802
+def pySEQTarget(path, steps, resamples):
     import polars as pl
     from pySEQTarget import SEQopts, SEQuential
 

@@ -181,6 +181,7 @@ CASES = {
     "synthetic control": Case("four_treated_items"),
     "common slope": Case("common_slope", sampled=True),
     "threshold": Case("fuzzy_threshold", sampled=True),
+    "course": Case("course_dropout", sampled=True),
     "experiment": Case("stratified_experiment"),
     "ratio of totals": Case("confounded_ratio"),
     "weights": Case("sampled_on_outcome", sampled=True),

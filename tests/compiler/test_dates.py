@@ -12,7 +12,6 @@ from causaldb.compiler import frame
 from causaldb.compiler.events import follow_up
 from causaldb.compiler.values import Field, Read
 from causaldb.model import bind
-from causaldb.plan import unbuilt
 
 EPOCH = dt.datetime(2020, 1, 1)
 CLASSES = """
@@ -156,8 +155,7 @@ def test_no_row_from_the_treatment_on_changes_a_covariate(clocks):
     assert all(tables[0].filter(like=name).notna().any(axis=None) for name in ("value", "code", "drug[Era]"))
 
 
-def followed(table, model, question, monkeypatch):
-    monkeypatch.setattr(unbuilt, "UNBUILT", {})
+def followed(table, model, question):
     with duckdb.connect() as connection:
         connection.execute(f"CREATE TABLE data AS FROM {table}")
         with causaldb.connect(connection, model=model) as db:
@@ -173,16 +171,16 @@ def followed(table, model, question, monkeypatch):
     return [tuple(row.values())[1:] for row in found.to_pylist()]
 
 
-def test_an_event_with_a_status(monkeypatch):
+def test_an_event_with_a_status():
     table = (
         "(VALUES (1, 0, 5, 1), (2, 0, 6, 0), (3, 0, 7, 2), (4, 0, 8, NULL), (5, 0, NULL, 1)) v(id, t, d, s)"
     )
     model = "EVENT Relapse AT d IF s = 1 UNLESS s = 2\nRelapse <= t"
-    found = followed(table, model, "Relapse <= t? WITHIN 9", monkeypatch)
+    found = followed(table, model, "Relapse <= t? WITHIN 9")
     assert [row[1:] for row in found] == [(5, 1), (6, 0), (7, 2), (None, None), (None, None)]
 
 
-def test_an_event_counts_from_the_treatment_and_wins_ties(monkeypatch):
+def test_an_event_counts_from_the_treatment_and_wins_ties():
     cases = {
         (3, 9, None): (3, 1),
         (None, 9, None): (9, 0),
@@ -198,25 +196,23 @@ def test_an_event_counts_from_the_treatment_and_wins_ties(monkeypatch):
         DATE '2020-02-27' + b AS seen, DATE '2020-02-27' + c AS died FROM (VALUES {listed}) v(id, a, b, c))"""
     model = """DATED t BY started; EVENT Death AT died UNTIL seen; EVENT Bleed AT bled UNTIL seen UNLESS Death
         Bleed <= t"""
-    assert [row[1:] for row in followed(table, model, "Bleed <= t? WITHIN 1 YEAR", monkeypatch)] == [
-        *cases.values()
-    ]
+    assert [row[1:] for row in followed(table, model, "Bleed <= t? WITHIN 1 YEAR")] == [*cases.values()]
 
 
 @pytest.mark.parametrize(
     ("at", "since", "unit"),
     [("DATE '2020-01-01' + ", " SINCE entered", " DAYS"), ("5 + ", " SINCE entered", "")],
 )
-def test_a_landmark_judges_the_treatment_then_and_counts_from_there(monkeypatch, at, since, unit):
+def test_a_landmark_judges_the_treatment_then_and_counts_from_there(at, since, unit):
     table = f"""(SELECT id, t, {at}0 AS entered, {at}a AS given, {at}b AS left_on, true AS died
         FROM (VALUES (1, 1, 10, 50), (2, 1, 30, 50), (3, 1, 31, 50), (4, 0, NULL, 20), (5, 1, NULL, 50))
         v(id, t, a, b))"""
     model = f"DATED t BY given\nEVENT Death AT left_on IF died{since}\nDeath <= t"
     with pytest.raises(causaldb.ModelError, match="immortal time") as caught:
-        followed(table, model, "Death <= t? WITHIN 365", monkeypatch)
+        followed(table, model, "Death <= t? WITHIN 365")
     offered = str(caught.value).rpartition(": ")[2]
     assert offered == f"Death <= t? WITHIN 365 LANDMARK 30{unit}"
-    assert followed(table, model, offered, monkeypatch) == [
+    assert followed(table, model, offered) == [
         (1, 20, 1),
         (1, 20, 1),
         (0, 20, 1),

@@ -385,3 +385,13 @@ def test_a_series_is_regressed_on_its_own_past_and_may_not_repeat_a_time():
     assert effect.estimate == pytest.approx(slopes(y[1:], x[:-1], y[:-1])[0], abs=effect.std_error)
     with pytest.raises(DataError, match="one series, but 250 of its steps have several rows"):
         ask({"data": {"step": np.arange(500) // 2, "x": x, "y": y}}, model, question)
+
+
+def test_a_confounder_that_acts_only_after_two_steps():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(1000, 5))
+    before = np.pad(x, ((0, 0), (2, 0)))[:, :5]
+    t = (rng.logistic(size=x.shape) < before) * 1
+    tables = long(x=x, t=t, y=t + 2 * before + rng.normal(size=x.shape))
+    effect = ask(tables, PANEL + "T[P] <= X[P]@-2\nY[P] <= T[P], X[P]@-2", "Y[P] <= T[P]? FOR 2 STEPS")
+    assert_right(effect, 1, effect.naive)

@@ -6,7 +6,7 @@ import pytest
 
 from causaldb import ModelError
 from causaldb.model import Course, Model, Span, parse_question, parse_questions
-from causaldb.plan import make_plan, unbuilt
+from causaldb.plan import make_plan
 from tests.model.examples import REVIEWS, RULES, bound
 
 TABLE = """CREATE TABLE data (id INT, year INT, y DOUBLE, a INT, b INT, dose DOUBLE, arm TEXT, m DOUBLE, w DOUBLE,
@@ -198,27 +198,6 @@ def test_statements_that_make_no_sense(text, message):
         bound(text, TABLE)
 
 
-@pytest.mark.parametrize(
-    ("name", "statement", "question"),
-    [
-        ("STEP", "", "y <= a FROM 0 TO 9 STEP 1?"),
-        ("AMONG UNTREATED", "", "y <= a? AMONG UNTREATED"),
-        ("a joint treatment", "", "y <= a, b?"),
-        ("THROUGH", "", "y <= a? THROUGH m"),
-        ("FOR", "", "y <= a? FOR 2 STEPS"),
-        ("NEAR", "", "y <= a? NEAR m = 0"),
-        ("EVENT", "EVENT Death AT dtime IF death = 1", "Death <= a? WITHIN 9"),
-        ("STABLE", "LATENT u STABLE", "y <= a?"),
-    ],
-)
-def test_what_is_not_built_is_refused_by_name(monkeypatch, name, statement, question):
-    monkeypatch.setattr(unbuilt, "UNBUILT", {name: ""})
-    model = bound(f"{PANEL}{statement}\ny <= a", TABLE)
-    with pytest.raises(ModelError, match=f"cannot yet answer a question with {name}"):
-        make_plan(model, parse_question(question, model))
-
-
-def test_clauses_that_are_built_apart_are_refused_together(monkeypatch, model):
-    monkeypatch.setattr(unbuilt, "UNBUILT", {})
+def test_clauses_that_are_built_apart_are_refused_together(model):
     with pytest.raises(ModelError, match="both THROUGH and NEAR"):
         make_plan(model, parse_question("y <= a? THROUGH m NEAR w = 0", model))

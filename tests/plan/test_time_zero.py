@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from causaldb import Model, ModelError
 from causaldb.model import parse_question
-from causaldb.plan import make_plan, unbuilt
+from causaldb.plan import make_plan
 from causaldb.plan.order import Order
 from causaldb.plan.timeline import timeline
 from tests.model.examples import bound
@@ -30,11 +30,6 @@ ASKED = "y[P] <= Drug[P] FROM 1 TO 2?"
 EARLIER = "(Had, where day BEFORE time_of(Drug))"
 DEATH = "EVENT Death[Person] AT left_on IF died SINCE entered\n"
 DATED = "DATED statin[Person] BY started; DATED smoker[Person] BY asked\n"
-
-
-@pytest.fixture(autouse=True)
-def everything_is_built(monkeypatch):
-    monkeypatch.setattr(unbuilt, "UNBUILT", {})
 
 
 def planned(text, question=ASKED):

@@ -1,14 +1,15 @@
 """A row for each stretch of steps that an item began, whether or not it stayed to the end."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from sqlglot import exp
 
 from causaldb.compiler import tables, trees
 from causaldb.compiler.scope import Scope, Statement
-from causaldb.compiler.values import ONE, STEP, Field, Lookup, Value, calc, identity, key
+from causaldb.compiler.values import ONE, STEP, Lookup, Value, calc, follow, identity
 from causaldb.model.model import Model
 from causaldb.model.schema import Schema
+from causaldb.plan.route import step_back
 
 
 class _Ends(Scope):
@@ -18,37 +19,53 @@ class _Ends(Scope):
         super().__init__(statement, cls, "t", both_ways=False)
         self._lags = sorted(set(lags) - {0})
 
-    def table(self) -> exp.Query:
-        model, rows, step = self.statement.model, super().table(), trees.column(STEP)
-        declared = model.schema.entity(self.cls)
-        assert declared.time is not None
-        times = {"time": exp.Min(this=trees.column(declared.time))}
-        steps = self.statement.step("steps with rows", trees.select(times, rows, by={STEP: step}))
-        # A step with no rows at all is no dropout: no stretch runs through it.
-        last = trees.column(STEP, "e")
+    def ends(self) -> exp.Table:
+        """The steps at which a stretch can end. A step with no rows at all is no dropout: none runs through it."""
+        times = {"time": exp.Min(this=trees.column(str(self.statement.schema.entity(self.cls).time)))}
+        steps = trees.select(times, super().table(), by=trees.columns([STEP]))
+        named, last = self.statement.step("steps with rows", steps), trees.column(STEP, "e")
         through = [
-            trees.join(steps, f"e{lag}", [trees.column(STEP, f"e{lag}").eq(last - lag)]) for lag in self._lags
+            trees.join(named, f"e{lag}", [trees.column(STEP, f"e{lag}").eq(last - lag)]) for lag in self._lags
         ]
         shown = trees.columns([STEP, "time"], "e") | {"first": last - self._lags[-1]}
-        ends = self.statement.step("ends", trees.select(shown, steps, "e", joins=through))
-        moved = {declared.time: trees.column("time", "e"), STEP: last}
+        return self.statement.step("ends", trees.select(shown, named, "e", joins=through))
+
+    def table(self) -> exp.Query:
+        model = self.statement.model
+        declared = model.schema.entity(self.cls)
+        moved = {str(declared.time): trees.column("time", "e"), STEP: trees.column(STEP, "e")}
         on = [trees.column("first", "e").eq(trees.column(STEP, "s"))]
         kept = trees.columns(tables.stored_columns(model, declared), "s")
-        return trees.select(kept | moved, rows, joins=[trees.join(ends, "e", on)])
+        return trees.select(kept | moved, super().table(), joins=[trees.join(self.ends(), "e", on)])
 
 
 def windows(
-    model: Model, cls: str, lags: Iterable[int], outputs: Mapping[str, Value], entry: str | None = None
+    model: Model, cls: str, lags: Sequence[int], outputs: Mapping[str, Value], entry: str | None = None
 ) -> exp.Select:
-    """Values are read as from the last step. `entry` names a column for the step of the item's first row."""
-    statement = Statement(model)
-    scope = _Ends(statement, cls, lags)
-    shown = {name: scope.value(value) for name, value in outputs.items()}
+    """Values are read as from the last step. `entry` names a column for the step of the item's first row.
+
+    What is read of the item's own rows is computed once, and each lag joins only the steps that it can meet.
+    """
+    statement, parts = Statement(model), identity(model.schema, cls)
+    scope, every = _Ends(statement, cls, lags), statement.scope(cls)
+    keys = dict(zip(trees.numbered("k", len(parts)), every.values(parts), strict=True))
+    lookups = [at_end(model.schema, cls, ONE)]
+    lookups += [follow(model.schema, step_back(cls, lag), ONE) for lag in range(1, max(lags) + 2)]
+    backs = {each.by: lag for lag, each in enumerate(lookups) if isinstance(each, Lookup)}
+    own = {n: v for n, v in outputs.items() if isinstance(v, Lookup) and v.cls == cls and v.by in backs}
+    inner = {value: f"v{at}" for at, value in enumerate(dict.fromkeys(each.inner for each in own.values()))}
+    rows = statement.step(
+        f"{cls} rows", every.select(keys | {name: every.value(v) for v, name in inner.items()})
+    )
+    *item, step = keys
+    shown = {name: scope.value(value) for name, value in outputs.items() if name not in own}
+    for by in dict.fromkeys(each.by for each in own.values()):
+        met = trees.join(scope.ends(), "e", [trees.column(step, "s").eq(trees.column(STEP, "e") - backs[by])])
+        side = scope.attach(trees.select(trees.columns([*keys, *inner.values()], "s"), rows, joins=[met]), by)
+        shown |= {name: trees.column(inner[each.inner], side) for name, each in own.items() if each.by == by}
     if entry:
-        every, parts = statement.scope(cls), key(model.schema, cls)
-        by = dict(zip(trees.numbered("k", len(parts)), every.values(parts), strict=True))
-        first = trees.select({"first": exp.Min(this=every.value(Field(STEP)))}, every.table(), "t", by=by)
-        shown[entry] = trees.column("first", scope.attach(statement.step("entries", first), parts))
+        first = trees.select({"first": exp.Min(this=trees.column(step))}, rows, by=trees.columns(item))
+        shown[entry] = trees.column("first", scope.attach(first, parts[:-1]))
     return statement.finish(scope.select(shown))
 
 

@@ -14,10 +14,12 @@ from causaldb.plan import clusters, selection, staging
 from causaldb.plan.intervention import Intervention
 from causaldb.plan.plan import Covariate, Plan
 from causaldb.plan.refusals import (
+    refuse_response_among_covariates,
     refuse_unreadable,
 )
 from causaldb.plan.route import here, is_timed, step_back
 from causaldb.plan.sequence import Sequence
+from causaldb.plan.timing import refuse_unplaced_rows
 
 MAX_STEPS = 60
 LEAVING = "Whether a unit leaves, or has its response recorded, depends on its recorded history alone."
@@ -57,6 +59,11 @@ def sequential_plan(model: Model, question: Question) -> Plan:
         Covariate(s.route, s.treatment.attribute, "detour") for s in (last.setting, *sequence.settings)
     )
     read += [c for stage in sequence.stages if stage.setting for c in (*stage.state, *stage.causes)]
+    if asked.zero is None:
+        for each in question.treatments:
+            alone, before = replace(question, treatment=each.attribute), sequence.stages[0].causes
+            refuse_unplaced_rows(model, alone, before)
+            refuse_response_among_covariates(model, alone, before)
     treated = {each.attribute for each in (*question.treatments, *question.through)}
     return Plan(
         question,

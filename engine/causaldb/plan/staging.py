@@ -52,9 +52,10 @@ class _Staging:
         # Anything that the rules name may tell who leaves.
         own = {a for name, a in classes.attributes.items() if a.owner == owner and name not in asked.hidden}
         beside = [
-            Variable(node(model, each, step), step_back(owner, step))
+            Variable(name, step_back(owner, step))
             for step in self.steps[:-1] * asked.is_followed
             for each in sorted(own)
+            if (name := node(model, each, step)) in classes.attributes
         ]
         seeds = [Variable(asked.y, ()), *treated, *(v for each in deciding for v in each), *chosen, *beside]
         history = unrolled(classes, routes, owner, seeds, asked.hidden)

@@ -1,14 +1,10 @@
-"""The clauses and statements that can be written and not yet answered. None is ever passed over in silence."""
+"""The clauses that cannot be answered together. None is ever passed over in silence."""
 
 from itertools import combinations
 
 from causaldb.errors import ModelError
 from causaldb.model.model import Model
 from causaldb.model.question import Question
-
-UNBUILT: dict[str, str] = {
-}  # fmt: skip
-"""Each with what can be asked in its place."""
 
 COMBINED: list[set[str]] = [
     {"NEAR", "STABLE"},
@@ -33,9 +29,6 @@ def refuse_unbuilt(model: Model, question: Question) -> None:
         "WEIGHT": any(each.weight for each in schema.entities),
     }
     asked = [*question.clauses, *filter(designs.get, designs)]
-    for name in asked:
-        if name in UNBUILT:
-            raise ModelError(f"causaldb cannot yet answer a question with {name}. {UNBUILT[name]}".rstrip())
     for first, second in combinations(asked, 2):
         if {first, second} not in COMBINED:
             raise ModelError(

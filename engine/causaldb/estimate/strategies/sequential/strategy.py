@@ -26,7 +26,7 @@ from causaldb.estimate.strategies.sequential.regression import (
 )
 from causaldb.estimate.strategies.sequential.windows import Step, Windows
 from causaldb.estimate.study import Study
-from causaldb.frames.frame import Floats, Frame, Sums, floats, sampled
+from causaldb.frames.frame import SAMPLE_ROWS, Floats, Frame, Sums, floats, sampled
 from causaldb.inference.influence import Influence, Known, Scores, Term, Values
 from causaldb.learn.glm import Data, fit
 from causaldb.model.question import Question
@@ -114,22 +114,16 @@ def _horizons(
 
 
 def used_rows(study: Study, attended: Attendance) -> Frame:
-    windows = attended.windows
+    windows, backend = attended.windows, study.backend
     query = windows.rows(study)
-    # Folds keep an item's rows together, unless there are too few items to fill them.
-    label = column("code")
     outputs = trees.columns(name for name in query.named_selects if not name.startswith("by"))
-    outputs |= {
-        "label": trees.bigint(trees.coalesce(*map(column, windows.tied[:1]), label)),
-        "dose": column("d0"),
-    }
+    # Folds keep an item's rows together, unless there are too few items to fill them.
+    together = [column(windows.tied[0])] if windows.tied and _has_many(study, windows) else []
+    outputs |= {"label": trees.bigint(trees.coalesce(*together, column("code"), 0)), "dose": column("d0")}
     used = trees.select(outputs, query, where=[column("status").eq(USED)])
-    rows = sampled(study.backend, used, attended.size, study.options.random_state)
-    if len(rows.sample.column("label").unique()) < _FEW and windows.tied:
-        used = trees.select(
-            outputs | {"label": trees.bigint(label)}, query, where=[column("status").eq(USED)]
-        )
-        rows = sampled(study.backend, used, attended.size, study.options.random_state)
+    if attended.size > SAMPLE_ROWS:  # Each stage's own model will read a few of the columns.
+        used = trees.select(trees.columns(outputs), backend.store(used))
+    rows = sampled(backend, used, attended.size, study.options.random_state)
     if study.plan.outcome.kind == "text" and np.isinf(floats(rows.sample, "y")).any():
         raise DataError(
             f"The response {study.plan.outcome} is text that is not a yes or a no. Compute a number from it with "
@@ -137,6 +131,11 @@ def used_rows(study: Study, attended: Attendance) -> Frame:
             column=study.plan.outcome.name,
         )
     return rows
+
+
+def _has_many(study: Study, windows: Windows) -> bool:
+    distinct = trees.select(trees.columns(windows.tied[:1]), windows.tables.rows, distinct=True).limit(_FEW)
+    return len(study.backend.fetch(distinct)) == _FEW
 
 
 def _means(study: Study, windows: Windows, fits: Sequence[Fit], sums: Sums, rows: Frame) -> Influence:
