@@ -170,10 +170,14 @@ def false_alarms(draws, _):
             rows = db.scorecard(SCORECARD).tidy()
         return min(rows["adjusted_p_value"].to_pylist()) < 0.05, np.mean(rows["p_value"].to_numpy() < 0.05)
 
-    any_found, each_found = np.mean([alarm(draw) for draw in range(draws)], axis=0)
-    print_table(
-        ["Experiments", "With any effect found", "Rows with p < 0.05"], [(draws, any_found, each_found)]
-    )
+    def rows():
+        found = []
+        for draw in range(draws):
+            found.append(alarm(draw))
+            if len(found) % 50 == 0 or len(found) == draws:
+                yield len(found), *np.mean(found, axis=0)
+
+    print_table(["Experiments", "With any effect found", "Rows with p < 0.05"], rows())
 
 
 def policies(draws, _):

@@ -36,7 +36,7 @@ class Items:
 def items(found: Layout, labels: Labels) -> Items:
     plan, schema = found.plan, found.plan.model.schema
     added: dict[str, Value] = {"reached": ONE if found.shared else _reached(found)}
-    names = {value: name for name, value in found.rows.items() if found.shared}
+    names = {each.value: name for name, each in found.covariates.items() if found.shared}
 
     def held(value: Value) -> str:
         if value not in names:

@@ -74,7 +74,7 @@ class Reliance:
         ]
         taken = self._affected | {z.attribute for z in given}
         return [
-            Claim(own(model, plan.outcome), cause, tuple(given), False, path)
+            Claim(own(plan.model, plan.outcome), cause, tuple(given), False, path)
             for path, cause in self._implied.offered(cls)
             if plan.route == "adjustment" and cause.attribute not in taken and is_to_one(schema, cause.route)
         ]

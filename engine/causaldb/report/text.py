@@ -180,7 +180,8 @@ def refutation(found: Refutation) -> str:
             f"{name.replace('_', ' ').capitalize()}: {verdict}. {attempt.finding}",
             *[f"  {shown}"] * bool(shown),
         ]
-    return printable("\n".join([*lines, sensitivity(found.effect)]))
+    lines += [] if found.robustness is None else [sensitivity(found.effect)]
+    return printable("\n".join(lines))
 
 
 def sensitivity(effect: Effect) -> str:

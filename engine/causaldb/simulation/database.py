@@ -54,7 +54,7 @@ class Simulation(Mapping[str, pa.Table]):
         """The effect on these very items, each keeping its own noise while the treatment is set."""
         asked = parse_question(question, self._world.model)
         world = self._world
-        for clause in asked.clauses:
+        for clause in (*asked.clauses, *("WEIGHT" for each in world.model.schema.entities if each.weight)):
             raise ModelError(f"A simulation has no truth for a question with {clause}.")
         for cause in filter(None, [asked.treatment.stands_for]):
             raise ModelError(f"A simulation sets {cause} itself, and not an expression of it.")
