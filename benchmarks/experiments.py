@@ -60,11 +60,11 @@ def our_scorecard(path, source):
     import causaldb
 
     def ask(data):
-        with causaldb.connect({"users": data}, model=EXPERIMENT) as db:
+        with causaldb.connect(data, model=EXPERIMENT) as db:
             return db.scorecard(SCORECARD).tidy()["estimate"][0].as_py()
 
-    data = parquet.read_table(path) if source == "frame" else path
-    ask(experiment(np.random.default_rng(0), 500))
+    data = {"users": parquet.read_table(path)} if source == "frame" else path
+    ask({"users": experiment(np.random.default_rng(0), 500)})
     return timed(lambda: ask(data))
 
 
@@ -120,9 +120,9 @@ RACE = ["peer's", "CPU s", "peer's", "speed-up in CPU", "in wall time"]
 
 
 def scorecards(size, python):
-    path = WORK / f"experiment_{size}.parquet"
+    path = WORK / f"experiment_{size}" / "users.parquet"
     if not path.exists():
-        WORK.mkdir(exist_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
         parquet.write_table(experiment(np.random.default_rng(1), size), path, row_group_size=122_880)
     rows = (race(our_scorecard, peer_scorecard, python, str(path), source) for source in ("frame", "Parquet"))
     print_table(["Source", "First effect", *RACE], rows)
@@ -137,7 +137,7 @@ def unit_effects(size, python):
 def _written(path):
     import causaldb
 
-    with causaldb.connect({"units": path}, model=STUDY, memory_limit="1GB") as db:
+    with causaldb.connect(path, model=STUDY, memory_limit="1GB") as db:
         return timed(
             lambda: (
                 db.unit_effects("y <= t?")
@@ -148,8 +148,8 @@ def _written(path):
 
 
 def memory(size, _):
-    path, rng = WORK / f"study_{size}.parquet", np.random.default_rng(1)
-    WORK.mkdir(exist_ok=True)
+    path, rng = WORK / f"study_{size}" / "units.parquet", np.random.default_rng(1)
+    path.parent.mkdir(parents=True, exist_ok=True)
     with parquet.ParquetWriter(path, study(rng, 1, "constant")[0].schema) as writer:
         for start in range(0, size, 100_000):
             writer.write(

@@ -45,7 +45,7 @@ def test_unit_effects_follow_the_truth_and_rank():
     data["t"] = pa.array(data["t"], mask=data["id"] < 50)
     with connected({"people": data}, model) as db:
         found, ranking = effects(db), db.ranking(QUESTION, 2)
-        assert effects(db, f"{QUESTION} WHERE X[P] > 0").num_rows == (data["x"] > 0).sum()
+        assert effects(db, f"{QUESTION} WHERE X[P] > 0 BY Z[P] > 0").num_rows == (data["x"] > 0).sum()
     assert found.column_names == ["id", "z", "x", "effect"]
     assert np.std(found["effect"].to_numpy() - 1 - (data["x"] > 0)) < 0.15
     for quantile, truth in zip(ranking.quantiles, (1, 2), strict=True):

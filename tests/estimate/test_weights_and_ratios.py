@@ -1,4 +1,5 @@
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import causaldb
@@ -122,6 +123,15 @@ def test_a_confounder_of_the_denominator_alone_is_adjusted_for():
     data |= {"a": 10 + rng.normal(size=6000), "b": 5 + data["x"]}
     effect = ask({"people": data}, "t <= x\nb <= x, t\na <= t", "SUM(a) / SUM(b) <= t?")
     assert_right(effect, 0, effect.naive)
+
+
+def test_a_ratio_can_be_refuted_and_checked():
+    rng, data = people(600)
+    tables = {"people": pa.table(data | {"n": rng.poisson(3, 600), "other": rng.normal(size=600)})}
+    with causaldb.connect(tables, "t <= x\ny <= t, x\nn <= t") as db:
+        refutation = db.refute("SUM(y) / SUM(n) <= t?")
+        assert [each.passed for each in refutation.attempts.values()] == [True] * 3
+        assert "Placebo: passed" in str(refutation) and db.check("SUM(y) / SUM(n) <= t?").passed
 
 
 def test_a_total_of_zero_is_refused():

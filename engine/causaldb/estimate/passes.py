@@ -129,9 +129,8 @@ class _Summary:
     def of(self, splits: Iterator[Split] | Sequence[Split]) -> Sums:
         sums = {}
         for part, _, batch, blocks in splits:
-            sums[part] = {at: block.sums() for at, block in enumerate(blocks)}
+            sums[part] = {at: block.sums() | comparisons(block) for at, block in enumerate(blocks)}
             first, outcome = sums[part][0], blocks[0].outcome
-            first |= comparisons(blocks[0])
             if (
                 outcome.dosing.start is not None
                 and (self.is_continuous or outcome.read.kinds)

@@ -12,7 +12,7 @@ from causaldb.estimate.targeting.policy import Policy
 from causaldb.estimate.targeting.ranking import Ranking
 from causaldb.inference.intervals import Estimate
 from causaldb.report.forest import Row
-from causaldb.report.text import printable, rounded, spanned, table
+from causaldb.report.text import rounded, spanned, table
 
 
 @dataclass(frozen=True)

@@ -51,6 +51,14 @@ def naive_difference(sums: Sums, dosing: Dosing, is_continuous: bool) -> float:
     return float(dose_y / dose - (y - dose_y) / (count - dose))
 
 
+def naive_means(sums: Sums, dosing: Dosing, is_continuous: bool) -> Floats:
+    """The two means, treated first, that differ by that. They are less the outcome's centre."""
+    count, dose, y = sums["by_dose"][:3, 0]
+    difference = naive_difference(sums, dosing, is_continuous)
+    distance = 0.0 if dosing.start is None else (dosing.start - dose / count) / dosing.change
+    return np.asarray(y / count + difference * (distance + np.array([1.0, 0.0])))
+
+
 def naive_by_unit(backend: Backend, responses: exp.Table, coding: Coding) -> float:
     """The same for an aggregated response, by its unit's own treatment."""
     arm = trees.column("arm")

@@ -7,9 +7,9 @@ import numpy as np
 
 from causaldb.errors import DataError
 from causaldb.estimate.analysis import Account, Analysis
+from causaldb.estimate.diagnostics.balance import naive_means
 from causaldb.estimate.exposure import REFERENCE, TREATED
-from causaldb.estimate.means import contrasts, means
-from causaldb.estimate.strategies.stages import unadjusted
+from causaldb.estimate.means import contrasts, means, remembered_fit
 from causaldb.estimate.study import Study
 from causaldb.inference.influence import Influence, Values
 
@@ -21,12 +21,16 @@ _NO_TOTAL = 1e-6
 def ratio_of_totals(study: Study) -> Analysis:
     fitted = means(study, TOTALS)
     influence = divided(study, fitted.influence)
-    plain = means(unadjusted(study), TOTALS).influence if study.plan.covariates else fitted.influence
+    fit, part = remembered_fit(study, TOTALS, ())
+    top, bottom = (
+        naive_means(each.sums, fit.exposed.dosing, study.coding.is_continuous) + block.outcome.read.centre
+        for each, block in zip(fit.solutions[part], fit.blocks[None], strict=True)
+    )
     return replace(
         fitted,
         influence=influence,
         account=ratio_account(fitted.account, fitted.influence),
-        naive=plain.map(_ratios)["overall"],
+        naive=float(top[0] / bottom[0] - top[1] / bottom[1]),
         robustness=None,
         peer_curve=(),
     )
