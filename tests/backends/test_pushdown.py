@@ -8,11 +8,14 @@ from contextlib import closing
 import duckdb
 import pyarrow as pa
 import pytest
+from sqlglot import exp
 
 from causaldb import DataError, connect
 from causaldb.backends import mirror, open_source
 from causaldb.backends.postgresql.link import Link
 from causaldb.backends.sqlite.link import SQLiteLink
+from causaldb.compiler import codes, trees
+from causaldb.frames import sampling
 from tests.backends.postgres import execute, load, postgres  # noqa: F401
 from tests.backends.reading import query, rows
 from tests.cli.running import command
@@ -22,7 +25,18 @@ CELLS = {
     "d DOUBLE PRECISION": ["0", "0.1", "-2.5", "3.5", "'nan'", "1e12"],
     "f REAL": ["0.1", "0", "2.5"],
     "b BOOLEAN": ["true", "false"],
-    "s TEXT": ["'a'", "'B'", "'é'", "' yes '", "''", "'a\\b'", "'10'"],
+    "s TEXT": [
+        "'a'",
+        "'B'",
+        "'é'",
+        "' yes '",
+        "''",
+        "'a\\b'",
+        "'10'",
+        "'-7'",
+        "'1e3'",
+        "'9223372036854775808'",
+    ],
     "day DATE": ["'2020-01-31'", "'1969-12-31'", "'2021-03-01'"],
     "seen TIMESTAMP": ["'2020-01-31 23:59:59.5'", "'1969-12-30 01:00'", "'2021-03-01'", "'infinity'"],
 }
@@ -190,6 +204,16 @@ def test_what_the_server_would_get_wrong_stays_in_duckdb(twins, travelled, text)
     assert max(travelled) == 200
 
 
+def test_the_server_draws_the_same_sample(twins, travelled):
+    kinds = {"s": "text", "i": "integer", "d": "real", "day": "time", "b": "boolean"}
+    code = codes.code([(trees.column(name), kind) for name, kind in kinds.items()])
+    drawn = trees.select({"code": code}, exp.to_table("t"), where=[codes.drawn(code, 0.2, 0)]).order_by(
+        "code"
+    )
+    found = twins[0].fetch(drawn)
+    assert found == twins[1].fetch(drawn) and 20 < len(found) == max(travelled)
+
+
 def test_a_work_table_is_sent_to_the_server(twins, travelled):
     keys = pa.table({"s": ["a\\b", "é", 'x"}', None], "w": [0.1, math.inf, 1, 2]})
     results = []
@@ -198,7 +222,7 @@ def test_a_work_table_is_sent_to_the_server(twins, travelled):
             work = backend.store(keys)
             joined = f"SELECT s, w, count(*) AS n FROM t JOIN {work} USING (s) GROUP BY ALL ORDER BY s"
             results.append(rows(backend, joined))
-    assert results[0] == results[1] and max(travelled) < 10
+    assert results[0] == results[1] and max(travelled) < 20
 
 
 def test_a_relation_outlives_its_job(twins, travelled):
@@ -229,9 +253,10 @@ def answer(source):
 
 def test_postgresql_aggregates_the_events(postgres, clinic, travelled, monkeypatch, tmp_path, capsys):  # noqa: F811
     monkeypatch.setattr(mirror, "LONG_ROWS", 10_000)
+    monkeypatch.setattr(sampling, "PROFILED_ROWS", 10_000)
     load(postgres, clinic)
     assert answer(postgres).expected == answer(clinic)
-    assert sum(travelled) < 3000
+    assert sum(travelled) < 13_000
     (tmp_path / "model.carl").write_text(MODEL)
     _, shown, _ = command(
         capsys, "explain", postgres, "Y[S] <= T[S]?", "--sql", "-m", tmp_path / "model.carl"

@@ -29,6 +29,7 @@ from causaldb.backends.postgresql.values import (
 )
 from causaldb.backends.server import Local
 from causaldb.backends.session import SPACES, call
+from causaldb.compiler import codes, trees
 
 _CAST_TYPES = {
     **dict.fromkeys((exp.DType.INT, exp.DType.BIGINT), "BIGINT"),
@@ -74,10 +75,40 @@ def _cast(node: exp.Cast, scope: Scope) -> Value:
     if isinstance(node, exp.TryCast) and (value.type, type_) == ("DOUBLE", "BIGINT"):
         fits = call("abs", value.tree) < server_cast(exp.convert(2**63), "DOUBLE")
         return Value(when(fits, converted(value, type_)), type_)
+    if isinstance(node, exp.TryCast) and (value.type, type_) == ("TEXT", "BIGINT") and _is_checked(node):
+        digits = call("textregexeq", ordered(value), "^-?[0-9]{1,19}$")
+        fits = server_cast(value.tree.copy(), "DECIMAL").between(-(2**63), 2**63 - 1)
+        return Value(when(digits, when(fits, server_cast(value.tree, type_))), type_)
     tree = converted(value, type_)
     return Value(
         cast_to(tree, "int4") if is_narrow else tree, value.type if value.type == "CITEXT" else type_
     )
+
+
+def _is_checked(cast: exp.TryCast) -> bool:
+    """Whether a text's number is used only where it spells that text. DuckDB also reads 1e3 and 1_000."""
+    branch = cast.find_ancestor(exp.If)
+    return (
+        branch is not None
+        and not branch.args.get("false")
+        and branch.this == trees.cast(cast, exp.DType.TEXT).eq(cast.this)
+    )
+
+
+def _hash(node: exp.Anonymous, scope: Scope) -> Value:
+    """The last eight bytes of an MD5 digest, as an unsigned number with its least byte first."""
+    if node.name.lower() != codes.TEXT_HASH or len(node.expressions) != 1:
+        raise Local
+    digest = call("md5", call("convert_to", _text(node.expressions[0], scope), "UTF8"))
+    # Reversing the hexadecimal digits also swaps the halves of each byte, so they are swapped back.
+    bits = cast_to(call("textcat", "x", call("reverse", call("right", digest, 16))), "bit(64)")
+    halves = cast_to(exp.convert("x" + "0f" * 8), "bit(64)")
+    high, low = (
+        call("bitshiftleft", call("bitand", bits, halves), 4),
+        call("bitand", call("bitshiftright", bits, 4), halves),
+    )
+    signed = call("bitxor", call("bitor", high, low), cast_to(exp.convert("x8" + "0" * 15), "bit(64)"))
+    return Value(exp.paren(server_cast(server_cast(signed, "BIGINT"), "HUGEINT") + 2**63), "HUGEINT")
 
 
 def _comparison(node: exp.Binary, scope: Scope) -> Value:
@@ -179,7 +210,7 @@ def _divide(node: exp.Div, scope: Scope) -> Value:
 
 def _of_integers(node: exp.Binary, scope: Scope) -> Value:
     (left, right), type_ = alike([node.left, node.right], scope)
-    if type_ != "BIGINT":
+    if type_ != "BIGINT" and not (type_ == "HUGEINT" and isinstance(node, exp.Mod)):
         raise Local
     is_shift = isinstance(node, exp.BitwiseLeftShift | exp.BitwiseRightShift)
     if is_shift and not _is_small(node.right):
@@ -364,6 +395,7 @@ RULES: Mapping[type[exp.Expr], Rule] = {
     exp.Not: lambda node, scope: Value(exp.Paren(this=exp.Not(this=condition(node.this, scope))), "BOOLEAN"),
     exp.Exists: lambda node, scope: Value(exp.Exists(this=scope.subquery(node.this)[0]), "BOOLEAN"),
     exp.Literal: _literal,
+    exp.Anonymous: _hash,
     exp.Between: _between,
     exp.In: _in,
     exp.Is: _is,
