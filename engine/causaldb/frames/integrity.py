@@ -13,7 +13,7 @@ from causaldb.compiler.tables import distinct_times, holder, source, time_of
 from causaldb.compiler.unit_table import shown_key
 from causaldb.compiler.values import ONE, STEP, Field, Read, Value, amount, calc, follow, key, role_key
 from causaldb.errors import DataError
-from causaldb.frames.links import Dangling, has_text, unmatched
+from causaldb.frames.links import Dangling, has_text, matched
 from causaldb.frames.steps import refuse_holes
 from causaldb.model.model import Model
 from causaldb.model.pattern import Pattern
@@ -85,9 +85,10 @@ class Integrity:
         for name, role in sorted(roles):
             if role == schema.relationship(name).own:
                 continue
-            if count := int(self._ask(unmatched(schema, name, role))["n"]):
-                folded = unmatched(schema, name, role, folded=True)
-                mendable = count - int(self._ask(folded)["n"]) if has_text(schema, name, role) else 0
+            linked = int(self._ask(matched(schema, name, role))["n"])
+            if count := self.size(model, name) - linked:
+                folded = matched(schema, name, role, folded=True)
+                mendable = int(self._ask(folded)["n"]) - linked if has_text(schema, name, role) else 0
                 found.append(Dangling(schema, name, role, count, self.size(model, name), mendable))
         return found
 
