@@ -41,9 +41,9 @@ def translate(query: exp.Query, dialect: str) -> str:
         return spark_sql(tree, {}, pretty=True)
     for node in reversed(list(tree.find_all(exp.Func))) if dialect != "duckdb" else ():
         if type(node) not in _FUNCTIONS[dialect]:
-            name = node.name if isinstance(node, exp.Anonymous) else node.sql_name()
+            called = node.name if isinstance(node, exp.Anonymous) else node.sql_name()
             raise ModelError(
-                f"This query has no translation for {dialect}, in which {name.lower()}() is not known to work. "
+                f"This query has no translation for {dialect}, in which {called.lower()}() is not known to work. "
                 "Compute that value in a view there, and name the view after FROM."
             )
         parent, key, index = node.parent, node.arg_key, node.index

@@ -27,10 +27,8 @@ _SPREADS: Mapping[type[exp.Expr], str] = {
     exp.Variance: "var_samp",
     exp.VariancePop: "var_pop",
 }
-_AGGREGATES: tuple[type[exp.Expr], ...] = (
-    *(exp.Count, exp.CountIf, exp.Sum, exp.Avg, exp.Min, exp.Max, exp.Median, exp.RegrSlope),
-    *(exp.LogicalAnd, exp.LogicalOr, exp.BitwiseOrAgg, *_SPREADS),
-)
+_AGGREGATES: list[type[exp.Expr]] = [exp.Count, exp.CountIf, exp.Sum, exp.Avg, exp.Min, exp.Max, exp.Median]
+_AGGREGATES += [exp.RegrSlope, exp.LogicalAnd, exp.LogicalOr, exp.BitwiseOrAgg, *_SPREADS]
 Finish = Callable[[exp.Expr], exp.Expr]
 
 

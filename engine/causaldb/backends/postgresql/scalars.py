@@ -77,8 +77,8 @@ def _cast(node: exp.Cast, scope: Scope) -> Value:
         return Value(when(fits, converted(value, type_)), type_)
     if isinstance(node, exp.TryCast) and (value.type, type_) == ("TEXT", "BIGINT") and _is_checked(node):
         digits = call("textregexeq", ordered(value), "^-?[0-9]{1,19}$")
-        fits = server_cast(value.tree.copy(), "DECIMAL").between(-(2**63), 2**63 - 1)
-        return Value(when(digits, when(fits, server_cast(value.tree, type_))), type_)
+        in_range = server_cast(value.tree.copy(), "DECIMAL").between(-(2**63), 2**63 - 1)
+        return Value(when(digits, when(in_range, server_cast(value.tree, type_))), type_)
     tree = converted(value, type_)
     return Value(
         cast_to(tree, "int4") if is_narrow else tree, value.type if value.type == "CITEXT" else type_
