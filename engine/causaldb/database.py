@@ -203,15 +203,21 @@ class Database:
             self._refuse_named_items(question)
             yield Targeting(self._reader, described(self._reader, self.model, question, chosen), chosen)
 
-    def refute(self, question: str, **options: Any) -> Refutation:
-        """Tries to break an answer. Takes the options of `effect`."""
+    def refute(
+        self, question: str, *, negative_controls: str | Sequence[str] = (), **options: Any
+    ) -> Refutation:
+        """Tries to break an answer. Takes the options of `effect`.
+
+        `negative_controls` are responses on which the treatment can have no effect.
+        """
+        controls = [negative_controls] if isinstance(negative_controls, str) else negative_controls
         chosen, plan = Options(**checked(options, Options)), self.explain(question)
         if plan.detours or plan.sequence:
             route = plan.detours[0] if plan.detours else "a sequential regression"
             raise ModelError(f"Only an adjustment can be refuted, and this effect goes by {route}.")
         with self._job([question]):
             plan = read_plan(self._reader, self.model, question)
-            return refute(Study.of(self._reader, laid_out(self._reader, plan, chosen), chosen))
+            return refute(Study.of(self._reader, laid_out(self._reader, plan, chosen), chosen), controls)
 
     def explain(self, question: str) -> Plan:
         """The plan and its reasons. Reads no rows."""

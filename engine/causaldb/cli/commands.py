@@ -108,6 +108,9 @@ def refute(
     question: Question,
     model: ModelFile = None,
     json: Json = False,
+    negative_control: Annotated[
+        list[str] | None, Option(help="A response that the treatment cannot affect; may be repeated.")
+    ] = None,
     estimator: Estimator = "auto",
     embedding: Embedding = "auto",
     seed: Seed = 0,
@@ -123,6 +126,7 @@ def refute(
     with for_question(data, model, memory_limit, threads, spill, encoding) as database:
         result = database.refute(
             question,
+            negative_controls=negative_control or (),
             estimator=estimator,
             embedding=embedding,
             random_state=seed,

@@ -1,7 +1,8 @@
-"""Attempts to break an estimate: placebo treatments, a cause that is noise, parts of the data, a hidden confounder."""
+"""Attempts to break an estimate: placebo treatments, a cause that is noise, parts of the data, negative controls."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -14,18 +15,20 @@ from causaldb.compiler.exposures import matching
 from causaldb.compiler.trees import column
 from causaldb.compiler.values import ONE
 from causaldb.errors import DataError
+from causaldb.estimate.answer import STRATEGIES
 from causaldb.estimate.conclusion import Conclusion, conclude
 from causaldb.estimate.diagnostics.missing import with_complete_cases
 from causaldb.estimate.result import Effect
 from causaldb.estimate.rows import exposed_rows
-from causaldb.estimate.strategies.adjustment import adjustment
+from causaldb.estimate.strategies.sequential.dropout import with_dropout
 from causaldb.estimate.study import Study
 from causaldb.frames.frame import folds, integers
 from causaldb.frames.reader import Tables
 from causaldb.inference.dependence import Grouping, unit_labels
 from causaldb.inference.estimates import equality_p_value
 from causaldb.inference.intervals import Estimate
-from causaldb.plan.plan import Covariate
+from causaldb.plan.negative_controls import control_plan
+from causaldb.plan.plan import Covariate, Plan
 
 _SHIFTS = (0.29, 0.47, 0.71)
 _PARTS = 3
@@ -45,10 +48,12 @@ class Refutation:
     placebo: Attempt
     random_cause: Attempt
     subsets: Attempt
+    negative_controls: Attempt | None = None
 
     @property
     def attempts(self) -> dict[str, Attempt]:
-        return {"placebo": self.placebo, "random_cause": self.random_cause, "subsets": self.subsets}
+        names = ("placebo", "random_cause", "subsets", "negative_controls")
+        return {name: attempt for name in names if (attempt := getattr(self, name))}
 
     @property
     def passed(self) -> bool:
@@ -78,14 +83,15 @@ class Refutation:
     __repr__ = __str__
 
 
-def refute(study: Study) -> Refutation:
+def refute(study: Study, negative_controls: Sequence[str] = ()) -> Refutation:
     backend, tables = study.backend, study.tables
-    whole = conclude(with_complete_cases(adjustment, study))
+    controls = {name: control_plan(study.plan, name) for name in negative_controls}
+    whole = _concluded(study)
     effect = whole.effect(study)
 
     def tried(variants: list[Study]) -> list[Conclusion] | str:
         try:
-            return [conclude(with_complete_cases(adjustment, each)) for each in variants]
+            return [_concluded(each) for each in variants]
         except DataError as refusal:
             return str(refusal)
 
@@ -115,7 +121,27 @@ def refute(study: Study) -> Refutation:
         else Attempt(tuple(f.estimates["overall"] for f in found), *judge(found))
         for found, judge in ((placebos, placebo), (noisy, random_cause), (parts, subsets))
     ]
-    return Refutation(effect, *attempts)
+    return Refutation(effect, *attempts, *[_negative_controls(study, controls)] if controls else ())
+
+
+def _concluded(study: Study) -> Conclusion:
+    return conclude(with_complete_cases(partial(with_dropout, STRATEGIES[study.plan.route]), study))
+
+
+def _negative_controls(study: Study, plans: Mapping[str, Plan]) -> Attempt:
+    """Fails if any shows an effect, at 5% over them all (Bonferroni)."""
+    estimates, findings = {}, []
+    for name, plan in plans.items():
+        try:
+            estimates[name] = _concluded(study.stage(plan)).estimates["overall"]
+        except DataError as refusal:
+            findings.append(f"{name} was not tried: {refusal}")
+    alarms = [name for name, each in estimates.items() if each.p_value < 0.05 / len(estimates)]
+    if alarms:
+        findings.insert(0, f"The treatment seems to affect {', '.join(alarms)}, so some confounding is left.")
+    elif estimates:
+        findings.insert(0, f"The treatment shows no effect on {', '.join(estimates)}.")
+    return Attempt(tuple(estimates.values()), not alarms if estimates else None, " ".join(findings))
 
 
 def _shifted(backend: Backend, tables: Tables, by: int, units: int) -> Tables:
