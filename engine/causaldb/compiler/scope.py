@@ -9,7 +9,7 @@ from sqlglot import exp
 from causaldb.compiler import tables, trees
 from causaldb.compiler.aggregates import Request, aggregate
 from causaldb.compiler.joins import reach
-from causaldb.compiler.values import ROW, Calc, Field, Lookup, Over, Read, Value, definition, identity
+from causaldb.compiler.values import ROW, STEP, Calc, Field, Lookup, Over, Read, Value, definition, identity
 from causaldb.errors import ModelError
 from causaldb.model.dates import as_sql
 from causaldb.model.expressions import passes_nan
@@ -68,7 +68,7 @@ class Scope:
     def __init__(self, statement: Statement, cls: str, alias: str, both_ways: bool) -> None:
         self.statement, self.cls, self.alias, self._both_ways = statement, cls, alias, both_ways
         self._sides: dict[object, _Side] = {}
-        self._numbered = False
+        self._numbered = self._stepped = False
         self._names = count(1)
 
     def value(self, value: Value) -> exp.Expr:
@@ -79,6 +79,7 @@ class Scope:
         match value:
             case Field(name):
                 self._numbered |= name == ROW
+                self._stepped |= name == STEP
                 return trees.column(name, self.alias)
             case Read(attribute):
                 return self._read(attribute)
@@ -107,15 +108,16 @@ class Scope:
         return side.alias
 
     def select(self, outputs: Mapping[str, exp.Expr], where: Sequence[exp.Expr] = ()) -> exp.Select:
-        return trees.select(outputs, self.table(), self.alias, joins=self.joins(), where=where)
+        return trees.select(outputs, self.table(self._stepped), self.alias, joins=self.joins(), where=where)
 
-    def table(self) -> trees.Source | exp.Query:
+    def table(self, stepped: bool = True) -> trees.Source | exp.Query:
         return tables.rows(
             self.statement.model,
             self.cls,
             self.statement.step,
             numbered=self._numbered,
             both_ways=self._both_ways,
+            stepped=stepped,
         )
 
     def joins(self) -> list[exp.Join]:

@@ -30,13 +30,19 @@ def source(schema: Schema, cls: str) -> trees.Source:
 
 
 def rows(
-    model: Model, cls: str, step: Callable[[str, exp.Query], exp.Table], *, numbered: bool, both_ways: bool
+    model: Model,
+    cls: str,
+    step: Callable[[str, exp.Query], exp.Table],
+    *,
+    numbered: bool,
+    both_ways: bool,
+    stepped: bool = True,
 ) -> trees.Source | exp.Query:
     """`step` names a query that the result reads. `both_ways` turns each row of a symmetric relationship, too."""
     declared, table = holder(model.schema, cls), source(model.schema, cls)
     added: dict[str, exp.Expr] = {}
     joins = []
-    if declared.time is not None:
+    if declared.time is not None and stepped:
         time = time_of(model.schema, declared.name, declared.time)
         every = next((e.every for e in model.schema.entities if e.every is not None), None)
         if every is None:

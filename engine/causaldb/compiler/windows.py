@@ -30,7 +30,7 @@ class _Ends(Scope):
         shown = trees.columns([STEP, "time"], "e") | {"first": last - self._lags[-1]}
         return self.statement.step("ends", trees.select(shown, named, "e", joins=through))
 
-    def table(self) -> exp.Query:
+    def table(self, stepped: bool = True) -> exp.Query:
         model = self.statement.model
         declared = model.schema.entity(self.cls)
         moved = {str(declared.time): trees.column("time", "e"), STEP: trees.column(STEP, "e")}

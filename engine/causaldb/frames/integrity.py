@@ -214,7 +214,10 @@ class Integrity:
         self, model: Model, cls: str, parts: Sequence[Value], allow_null: bool
     ) -> tuple[int, tuple[object, ...]] | None:
         """How many values of a key are repeated (or empty) at one step, and the first of them."""
-        if len(parts) == 1 and not is_timed(model.schema, cls) and self._are_distinct(model, cls, parts[0]):
+        if is_timed(model.schema, cls):
+            if self._are_distinct(model, cls, Field(STEP), parts):
+                return None
+        elif len(parts) == 1 and self._are_distinct(model, cls, parts[0]):
             return None
         statement, time = Statement(model), model.schema.item_class(cls).time
         scope = statement.scope(cls, both_ways=True)
@@ -236,11 +239,16 @@ class Integrity:
         row = self._ask(statement.finish(first.order_by(*order, copy=False).limit(1, copy=False)))
         return (int(row["n"]), tuple(row[name] for name in shown)) if row else None
 
-    def _are_distinct(self, model: Model, cls: str, value: Value) -> bool:
-        """Proves whole numbers known and distinct with a bit each, ten times quicker than grouping near ones."""
+    def _are_distinct(self, model: Model, cls: str, value: Value, within: Sequence[Value] = ()) -> bool:
+        """Proves whole numbers known and distinct with a bit each, ten times quicker than grouping near ones.
+
+        They need differ only `within` each combination of some other values, which must be known too.
+        """
         statement = Statement(model)
         scope = statement.scope(cls, both_ways=True)
-        keys = statement.finish(scope.select({"k": scope.value(value)}))
+        others = {f"w{at}": scope.value(each) for at, each in enumerate(within)}
+        known = trees.when(trees.all_of(map(trees.is_known, others.values())), scope.value(value))
+        keys = statement.finish(scope.select({"k": known if within else scope.value(value), **others}))
         if self._backend.columns(keys)["k"] != "integer":
             return False
         number = exp.TryCast(this=trees.column("k"), to=exp.DataType.build("BIGINT"))
@@ -248,7 +256,9 @@ class Integrity:
         bit = exp.BitwiseLeftShift(this=trees.bigint(exp.convert(1)), expression=place)
         word = exp.BitwiseRightShift(this=number, expression=exp.convert(5))
         words = trees.select(
-            {"bits": exp.BitwiseOrAgg(this=bit), "n": trees.count()}, keys, by={"word": word}
+            {"bits": exp.BitwiseOrAgg(this=bit), "n": trees.count()},
+            keys,
+            by={"word": word, **trees.columns(others)},
         )
         spare = trees.column("n") - trees.coalesce(exp.BitwiseCount(this=trees.column("bits")), 0)
         return not self._ask(trees.select({"n": trees.total(spare)}, words))["n"]

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from sqlglot import exp
 
 from causaldb.compiler import trees
 from causaldb.compiler.trees import column
@@ -137,12 +138,13 @@ def _items(study: Study, rollout: Rollout) -> tuple[PanelRows, Frame]:
             f"limit is {MOST_COMPARISONS:,}. Average the rows over longer steps, with FROM (SELECT ...).",
             count=comparisons,
         )
-    names = ["y", "dose", *rows.peers, *carried(study, rows), *["asked"] * bool(study.subset.rows)]
+    names = ["y", *rows.peers, *carried(study, rows), *["asked"] * bool(study.subset.rows)]
     if not design(study).follows_rows:
         rows = collapsed(study, with_query(rows, {"observed": column("y")}), rows.units, "unit")
         size = backend.fetch(trees.select({"n": trees.count()}, rows.query))[0][0].as_py()
         names += ["observed", "weight"]
-    return rows, by_item(study, rows, trees.columns(names), size, rollout.items)
+    columns = trees.columns(names) | {"dose": trees.cast(column("dose"), exp.DType.TINYINT)}
+    return rows, by_item(study, rows, columns, size, rollout.items)
 
 
 def _terms(values: Values, observed: Mapping[Point, float]) -> dict[Term, Any]:

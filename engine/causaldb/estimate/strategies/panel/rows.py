@@ -43,6 +43,11 @@ class PanelRows:
         return self.items != self.units
 
     @property
+    def unit_code(self) -> str:
+        """The column of `by_item` that has the treated unit's hash."""
+        return "unit" if self.is_nested else "stratum"
+
+    @property
     def is_reached(self) -> exp.Expr:
         """Whether a row is treated, or has a treated peer."""
         return exp.or_(column("dose").eq(1), *(column(name) > 0 for name in self.peers))
@@ -92,10 +97,12 @@ def _splits_cells(study: Study) -> bool:
 def by_item(study: Study, rows: PanelRows, columns: Mapping[str, exp.Expr], size: int, items: int) -> Frame:
     """With these columns, the keys, `step` and the covariates. `size` is at least the number of rows."""
     shown = trees.columns([*rows.items, "step", *rows.covariates]) | dict(columns)
-    query = trees.select(shown | {"stratum": column("item"), "code": column("item")}, rows.query)
+    shown["stratum"] = column("item")
+    query = trees.select(shown | {"code": column("item")}, rows.query)
     # Terms are chosen by how items differ, so long histories must not crowd items out of the sample.
     least = min(_SAMPLE_ITEMS * size // items, _MOST_SAMPLE_CELLS // len(shown)) if rows.covariates else 0
-    return sampled(study.backend, query, size, study.options.random_state, items, least=least)
+    frame = sampled(study.backend, query, size, study.options.random_state, items, least=least)
+    return replace(frame, query=trees.select(shown, rows.query))
 
 
 def item_numbers(batch: pa.RecordBatch, keys: Sequence[str]) -> Integers:
@@ -148,7 +155,7 @@ def grids(batch: pa.RecordBatch, keys: Sequence[str], steps: Floats, most_items:
 
 def carried(study: Study, rows: PanelRows) -> tuple[str, ...]:
     """What an item's scores take with them from its rows."""
-    return (*rows.units, "unit", *study.layout.clusters)
+    return (*rows.units, rows.unit_code, *study.layout.clusters)
 
 
 def unit_scores(
@@ -178,7 +185,7 @@ def unit_scores(
         arms=False,
     )
     scores = trees.numbered("s", width)
-    described = {"code": column("unit"), "dose": column("z")} | trees.columns(offered.offered)
+    described = {"code": column(rows.unit_code), "dose": column("z")} | trees.columns(offered.offered)
     if not rows.is_nested:
         query = trees.select(described | trees.columns([*rows.units, "z", *scores]), table)
         return Scores(exp.Subquery(this=query), width, dependence)

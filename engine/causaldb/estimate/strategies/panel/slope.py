@@ -241,7 +241,7 @@ def _terms(study: Study, rows: PanelRows, frame: Frame) -> Terms:
     offer, chosen = Offer(shapes=[(*term, time) for term in plain], bends=True), dict.fromkeys(plain)
     for name in "y", "dose":
         data = Data(
-            values, within(floats(sample, name), ones, strata), ones, integers(sample, "unit"), strata
+            values, within(floats(sample, name), ones, strata), ones, integers(sample, rows.unit_code), strata
         )
         model = fitted(data, "linear", [(), *steps, *plain], offer, seed=study.options.random_state)
         chosen |= dict.fromkeys(model.terms)
