@@ -293,3 +293,47 @@ def test_proposition_99_and_a_fake_law_in_each_other_state(shared):
     assert law(table, "California").estimate == pytest.approx(-15.6, abs=0.05)
     others = table.filter(pc.field("State") != "California")
     assert sum(law(others, state).p_value < 0.05 for state in pc.unique(others["State"]).to_pylist()) <= 4
+
+
+@pytest.mark.parametrize(
+    "rules",
+    [
+        "Y[S] <= T[S], Place[S]",
+        "ATTRIBUTE U[Shop] = month >= first\nfirst[S] <= Place[S]\nY[S] <= U[S], Place[S]",
+        RULES + "T[S] <= month[S]\nY[S] <= month[S], Y[S]@-1",
+    ],
+)
+def test_other_ways_to_write_a_roll_out(rules):
+    _, age, y = roll_out()
+    tables = {"shops": long(t=age >= 0, first=-age[:, :1], y=y)}
+    question = ON_THE_TREATED.replace("T[", "U[") if "U[" in rules else ON_THE_TREATED
+    assert ask(tables, SHOPS + rules, question).estimate == pytest.approx(
+        ask(tables, MODEL, ON_THE_TREATED).estimate
+    )
+
+
+def test_a_stable_latent_confounds_across_steps():
+    _, age, y = roll_out()
+    late = ask(
+        {"shops": long(t=age >= -1, y=y)},
+        SHOPS + "T[S] <= Place[S]\nY[S] <= T[S]@-1, Place[S]",
+        "Y[S] <= T[S]@-1? AMONG TREATED",
+    )
+    assert late.estimate == pytest.approx(
+        ask({"shops": long(t=age >= 0, y=y)}, MODEL, ON_THE_TREATED).estimate
+    )
+
+
+def test_two_values_of_a_small_count_are_on_one_slope():
+    rng, _, y = roll_out()
+    tables = {"shops": long(t=rng.integers(0, 5, y.shape), y=y)}
+    assert ask(tables, MODEL, "Y[S] <= T[S] FROM 0 TO 3?").estimate == pytest.approx(
+        3 * ask(tables, MODEL, SLOPE).estimate
+    )
+
+
+def test_keys_repeated_at_one_step_are_refused():
+    _, age, y = roll_out()
+    table = long(t=age >= 0, y=y)
+    with pytest.raises(DataError, match="not unique"):
+        ask({"shops": pa.concat_tables([table, table.slice(7, 1)])}, MODEL, ON_THE_TREATED)

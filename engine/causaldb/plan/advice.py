@@ -44,11 +44,12 @@ def unblocked(model: Model, question: Question, measure: Iterable[str]) -> str:
     declared, named = schema.item_class(treatment.owner), {name.split("@")[0] for name in measure}
     latents = [a for a in schema.attributes if a.latent and not a.stable and named & {a.name, str(a)}]
     if latents and isinstance(declared, Entity) and declared.key and declared.time:
-        names = ", ".join(f"{quote(each.name)}[{quote(each.owner)}]" for each in latents)
-        return (
-            f" Or, if that adds the same to the response at every step, declare it so: LATENT {names} STABLE"
-        )
+        return f" Or, if that adds the same to the response at every step, declare it so: {_stable(latents)}"
     return ""
+
+
+def _stable(latents: Iterable[Attribute]) -> str:
+    return f"LATENT {', '.join(f'{quote(each.name)}[{quote(each.owner)}]' for each in latents)} STABLE"
 
 
 def as_panel(plan: Plan, key: Attribute | None, time: Attribute, is_repeated: bool) -> str:
@@ -56,7 +57,19 @@ def as_panel(plan: Plan, key: Attribute | None, time: Attribute, is_repeated: bo
     model, question, treatment = plan.model, plan.question, plan.treatment
     schema, (head, tail) = model.schema, _halves(question)
     asked, entity = f"{head}? AMONG TREATED{tail}", schema.item_class(treatment.owner)
-    if key is None or not isinstance(entity, Entity) or (is_repeated and len(schema.classes) > 1):
+    is_declared = isinstance(entity, Entity) and bool(entity.key and entity.time)
+    is_repeated &= not is_declared
+    if plan.within and is_declared:
+        latents = [each for each in schema.attributes_of(plan.within.name) if each.latent]
+        return f"Declare {_stable(latents)}, and ask: {asked}"
+    # The date of a start names a cohort, and not the item that the panel needs.
+    is_cohort = key in made_of(model, treatment) and not (is_declared or (key and key.category))
+    if (
+        key is None
+        or is_cohort
+        or not isinstance(entity, Entity)
+        or (is_repeated and len(schema.classes) > 1)
+    ):
         return (
             f"Give {treatment.owner} a KEY for the item and TIME {quote(time.name)}, declare the latent that it shares "
             f"with the response STABLE, and ask: {asked}"
@@ -68,7 +81,7 @@ def as_panel(plan: Plan, key: Attribute | None, time: Attribute, is_repeated: bo
         asked = f"{quote(question.response.name)}[R] <= {quote(treatment.name)}[C]? AMONG TREATED"
     else:
         level = Attribute(entity.name, name, latent=True, stable=True)
-        panel = replace(entity, key=(key.name,), time=time.name)
+        panel = entity if is_declared else replace(entity, key=(key.name,), time=time.name)
         entities = tuple(panel if each == entity else each for each in schema.entities)
         attributes = (*(each for each in schema.attributes if each not in question.attributes), level)
         rules = [rule for rule in model.rules if rule not in question.rules]

@@ -1,18 +1,19 @@
 """The plan for a treatment that shares a STABLE latent with the response: comparisons within items and steps."""
 
-from contextlib import suppress
 from dataclasses import replace
 
 from causaldb.errors import ModelError, NotIdentifiable
 from causaldb.model.model import Model
 from causaldb.model.question import Question
+from causaldb.model.rule import Rule
 from causaldb.model.schema import Attribute, Schema
 from causaldb.plan import clusters
 from causaldb.plan.adjustment import causal_routes
 from causaldb.plan.class_graph import ClassGraph, node
 from causaldb.plan.designs import Adjusted, Panel, whole_graph
 from causaldb.plan.plan import Plan
-from causaldb.plan.route import Route, is_timed, moves
+from causaldb.plan.route import Route, is_timed, moves, step_back
+from causaldb.plan.time_zero import made_of
 
 FEWEST_TREATED = 10
 """With fewer, their own spread cannot give an interval, and placebos must."""
@@ -34,6 +35,15 @@ _METHODS = {
 }
 
 
+def across_steps(model: Model, question: Question) -> Model:
+    """A STABLE latent of a timed class is one value at every step, which the graph must be told if it has lags."""
+    if not (question.lag or any(item.lag for rule in model.rules for item in rule.pattern.items)):
+        return model
+    timed = [each for each in model.schema.attributes if each.stable and is_timed(model.schema, each.owner)]
+    links = (Rule(each, each, step_back(each.owner, 1)[0]) for each in timed)
+    return replace(model, rules=tuple(dict.fromkeys((*model.rules, *links)))) if timed else model
+
+
 def panel_plan(model: Model, question: Question, adjusted: Adjusted) -> Plan | None:
     """None where no stable latent confounds the question, or where allowing for them would not be enough."""
     if not any(each.stable for each in model.schema.attributes):
@@ -41,11 +51,8 @@ def panel_plan(model: Model, question: Question, adjusted: Adjusted) -> Plan | N
     classes, treated = whole_graph(model, question)
     before = {classes.attributes.get(name) for name in classes.graph.ancestors(treated)}
     stable = [each for each in model.schema.attributes if each.stable]
-    if before.isdisjoint(stable):
+    if not _needs_panel(model, question, classes, before, adjusted):
         return None
-    with suppress(NotIdentifiable):
-        if adjusted(model, question).within is None:
-            return None
     affected = {classes.attributes.get(name) for name in classes.graph.descendants(treated)}
     _refuse_feedback(question, before, affected, stable)
     absorbed = _absorbed(model.schema, question)
@@ -64,7 +71,7 @@ def panel_plan(model: Model, question: Question, adjusted: Adjusted) -> Plan | N
     y = node(model, question.response)
     panel = Panel(
         "difference in differences",
-        tuple(each.name for each in stable if each in before),
+        tuple(each.name for each in stable if each in before) or (stable[0].name,),
         f"{_METHODS['difference in differences']}. With under {FEWEST_TREATED} treated items, a synthetic control. "
         "For an amount, one common slope",
         "the treated items, at their treated steps",
@@ -93,6 +100,32 @@ def panel_plan(model: Model, question: Question, adjusted: Adjusted) -> Plan | N
         detours=(panel,),
         assumptions=assumptions,
     )
+
+
+def _needs_panel(
+    model: Model, question: Question, classes: ClassGraph, before: set[Attribute | None], adjusted: Adjusted
+) -> bool:
+    """`before` are the treatment and its causes."""
+    treatment = question.treatment
+    parts = {*made_of(model, treatment), treatment.in_graph}
+    if not any(each and each.stable for each in before):
+        # A model that says nothing of how treatment came about has not said that it is unrelated to time.
+        causes = (
+            classes.attributes.get(name) for name in classes.graph.ancestors(node(model, question.response))
+        )
+        return (
+            before <= parts | {None}
+            and not treatment.in_graph.randomized
+            and is_timed(model.schema, treatment.owner)
+            and (question.among_treated or treatment.kind == "real")
+            and any(each and each.stable for each in causes)
+        )
+    try:
+        plan = adjusted(model, question)
+    except NotIdentifiable:
+        return True
+    # Holding fixed what the treatment is computed from, such as the date of its start, leaves nothing to compare.
+    return plan.within is not None or any(c.attribute in parts and not c.route for c in plan.causes)
 
 
 def taking(plan: Plan, route: str) -> Plan:

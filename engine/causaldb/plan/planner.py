@@ -18,7 +18,7 @@ from causaldb.plan.covariates import carriers, detect, has_no_window, with_dates
 from causaldb.plan.detours import Blocked, detoured
 from causaldb.plan.edges import digraph
 from causaldb.plan.landmark import at_landmark
-from causaldb.plan.panel import panel_plan
+from causaldb.plan.panel import across_steps, panel_plan
 from causaldb.plan.plan import Cluster, Plan
 from causaldb.plan.refusals import (
     disguises,
@@ -55,7 +55,7 @@ def make_plan(model: Model, question: Question, *, detours: bool = True) -> Plan
     """Raises NotIdentifiable if no adjustment gives the effect, nor any of the `detours`."""
     refuse_unbuilt(model, question)
     question = as_one_response(question)
-    model = model.asked(question)
+    model = across_steps(model.asked(question), question)
     if question.sequential:
         return sequential_plan(model, question)
     if question.landmark:

@@ -21,6 +21,7 @@ from causaldb.frames.frame import Floats
 from causaldb.inference.dependence import FEWEST_UNITS
 from causaldb.model.schema import Attribute
 from causaldb.plan.advice import as_panel, near
+from causaldb.plan.time_zero import made_of
 
 _FIRST_ROWS = 2000
 _FEWEST_VALUES = 6
@@ -37,8 +38,12 @@ def refuse_other_designs(study: Study) -> None:
         for n, f in features.items()
         if f.form in ("number", "label") and f.covariate.attribute
     }
+    # Of the two columns in `year >= first_year`, the second stands for the item.
+    parts = made_of(plan.model, plan.treatment)
     units: dict[str, Attribute | None] = {
-        n: a for n, a in single.items() if features[n].form == "label" and not features[n].covariate.route
+        n: a
+        for n, a in single.items()
+        if (features[n].form == "label" or a in parts) and not features[n].covariate.route
     }
     units |= {"parent": None} if plan.within else {}
     if not single:

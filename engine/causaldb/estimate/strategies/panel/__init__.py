@@ -5,6 +5,7 @@ from dataclasses import replace
 from sqlglot import exp
 
 from causaldb.compiler import trees
+from causaldb.compiler.embedding import is_label
 from causaldb.errors import ModelError
 from causaldb.estimate.analysis import Analysis
 from causaldb.estimate.strategies.designs import refuse_options
@@ -14,12 +15,14 @@ from causaldb.estimate.strategies.panel.rows import design, panel_rows
 from causaldb.estimate.strategies.panel.slope import common_slope
 from causaldb.estimate.strategies.panel.synthetic import synthetic_control
 from causaldb.estimate.study import Study
+from causaldb.estimate.treatment import FEW_VALUES, Coding
 from causaldb.model.tokens import quote
 from causaldb.plan.panel import FEWEST_TREATED, taking
 
 
 def panel(study: Study) -> Analysis:
     refuse_options(study)
+    study = _as_amounts(study)
     if study.coding.is_continuous:
         _refuse_two_amounts(study)
         plan = taking(study.plan, "common slope")
@@ -32,6 +35,16 @@ def panel(study: Study) -> Analysis:
         plan = taking(study.plan, "difference in differences")
         analysis = replace(difference_in_differences(study, found), plan=plan)
     return replace(analysis, notes=(*notes, *analysis.notes))
+
+
+def _as_amounts(study: Study) -> Study:
+    """Two values of a number that takes only a few are still points on one slope, unless a roll-out is asked for."""
+    question, treatment = study.plan.question, study.plan.treatment
+    if study.coding.kind != "levels" or question.among or is_label(treatment) or question.levels is None:
+        return study
+    start, end = map(float, question.levels)
+    amounts = Coding("amounts", trees.column("raw"), study.coding.contrast, FEW_VALUES, start, end - start)
+    return replace(study, coding=amounts)
 
 
 def _compared(study: Study) -> tuple[Rollout, tuple[str, ...]]:
