@@ -1,6 +1,7 @@
 """Always against never treated over every step, with its interval: time and memory, beside pygformula and pySEQTarget.
 
 The peers' intervals are by the bootstrap. Each tool runs in a process of its own, from the same Parquet file.
+Use pygformula 1.1.6: 1.1.9 and 1.2.0 fail on import.
 """
 
 import argparse
@@ -8,6 +9,7 @@ import contextlib
 import io
 import time
 from importlib import import_module
+from unittest import mock
 
 import numpy as np
 import pyarrow as pa
@@ -81,7 +83,7 @@ def pygformula(path, steps, resamples):
         Intervention2_A=[static, np.ones(steps)],
     )
     fit.fit()
-    means = fit.summary_dict["gformula_results"].filter(like="g-formula mean").iloc[:, 0].astype(float)
+    means = fit.summary_dict["gformula_results"].filter(like="g-form mean").iloc[:, 0].astype(float)
     return means.iloc[2] - means.iloc[1]
 
 
@@ -110,7 +112,8 @@ TOOLS = {tool.__name__: tool for tool in (causaldb, pygformula, pySEQTarget)}
 
 
 def timed(tool, *arguments):
-    import_module(tool)
+    with mock.patch("matplotlib.use"):  # pygformula asks for a window to draw in.
+        import_module(tool)
     start, cpu = time.perf_counter(), time.process_time()
     with contextlib.redirect_stdout(io.StringIO()):
         estimate = TOOLS[tool](*arguments)

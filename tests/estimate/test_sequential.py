@@ -17,6 +17,7 @@ from tests.estimate.asking import ask, assert_right, slopes
 
 PANEL = "ENTITY P FROM data KEY id TIME step\n"
 FEEDBACK = PANEL + designs.FEEDBACK
+PATIENTS = Path(__file__).parents[2] / "datasets" / "patients"
 JOBS = Path(__file__).parents[3] / "shared" / "data" / "jobs" / "jobs.parquet"
 
 
@@ -395,3 +396,50 @@ def test_a_confounder_that_acts_only_after_two_steps():
     tables = long(x=x, t=t, y=t + 2 * before + rng.normal(size=x.shape))
     effect = ask(tables, PANEL + "T[P] <= X[P]@-2\nY[P] <= T[P], X[P]@-2", "Y[P] <= T[P]? FOR 2 STEPS")
     assert_right(effect, 1, effect.naive)
+
+
+def test_an_event_of_the_patient_is_that_of_the_visit_that_it_follows():
+    sample = designs.staying_on_treatment(np.random.default_rng(0), 800, 4)
+    visits = sample.tables["visits"].to_pydict()
+    ends = dict(zip(visits["person"], zip(visits["day"], visits["y"], strict=True), strict=True))
+    last, died = np.array(list(ends.values())).T
+    patients = {
+        "person": list(ends),
+        "ended": last + np.where(died, 0.5, 1),
+        "died": died,
+        "g": np.arange(800) % 2,
+    }
+    model = sample.model.replace(
+        "EVENT Death[Person] AT day IF y = 1",
+        "ENTITY Patient FROM patients KEY person\nRELATIONSHIP Of(Person, Patient) FROM visits\n"
+        "EVENT Death[Patient] AT ended IF died = 1",
+    ).replace("Death[P] <= T[P], L[P]", "Death[Q] <= T[P], L[P] WHERE Of(P, Q)")
+    question = "Death[Q] <= T[P]? FOR 3 STEPS WHERE G[Q] >= 0 BY G[Q]"
+    effect = ask({"visits": visits, "patients": patients}, model, question)
+    same = ask({"visits": visits}, sample.model, "Death[P] <= T[P]? FOR 3 STEPS")
+    assert (effect.estimate, effect.std_error) == pytest.approx((same.estimate, same.std_error), rel=1e-3)
+    assert effect.counts == same.counts and set(effect.groups) == {0, 1}
+    assert "Death" in effect.report()
+    repeated = visits | {name: np.array(patients[name])[visits["person"]] for name in ("ended", "died")}
+    model = sample.model.replace("AT day IF y = 1", "AT ended IF died = 1")
+    on_rows = ask({"visits": repeated}, model, "Death[P] <= T[P]? FOR 3 STEPS")
+    assert on_rows.estimate == pytest.approx(same.estimate, rel=1e-3)
+
+
+def test_dated_rows_are_a_mediator_only_within_a_window():
+    model = """
+    ENTITY Person FROM person KEY person_id
+    ENTITY Era FROM drug_era DATED drug_era_start_date
+    ENTITY Lab FROM measurement DATED measurement_date
+    RELATIONSHIP Took(Era, Person) FROM drug_era
+    RELATIONSHIP Of(Lab, Person) FROM measurement
+    Drug[P] = FIRST(drug_concept_id[E]) WHERE Took(E, P), drug_concept_id[E] IN (1, 2)
+    ATTRIBUTE Score[Person] = year_of_birth % 7
+    value_as_number[L] <= Drug[P] WHERE Of(L, P)
+    Score[P] <= Drug[P], value_as_number[L] WHERE Of(L, P)"""
+    question = "Score[P] <= Drug[P] FROM 1 TO 2? THROUGH value_as_number[L]"
+    with causaldb.connect(PATIENTS, model=model) as db, pytest.raises(ModelError, match="reads every row"):
+        db.explain(question)
+    with causaldb.connect(PATIENTS, model=f"{model}, L WITHIN 30 DAYS AFTER Drug[P]") as db:
+        (mediator, _) = db.explain(question).to_dict()["stages"]["Drug, with the mediators"]
+    assert "WITHIN 30 DAYS AFTER" in mediator

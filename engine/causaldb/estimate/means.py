@@ -32,7 +32,7 @@ from causaldb.notes import Note
 
 _MOST_POOLED_GROUPS = 50
 """Each has normal equations of its own in every batch. More are fitted one at a time."""
-_WIDENED = (
+WIDENED = (
     "The covariates act in a form that the models follow only in part, and the interval is widened for the bias that "
     "this may leave. If you know the form, name it with ATTRIBUTE."
 )
@@ -138,7 +138,7 @@ def _analysis(fit: Fit, part: Part) -> Analysis:
             selected=None if study.plan.rollup else counted.rows,
         ),
         naive=naive,
-        notes=(*model_notes(study, exposed, spread, outcome, scenarios), *[_WIDENED] * bool(np.any(biases))),
+        notes=(*model_notes(study, exposed, spread, outcome, scenarios), *[WIDENED] * bool(np.any(biases))),
         overlap=spread,
         balance=balance(sums, outcome.read.inputs),
         effective_sample_size=effective,

@@ -57,7 +57,7 @@ def _merged(hop: Pattern, steps: int) -> Pattern:
         same = [first if each == second else each for each in same]
     kept = sorted(set(same))
     new = [kept.index(each) for each in same]
-    conditions = [_renumbered(each, new) for each in hop.conditions]
+    conditions = [renumbered(each, new) for each in hop.conditions]
     return replace(
         hop,
         items=tuple(Item(hop.items[at].cls, lags[at]) for at in kept),
@@ -69,7 +69,8 @@ def _merged(hop: Pattern, steps: int) -> Pattern:
     )
 
 
-def _renumbered(condition: exp.Expr, new: list[int]) -> exp.Expr:
+def renumbered(condition: exp.Expr, new: list[int]) -> exp.Expr:
+    """With each item at its `new` position."""
     return condition.transform(
         lambda node: (
             exp.column(node.name, alias(new[position(node)])) if isinstance(node, exp.Column) else node

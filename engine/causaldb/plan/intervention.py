@@ -22,7 +22,7 @@ from causaldb.plan.refusals import (
 )
 from causaldb.plan.route import Route, is_timed, is_to_one, lag
 from causaldb.plan.sequence import Setting
-from causaldb.plan.time_zero import TimeZero, time_zero
+from causaldb.plan.time_zero import TimeZero, made_of, time_zero
 from causaldb.plan.timing import refuse_errors_of_time, refuse_late_nodes
 
 
@@ -40,7 +40,7 @@ class Intervention:
 
     @classmethod
     def of(cls, model: Model, question: Question) -> "Intervention":
-        response, treatment = replace(question.response, event=None), question.treatment.in_graph
+        response, treatment = _node_alone(question.response), question.treatment.in_graph
         steps = range(question.course.steps if question.course else 1)
         treatments = tuple(replace(t, lag=t.lag + back) for back in steps for t in question.treatments)
         if len({(t.attribute.in_graph, t.lag) for t in treatments}) < len(treatments):
@@ -59,7 +59,7 @@ class Intervention:
         asked = [*named, response, *(attribute for _, attribute in selected)]
         is_summed = not is_timed(model.schema, response.owner)
         classes = class_graph(
-            _without_parts(model, response), asked, depth, is_summed, treatment, zero, response
+            _without_parts(model, question.response), asked, depth, is_summed, treatment, zero, response
         )
         return cls(model, question, treatments, selected, zero, classes)
 
@@ -94,6 +94,14 @@ class Intervention:
     @cached_property
     def affected(self) -> frozenset[str]:
         return self.classes.graph.descendants(map(self.node, self.treatments))
+
+    def mediating(self, mediator: Treatment) -> set[str]:
+        """Its node and, for dated rows, the node of those after the treatment."""
+        later = self.classes.late & self.affected
+        return {
+            self.node(mediator),
+            *(n for n in later if self.classes.attributes.get(n) == mediator.attribute.in_graph),
+        }
 
     @cached_property
     def routes(self) -> Routes:
@@ -150,7 +158,8 @@ class Intervention:
 
     @cached_property
     def hidden(self) -> frozenset[str]:
-        classes, named = self.classes, {*map(self.node, (*self.treatments, *self.question.through)), self.y}
+        classes, named = self.classes, {*map(self.node, self.treatments), self.y}
+        named = named.union(*map(self.mediating, self.question.through))
         disguised = (
             name for each in self.treatments for name in disguises(self.model, classes, self.node(each))
         )
@@ -187,13 +196,18 @@ def is_followed(model: Model, question: Question) -> bool:
     return is_lagged and is_item and owner in stepping
 
 
+def _node_alone(response: Attribute) -> Attribute:
+    return replace(response, event=None, expression=None) if response.event else response
+
+
 def _without_parts(model: Model, response: Attribute) -> Model:
     """An event is a node at each step. The columns that it is made of tell of its future, and are no part of it."""
-    plain = replace(response, event=None)
+    if response.event is None:
+        return model
+    plain, parts = _node_alone(response), set(made_of(model, response)) - {response}
 
     def end(attribute: Attribute) -> Attribute:
         return plain if attribute == response else attribute
 
-    return replace(
-        model, rules=tuple(replace(r, effect=end(r.effect), cause=end(r.cause)) for r in model.rules)
-    )
+    kept = (rule for rule in model.rules if not (rule.aggregate and rule.effect in parts))
+    return replace(model, rules=tuple(replace(r, effect=end(r.effect), cause=end(r.cause)) for r in kept))

@@ -19,6 +19,7 @@ from causaldb.plan.refusals import (
 )
 from causaldb.plan.route import here, is_timed, step_back
 from causaldb.plan.sequence import Sequence
+from causaldb.plan.stepped_event import at_each_step
 from causaldb.plan.timing import refuse_unplaced_rows
 
 MAX_STEPS = 60
@@ -27,6 +28,7 @@ LEAVING = "Whether a unit leaves, or has its response recorded, depends on its r
 
 def sequential_plan(model: Model, question: Question) -> Plan:
     """`model` has the question's own attributes."""
+    model, question = at_each_step(model, question)
     _refuse_unbuilt(model, question)
     asked = Intervention.of(model, question)
     asked.refuse()
@@ -127,7 +129,7 @@ def _refuse_unbuilt(model: Model, question: Question) -> None:
     if question.course and not is_timed(model.schema, question.response.owner):
         raise ModelError(
             f"A course ends at the response's step, and {question.response.owner} has no TIME. Ask about a "
-            f"response of {question.treatment.owner}. For an event, declare it on that class, with its time."
+            f"response of {question.treatment.owner}."
         )
     if question.response.event:
         _refuse_event(model, question)

@@ -78,6 +78,8 @@ def refuse_mediator_doors(
             f"effect. Take it as a mediator too: {with_mediators(question, further)} "
             f"Or set both, for the controlled effect: {with_treatments(question)}"
         )
+    elif between:
+        problem += f" {t} affects {min(between)}, which confounds {names} and {y}: it would have to be a mediator too."
     elif latents:
         problem += f" Measuring {', '.join(latents)} would close it."
     raise NotIdentifiable(problem, path=str(path), measure=latents)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from causaldb.errors import ModelError
 from causaldb.model.schema import ROW, Attribute
 from causaldb.plan.class_graph import node
-from causaldb.plan.covariates import sizes, with_dates
+from causaldb.plan.covariates import has_no_window, sizes, with_dates
 from causaldb.plan.history import Variable, boundary, unrolled
 from causaldb.plan.intervention import Intervention, conditions
 from causaldb.plan.plan import Covariate
@@ -65,8 +65,8 @@ class _Staging:
         self.deciding = [{history.names[each] for each in variables} for variables in deciding]
         self.chosen = {history.names[each] for each in chosen}
         self.recorded = set(self.variables) - {self.y}
-        self.mediators = set(self._mediators())
         self.confounders = {name for each in self.treated for name in self.graph.parents(each)}
+        self.mediators = set(self._mediators())
 
     def sequence(self, checked: bool) -> Sequence:
         asked, graph, to_step = self.asked, self.graph, self.asked.routes.to_step
@@ -110,13 +110,19 @@ class _Staging:
 
     def _mediators(self) -> Iterator[str]:
         asked, reaching = self.asked, self.graph.ancestors(self.y) & self.recorded
-        for m in map(asked.node, asked.question.through):
-            names = [name for name in reaching if self.variables[name].name == m]
-            if not names or m not in asked.affected:
+        for mediator in asked.question.through:
+            m, nodes = asked.node(mediator), asked.mediating(mediator)
+            names = [name for name in reaching if self.variables[name].name in nodes]
+            if not names or nodes.isdisjoint(asked.affected):
                 cause, effect = (asked.node(asked.treatments[0]), m) if names else (m, asked.y)
                 raise ModelError(
                     f"No rule or chain of rules leads from {cause} to {effect}, so the model says that nothing "
                     f"passes through {m}. To estimate what does, add a rule by which {cause} causes {effect}."
+                )
+            if asked.zero and any(has_no_window(asked.model, each) for each in self._covariates(names)):
+                raise ModelError(
+                    f"The rule for {asked.y} reads every row of {m}, and some may come after it. Keep that rule to "
+                    f"rows that cannot, with a window such as WITHIN 30 DAYS AFTER {asked.zero.treatment.name}."
                 )
             yield from names
 

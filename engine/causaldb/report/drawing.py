@@ -123,7 +123,7 @@ def plan_diagram(plan: Plan, view: View) -> Diagram:
         if covariate.attribute and covariate.role != "detour"
     }
     read = [*plan.covariates, *(covariate for detour in plan.detours[:1] for covariate in detour.covariates)]
-    passed = {c.attribute for c in read if c.attribute and c.role == "detour"} - adjusted
+    passed = {c.attribute.in_graph for c in read if c.attribute and c.role == "detour"} - adjusted
     g, attributes, labels = attribute_graph(plan.model, [treatment, response, *adjusted, *passed])
     names = {attribute: name for name, attribute in attributes.items()}
     g = replace(

@@ -7,6 +7,7 @@ linear in the response: one pass gives every stage's normal equations, and one m
 A regime may start at any stage, with earlier treatment as observed. All its starts share the regressions.
 """
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -28,6 +29,7 @@ from causaldb.estimate.strategies.sequential.windows import Step
 from causaldb.frames.frame import Floats, Frame, Sums, floats
 from causaldb.learn.encoding import finite
 from causaldb.learn.glm import Data, gram, penalty
+from causaldb.learn.neighbours import misfit_bias
 
 Regime = tuple[int | None, int | None]
 """The side that treatments take, and the side taken once the mediators are known. None leaves them as they are."""
@@ -320,20 +322,40 @@ class Scorer:
     ) -> tuple[Floats, Floats]:
         """And the sum of the treatments' residuals, which rows with a treatment in common share."""
         scores, z = np.zeros((len(built.regimes), len(built.starts), len(batch))), np.zeros(len(batch))
-        pending = [(np.zeros((0, len(batch))), z)] * len(solutions)
-        for at, blocks in enumerate(_blocks(built, batch)):
-            z = z + blocks[0].residual
-            for r, (score, block, solution) in enumerate(zip(scores, blocks, solutions, strict=True)):
-                under, (weights, predicted) = block.under @ solution.coefficients[at], pending[r]
-                score[: len(weights)] += weights * (under - predicted)
-                if at in built.starts and self.samples_units:
-                    start = built.starts.index(at)
-                    score[start] += block.arriving[-1] * (under - solution.means[start])
-                weights = block.weights * built.reweights + solution.balancing[at] @ block.design.T
-                # A fit's own residuals are too small, by the row's leverage.
-                leverage = np.einsum("ij,ij->i", block.design @ solution.inverses[at], block.design)
-                weights /= 1 - leverage.clip(0, _MOST_LEVERAGE)
-                pending[r] = weights, block.design @ solution.coefficients[at]
-        for score, (weights, predicted) in zip(scores, pending, strict=True):
-            score += weights * (built.response(batch) - predicted)
+        for at, r, block, weights, residual in _residuals(built, solutions, batch):
+            solution, z = solutions[r], z + block.residual * (not r)
+            # A fit's own residuals are too small, by the row's leverage.
+            leverage = np.einsum("ij,ij->i", block.design @ solution.inverses[at], block.design)
+            scores[r, : len(weights)] += weights * (residual / (1 - leverage.clip(0, _MOST_LEVERAGE)))
+            if at in built.starts and self.samples_units:
+                start, under = built.starts.index(at), block.under @ solution.coefficients[at]
+                scores[r, start] += block.arriving[-1] * (under - solution.means[start])
         return scores.reshape(-1, len(batch)), z
+
+
+def _residuals(
+    built: Chain, solutions: Sequence[Solution], batch: pa.RecordBatch
+) -> Iterator[tuple[int, int, _Block, Floats, Floats]]:
+    """For each link and regime: their places, the block, its weights with their balancing part, and its residuals."""
+    last: list[list[_Block]] = [[]]
+    for at, (blocks, following) in enumerate(
+        itertools.pairwise(itertools.chain(_blocks(built, batch), last))
+    ):
+        for r, (block, solution) in enumerate(zip(blocks, solutions, strict=True)):
+            target = (
+                following[r].under @ solution.coefficients[at + 1] if following else built.response(batch)
+            )
+            weights = block.weights * built.reweights + solution.balancing[at] @ block.design.T
+            yield at, r, block, weights, target - block.design @ solution.coefficients[at]
+
+
+def biases(built: Chain, solutions: Sequence[Solution], sample: pa.RecordBatch) -> Floats:
+    """How far each regime's mean may be off, from its earliest start, for what the regressions still miss."""
+    total = np.zeros(len(built.regimes))
+    if not any(each.model.misfit for link in built.links for each in link.regressions):
+        return total
+    for at, r, _, weights, residual in _residuals(built, solutions, sample):
+        link = built.links[at]
+        if inputs := link.regressions[r].model.misfit:
+            total[r] += misfit_bias(link.read(sample), inputs, residual, np.outer([1, 0], weights[0]))[0]
+    return total / len(sample)

@@ -12,7 +12,7 @@ from causaldb.errors import DataError
 from causaldb.estimate import scoring
 from causaldb.estimate.analysis import Account, Analysis, Point
 from causaldb.estimate.diagnostics.attrition import NO_PAST, REASONS, USED
-from causaldb.estimate.means import PRECISION
+from causaldb.estimate.means import PRECISION, WIDENED
 from causaldb.estimate.strategies.sequential import refusals
 from causaldb.estimate.strategies.sequential.attendance import SIDES, Attendance, attendance
 from causaldb.estimate.strategies.sequential.regression import (
@@ -21,6 +21,7 @@ from causaldb.estimate.strategies.sequential.regression import (
     Regime,
     Scorer,
     Summary,
+    biases,
     chain,
     solved,
 )
@@ -74,17 +75,26 @@ def sequential(study: Study) -> Analysis:
             }
         return named
 
-    means = _means(study, windows, fits, sums, rows)
+    means, off = _means(study, windows, fits, sums, rows), biases(*fits[0], rows.sample)
+    if off.any():
+        allowance = np.array([[off[regimes.index(term[2])] * (term[:2] == (0, 0))] for term in means.terms])
+        means = replace(
+            means, jacobians={**means.jacobians, Known(np.ones((1, 1)), rows.size - 1): allowance}
+        )
     is_slope = any(link.read.dose and link.read.dose.is_slope for link in built.links)
     bounded = means.values if is_slope else np.clip(means.values, *account.limits)
     sizes = sums[len(steps) - 1, 0]["sizes"] + sums[len(steps) - 1, 1]["sizes"]
+    unsupported = [length for length, at in starts.items() if at in lacking]
     return Analysis(
         influence=replace(means, values=bounded).map(terms),
         account=account,
         naive=attended.mean("treated") - attended.mean("control")
         if attended.has_arms
         else _naive(built, rows),
-        notes=_notes(study, attended, [length for length, at in starts.items() if at in lacking]),
+        notes=(
+            *_notes(study, attended, unsupported),
+            *[WIDENED] * bool(off.any()),
+        ),
         effective_sample_size=float(sizes[0] ** 2 / sizes[1]),
         is_slope=is_slope,
         incomplete=attended.incomplete,
