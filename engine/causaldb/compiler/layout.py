@@ -268,7 +268,7 @@ def _coded_by_values(plan: Plan, cls: str) -> Value:
 
 def _coded(attributes: Sequence[Attribute], as_doubles: Sequence[Attribute] = ()) -> Value:
     kinds: list[Kind | None] = [
-        "real" if a.kind == "integer" and a in as_doubles else a.kind for a in attributes
+        "real" if a.kind in ("integer", "boolean") and a in as_doubles else a.kind for a in attributes
     ] or ["integer"]
     parts: list[Value] = [Read(attribute) for attribute in attributes] or [ONE]
     return calc(lambda *values: codes.code(list(zip(values, kinds, strict=True))), *parts)

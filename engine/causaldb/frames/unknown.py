@@ -63,6 +63,12 @@ def unknown_codes(plan: Plan, profiles: Mapping[Attribute, Profile]) -> Iterator
             attribute.category and attribute not in treatments and not all(map(is_conventional, codes))
         ):
             continue
+        if (
+            question.response.event
+            and attribute in responses
+            and all(str(code).startswith("-") for code in codes)
+        ):
+            continue  # A negative time is before time zero, and is left out and counted as that.
         is_response, is_treatment = attribute in responses, attribute in treatments
         if not is_treatment and _are_counts(profile):
             continue
