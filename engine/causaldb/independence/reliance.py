@@ -37,19 +37,20 @@ class Reliance:
         self._implied, self._question, self.notes = implied, question, list[str]()
         plan = make_plan(implied.stated, parse_question(question, implied.stated))
         model, self._treatment = plan.model, plan.treatment.in_graph
+        self._treatments = [each.attribute.in_graph for each in plan.question.treatments]
         self._design = self._design_of(implied.stated)
         classes = class_graph(
-            model, [self._treatment, plan.outcome], plan.question.lag, summed_over_time=False
+            model, [*self._treatments, plan.outcome], plan.question.lag, summed_over_time=False
         )
 
         def attributes(nodes: frozenset[str]) -> set[Attribute]:
             return {classes.attributes[name] for name in nodes if name in classes.attributes}
 
-        treated = [name for name, attribute in classes.attributes.items() if attribute == self._treatment]
+        treated = [name for name, attribute in classes.attributes.items() if attribute in self._treatments]
         above = classes.graph.ancestors([*treated, node(model, plan.outcome)])
         self._affected, self._upstream = attributes(classes.graph.descendants(treated)), attributes(above)
         self._upstream |= {c.attribute for c in plan.covariates if c.attribute}
-        self._is_plain = plan.route == "adjustment" and above.isdisjoint(classes.graph.latent)
+        self._is_plain = not plan.detours and above.isdisjoint(classes.graph.latent)
         self._treating = attributes(classes.graph.ancestors(treated))
         # What the response is a band of, or the treatment is computed from alone, is the same thing again.
         bases = implied.facts.definitions.get(plan.outcome, ()), sources(model, self._treatment)
@@ -89,7 +90,7 @@ class Reliance:
             cause, effect = claim.ends
             if self._is_plain and self._affected.isdisjoint(claim.ends):
                 return False
-            if self._is_plain and effect == self._treatment and cause not in self._upstream:
+            if self._is_plain and effect in self._treatments and cause not in self._upstream:
                 return False  # It would be an instrument. If it reaches the response, that claim fails.
             if not far and hops_of(claim.path) > _NEAR and cause not in self._treating:
                 return False
