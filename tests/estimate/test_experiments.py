@@ -43,7 +43,7 @@ def test_sums_give_what_the_rows_would(seed, strata, shift):
     )
 
     w, blocks = np.column_stack([x, kind == 1, kind == 2]), np.eye(3 * strata)[3 * s + t]
-    predicted = w @ np.linalg.lstsq(np.column_stack([w, blocks]), y)[0][:3]
+    predicted = w @ np.linalg.lstsq(np.column_stack([w, blocks])[t < 2], y[t < 2])[0][:3]
     scores = []
     for arm in (1, 0):
         fitted = (
@@ -176,3 +176,24 @@ def test_hillstrom(shared):
         {"mail": rows}, f"{model}, recency, history, mens, womens, zip_code, newbie, channel"
     ) as db:
         assert db.ranking(question, 2).quantiles[1].gain.estimate >= 0.060
+
+
+@pytest.mark.parametrize("levels", [np.array(list("abcdefghijklmnopqrst")), np.arange(20) + 0.5])
+def test_strata_are_held_fixed_though_no_rule_of_the_response_names_them(levels):
+    rng = np.random.default_rng(0)
+    s = np.append(rng.integers(1, 20, 2000), [0] * 8)
+    share = np.append(0.5, rng.uniform(0.15, 0.85, 19))[s]
+    t = np.append(rng.random(2000) < share[:2000], [0, 1] * 4)
+    y = t + 9 * share + rng.normal(size=len(s))
+    effect = ask({"users": {"s": levels[s], "t": t, "y": y}}, "RANDOMIZED t\nt <= s\ny <= t", "y <= t?")
+    within = [y[(s == at) & (t == 1)].mean() - y[(s == at) & (t == 0)].mean() for at in range(20)]
+    assert effect.estimate == pytest.approx(np.average(within, weights=np.bincount(s)), abs=0.02)
+
+
+def test_a_third_arm_has_no_say_in_the_slopes(by_sums):
+    rng, data = trial()
+    x = rng.normal(size=600)
+    more = {"x": x, "t": np.full(600, 2), "y": 100 * x}
+    both = {name: np.append(data[name], more[name]) for name in data}
+    two, three = (ask({"users": each}, MODEL, "y <= t FROM 0 TO 1?") for each in (data, both))
+    assert (three.estimate, three.std_error) == pytest.approx((two.estimate, two.std_error), rel=1e-3)

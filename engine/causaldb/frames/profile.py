@@ -59,7 +59,11 @@ class Profile:
     @property
     def may_be_codes(self) -> bool:
         """Whole numbers that repeat. Only what they explain can tell codes from amounts."""
-        return self.is_whole and 2 < self.distinct <= self.known / 2
+        return self.is_whole and self.repeats
+
+    @property
+    def repeats(self) -> bool:
+        return 2 < self.distinct <= self.known / 2
 
     @property
     def may_group(self) -> bool:

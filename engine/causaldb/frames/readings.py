@@ -168,7 +168,7 @@ def _roles(
     columns = [replace(each, attribute=coded.get(each.attribute, each.attribute)) for each in columns]
     notes = [
         Note(
-            f"{each} holds whole numbers whose levels follow no smooth curve, so they were read as labels. If it "
+            f"{each} holds numbers whose levels follow no smooth curve, so they were read as labels. If it "
             "is a quantity, say so with AMOUNT.",
         )
         for each in coded
@@ -253,7 +253,8 @@ def _read(
         # What never changes within an item is as many values as there are items, however many steps repeat it.
         if role and "item" in read and pa.types.is_floating(column.type) and _is_fixed(column, read["item"]):
             parent = parent or read["item"]
-        columns.append(roles.Column(each, column, known, role, parent, each.name in links))
+        is_stratum = role == "confounder" and plan.treatment.in_graph.randomized
+        columns.append(roles.Column(each, column, known, role, parent, each.name in links, is_stratum))
     t, y = (
         standardised(read[name]) if name in read and len(rows) else np.zeros((len(rows), 0)) for name in "ty"
     )

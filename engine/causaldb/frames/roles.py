@@ -52,6 +52,8 @@ class Column:
     """For a column of another table: the item that each value comes from."""
     is_link: bool = False
     """It names a parent, which the schema already offers as a grouping."""
+    is_stratum: bool = False
+    """Of an experiment. Each value may have shares of its own, whole number or not."""
 
     @property
     def is_label(self) -> bool:
@@ -111,7 +113,8 @@ def _assigned_by(columns: Sequence[Column], targets: Targets) -> list[Levels]:
 def may_be_codes(column: Column) -> bool:
     attribute = column.attribute
     is_open = attribute.kind in ("integer", "real") and not (attribute.amount or attribute.category)
-    return is_open and column.role in ("confounder", "predictor") and column.profile.may_be_codes
+    repeats = column.profile.repeats if column.is_stratum else column.profile.may_be_codes
+    return is_open and column.role in ("confounder", "predictor") and repeats
 
 
 def may_group(column: Column) -> bool:

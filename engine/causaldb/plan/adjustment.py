@@ -67,8 +67,9 @@ def adjustment(
 
     # A cause of the treatment alone only thins the overlap. One shared through sets stays, as leaving it
     # out would tie treatments together in a way that no grouping shows.
-    lean = set(full)
-    for name in sorted(full - required - set(precise)):
+    # So do an experiment's strata: the assignment is random only within them, whatever the response's rules name.
+    lean, strata = set(full), causes if classes.attributes[treatment].randomized else frozenset()
+    for name in sorted(full - required - set(precise) - strata):
         ways = [e.pattern for e in classes.out_of[name] if e.effect == treatment and e.pattern]
         if is_to_one(schema, tuple(ways)) and valid(lean - {name}):
             lean.remove(name)

@@ -83,8 +83,8 @@ def blocks(cells: Cells, places: Integers, arms: Integers) -> Blocks:
 
 
 def slopes(whole: Blocks, outcomes: int) -> Floats:
-    """A row for each outcome. A covariate that is constant within blocks gets none."""
-    scatter = whole.scatter.sum(axis=0)
+    """A row for each outcome, from the two arms that are compared. A covariate that is constant in blocks gets none."""
+    scatter = whole.scatter[whole.arm < 2].sum(axis=0)
     spread = np.diag(scatter)[:-outcomes]
     varies = spread > _ROUNDING * (whole.sizes @ whole.means**2)[:-outcomes] + 1e-300
     scale = varies / np.sqrt(np.where(varies, spread, 1.0))
