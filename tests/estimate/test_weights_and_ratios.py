@@ -138,3 +138,45 @@ def test_a_total_of_zero_is_refused():
     _, data = people(300)
     with pytest.raises(causaldb.DataError, match="is zero in an arm"):
         ask({"people": data | {"n": data["t"] * 2}}, "y <= t\nn <= t", "SUM(y) / SUM(n) <= t?")
+
+
+@pytest.mark.parametrize("empty", ["without orders", "at random"])
+def test_a_ratio_whose_numerator_has_gaps_is_of_the_same_rows(empty):
+    rng = np.random.default_rng(0)
+    t = rng.integers(0, 2, 1000)
+    orders = rng.poisson(0.5 + t)
+    revenue = orders * rng.exponential(10, 1000)
+    gaps = orders == 0 if empty == "without orders" else rng.random(1000) < 0.3
+    data = {"t": t, "orders": orders, "revenue": pa.array(revenue, mask=gaps)}
+    effect = ask(
+        {"users": data}, "RANDOMIZED t\nrevenue <= t\norders <= t", "SUM(revenue) / SUM(orders) <= t?"
+    )
+    ratios = [revenue[kept].sum() / orders[kept].sum() for kept in (~gaps & (t == 1), ~gaps & (t == 0))]
+    assert [effect.treated.estimate, effect.control.estimate] == pytest.approx(ratios, rel=1e-4)
+    assert ("read as zero" in str(effect)) == (empty == "without orders")
+
+
+def test_weights_undo_sampling_that_goes_by_the_dose():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=16_000)
+    dose = x / 3 + rng.normal(size=16_000)
+    y = dose + 3 * x + rng.normal(size=16_000)
+    chance = np.where((dose > 0) & (x > 0), 0.6, 0.15)
+    kept = rng.random(16_000) < chance
+    data = {"x": x[kept], "t": dose[kept], "y": y[kept], "w": 1 / chance[kept]}
+    effect = ask({"people": data}, SURVEY, "Y[P] <= T[P] FROM -0.7 TO 0.7?", estimator="ipw")
+    assert abs(effect.estimate - 1.4) < 3 * effect.std_error < 1
+
+
+def test_sampling_by_arm_is_not_taken_for_clusters():
+    rng, data = people(8000)
+    chance = np.where(data["t"], 0.5, 0.1)
+    kept = rng.random(8000) < chance
+    sample = {name: values[kept] for name, values in (data | {"w": 1 / chance}).items()}
+    tables, model = (
+        {"people": sample | {"id": np.arange(kept.sum())}},
+        SURVEY.replace("WEIGHT", "KEY id WEIGHT"),
+    )
+    assert ask(tables, model, QUESTION).std_error == pytest.approx(
+        ask(tables, model, QUESTION, cluster=[]).std_error
+    )

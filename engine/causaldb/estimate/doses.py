@@ -96,17 +96,20 @@ def windows(
     scenarios: Sequence[Scenario],
     heaps: Sequence[float],
     units: int,
+    sampled: Floats | float,
 ) -> dict[Scenario, Window]:
     assert dosing.start is not None
     return {
-        scenario: window(data, exposures, dosing.start + dosing.change * scenario.own, heaps, units)
+        scenario: window(data, exposures, dosing.start + dosing.change * scenario.own, heaps, units, sampled)
         for scenario in scenarios
         if scenario != OBSERVED
     }
 
 
-def window(data: Data, exposures: Exposures, at: float, heaps: Sequence[float], units: int) -> Window:
-    """Chosen on a sample of rows, of which there are `units` treated units in all."""
+def window(
+    data: Data, exposures: Exposures, at: float, heaps: Sequence[float], units: int, sampled: Floats | float
+) -> Window:
+    """Chosen on a sample of rows with the sampling weights `sampled`. There are `units` treated units in all."""
     dose, seen = exposures.dose[0], _distinct(data)
     found = Window(at, 0.0, tuple(heaps))
     if _is_smooth(np.array([at]), heaps):
@@ -119,15 +122,16 @@ def window(data: Data, exposures: Exposures, at: float, heaps: Sequence[float], 
     near = float(np.count_nonzero(found.kernel(seen)))
     if near < FEWEST_UNITS or not (inside * data.weight).any():
         return found
-    causes = replace(_causes(data, exposures), target=inside)
+    weight = np.ones(len(dose)) * sampled / np.mean(sampled)
+    causes = replace(_causes(data, exposures), target=inside, weight=weight)
     terms: list[Term] = [(), (Factor(0),), (Factor(0, "square"),), (Factor(1),)]
     # Those at a mass, such as none at all, often got there for reasons of their own.
     model = fitted(causes, "logistic", terms, Offer(modifiers=True, bends=not found.width))
     propensity = model.mean(causes)
     near *= units / len(seen)
-    floor = inside.mean() * min(0.25, 5 / np.sqrt(near) / np.log(max(near, FEWEST_UNITS)))
+    floor = np.mean(weight * inside) * min(0.25, 5 / np.sqrt(near) / np.log(max(near, FEWEST_UNITS)))
     powers = np.stack([np.ones(len(dose)), (dose - at) * bool(found.width)])
-    moments = powers * kernel / np.maximum(propensity, floor) @ powers.T / len(dose)
+    moments = powers * weight * kernel / np.maximum(propensity, floor) @ powers.T / len(dose)
     level, slope = np.linalg.pinv(moments)[0].tolist()
     tally = np.array(
         [np.bincount(cells(propensity), each, len(GRID)) for each in (None, 1 - inside, inside)], float

@@ -188,7 +188,7 @@ def outcome_model(study: Study, exposed: Exposed, column: str, further: Sequence
     scenarios = (TREATED, REFERENCE, *[ISOLATED] * shared, *further)
     windows = {}
     if study.coding.kind == "amounts" and read.has_own and not read.kinds:
-        windows = doses.windows(data, exposures, dosing, scenarios, masses, units)
+        windows = doses.windows(data, exposures, dosing, scenarios, masses, units, sampling_weights(sample))
     return Outcome(
         read,
         model,

@@ -153,4 +153,12 @@ def _selected_rows(study: Study) -> tuple[exp.Select, exp.Table | None]:
 def _is_kept(layout: Layout, name: str) -> bool:
     """Whether a treated unit's column is still needed once its treatment is modelled."""
     for_rows = layout.shared and name in layout.rows and not name.startswith("by")
-    return for_rows or name in (*layout.key("t"), *layout.clusters, "code", "load", "stratum", "arm")
+    return for_rows or name in (
+        *layout.key("t"),
+        *layout.clusters,
+        "code",
+        "load",
+        "stratum",
+        "arm",
+        "sampled",
+    )

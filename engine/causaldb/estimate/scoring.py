@@ -30,11 +30,16 @@ def carried(layout: Layout) -> tuple[str, ...]:
 def unit_scores(study: Study, exposed: Exposed, rows: trees.Source, width: int) -> trees.Source:
     """From rows with the `carried` columns, `rest_c` for each score c, and `slope_k_c` for each kind k of peer."""
     layout = exposed.units.layout
+    # A weighted propensity leaves residuals that average zero only when weighted. Others would seem to move together.
+    weighted = {"z": column("z") * column("sampled")} if "sampled" in layout.treated else {}
     if layout.shared or exposed.table is None:
         scores = {f"s{c}": column(f"rest_{c}") for c in range(width)}
-        return exp.Subquery(this=trees.select(trees.columns(_described(layout)) | scores, rows))
+        return exp.Subquery(this=trees.select(trees.columns(_described(layout)) | weighted | scores, rows))
     kept = [*_described(layout), *CELLS * (not study.coding.is_continuous)]
-    return study.backend.store(gathered(layout, rows, exposed.table, study.tables.listed, width, kept))
+    query = gathered(layout, rows, exposed.table, study.tables.listed, width, kept)
+    if weighted:
+        query = trees.select(trees.columns(query.named_selects) | weighted, query)
+    return study.backend.store(query)
 
 
 def dependence(
@@ -87,4 +92,5 @@ def _key(layout: Layout) -> tuple[str, ...]:
 
 
 def _described(layout: Layout) -> tuple[str, ...]:
-    return (*_key(layout), *layout.clusters, "code", "dose", "z", "stratum")
+    weight = ["sampled"] * ("sampled" in layout.treated)
+    return (*_key(layout), *layout.clusters, "code", "dose", "z", "stratum", *weight)

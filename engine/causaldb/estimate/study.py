@@ -15,6 +15,7 @@ from causaldb.errors import DataError, ModelError
 from causaldb.estimate.diagnostics.gaps import gap_notes
 from causaldb.estimate.diagnostics.split import check_split
 from causaldb.estimate.options import Options
+from causaldb.estimate.paired_totals import paired_totals
 from causaldb.estimate.sampling_weights import weighted
 from causaldb.estimate.treatment import Coding, coding
 from causaldb.frames.reader import Reader, Tables
@@ -57,6 +58,9 @@ class Study:
     def of(cls, reader: Reader, found: Layout, options: Options) -> "Study":
         plan, tables = found.plan, reader.tables(found)
         notes = gap_notes(reader.backend, tables)
+        if plan.question.denominator:
+            paired, said = paired_totals(reader.backend, tables)
+            tables, notes = with_columns(tables, paired) if paired else tables, (*notes, *said)
         coded = coding(reader.backend, plan.question, tables.treated, tables.drawn)
         if plan.question.among and coded.is_continuous:
             raise ModelError(

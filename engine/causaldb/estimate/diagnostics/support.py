@@ -8,6 +8,7 @@ from causaldb.estimate import doses
 from causaldb.estimate.diagnostics import overlap
 from causaldb.estimate.exposure import REFERENCE, TREATED, Scenario
 from causaldb.estimate.rows import Exposed
+from causaldb.estimate.sampling_weights import sampling_weights
 from causaldb.estimate.solution import Block, Solution
 from causaldb.estimate.study import Study
 from causaldb.inference.dependence import FEWEST_UNITS
@@ -78,6 +79,7 @@ def _no_dose_overlap(study: Study, exposed: Exposed, block: Block, end: Scenario
             (amount - scored.centre) / scored.scale,
             window.masses,
             exposed.units.known,
+            sampling_weights(exposed.rows.sample),
         ).is_supported
     ]
     wanted = f"{plan.treatment} near {plan.question.levels[end == TREATED]}"
