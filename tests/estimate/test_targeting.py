@@ -197,3 +197,29 @@ def test_every_way_in_gives_the_same_answers(capsys, tmp_path):
     )
     assert csv.read_csv(tmp_path / "units.csv").sort_by("id")["effect"].to_pylist() == expected[1]
     assert (tmp_path / "out.html").read_text().count('class="forest"') == 2
+
+
+def test_a_policy_pays_for_treating_a_parent_with_no_children():
+    rng = np.random.default_rng(0)
+    t, sizes = rng.integers(0, 2, 400), 4 * (np.arange(400) % 2)
+    tables = wards(ward := np.repeat(np.arange(400), sizes), y=t[ward] + rng.normal(size=800) / 100)
+    tables["wards"] = {"ward": np.arange(400), "t": t}
+    with connected(tables, WARDS + "RANDOMIZED T[Ward]\nY[P] <= T[W] WHERE Lives(P, W)") as db:
+        policy = db.policy("Y[P] <= T[W]?", cost=1)
+        treated = db.unit_effects("Y[P] <= T[W]?").filter(policy.sql).fetchnumpy()["ward"]
+        ranking = db.ranking("Y[P] <= T[W]?", 2)
+    assert sorted(treated) == np.flatnonzero(sizes).tolist()
+    assert policy.share == 0.5
+    assert abs(policy.value.estimate - 1.5) < 3 * policy.value.std_error < 0.5
+    assert abs(policy.treat_all.estimate - 1) < 3 * policy.treat_all.std_error
+    assert sum(each.units for each in ranking.quantiles) == 400
+
+
+def test_the_latest_step_gets_the_effect_on_a_response_that_is_yet_to_come():
+    rng = np.random.default_rng(0)
+    t, y = rng.integers(0, 2, (300, 3)), rng.normal(size=(300, 3)) / 10
+    y[:, 1:] += 2 * t[:, :-1]
+    data = {"id": np.arange(900) // 3, "step": np.arange(900) % 3, "t": t.ravel(), "y": y.ravel()}
+    with connected({"people": data}, "ENTITY Person FROM people KEY id TIME step\nY[P] <= T[P]@-1") as db:
+        latest = db.unit_effects("Y[P] <= T[P]@-1?").filter("step = 2").fetchnumpy()["effect"]
+    assert latest.tolist() == pytest.approx([2] * 300, abs=0.05)

@@ -32,6 +32,20 @@ class Items:
     def shown(self) -> dict[str, str]:
         return {**self.keys, **self.covariates}
 
+    @property
+    def awaits_one_row(self) -> bool:
+        """Whether each item bears on one later row, which for the latest items is yet to come."""
+        plan = self.layout.plan
+        schema, is_alone = plan.model.schema, not (plan.peers or plan.rollup)
+        is_single = all(is_to_one(schema, _back(schema, route)) for route in plan.exposures)
+        return bool(plan.question.lag and is_alone and is_single)
+
+    @property
+    def counts_idle(self) -> bool:
+        """Whether an item that bears on no row is among those asked about. With a lag, its rows may be yet to come."""
+        question = self.layout.plan.question
+        return not (self.layout.shared or question.selections or question.row_selections or question.lag)
+
 
 def items(found: Layout, labels: Labels) -> Items:
     plan, schema = found.plan, found.plan.model.schema

@@ -4,7 +4,7 @@ It is what the outcome model predicts for the rows that the item reaches, with t
 residuals over the item's own propensity (Kennedy 2023; with peers, Hu, Li and Wager 2022).
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -28,6 +28,7 @@ from causaldb.estimate.result import Effect
 from causaldb.estimate.solution import Block, Solution
 from causaldb.estimate.strategies.adjustment import adjustment
 from causaldb.estimate.study import Study, laid_out
+from causaldb.estimate.units import Units
 from causaldb.frames.frame import Floats, Integers, floats
 from causaldb.frames.reader import Reader
 from causaldb.frames.readings import read_plan
@@ -48,6 +49,8 @@ class Gains:
     """The items that took part, with their columns of `items` and of `dependence`, their `gain`, the `precision` of
     that, and their weight `sampled`."""
     size: int
+    measured: int
+    """How many of them bear on a row, and so have a precision."""
     dependence: Dependence
     labels: Callable[[pa.RecordBatch], Integers]
     """What must be held out together."""
@@ -102,7 +105,6 @@ def gains(reader: Reader, found: Items, options: Options) -> Gains:
     dependence = scoring.dependence(study, exposed.units)
     own = [*found.features, *found.covariates.values(), "reached"]
     carried = [*scoring.carried(exposed.units.layout), *[*own, "v"] * layout.shared]
-    carried += ["sampled"] * (layout.shared and "sampled" in layout.rows)
     rows = exposed.rows.transform(
         _Reader(outcome, solution, options.random_state, tuple(dict.fromkeys(carried)))
     )
@@ -114,12 +116,27 @@ def gains(reader: Reader, found: Items, options: Options) -> Gains:
         table = _gathered(study, rows, exposed.table, dependence, own, outcome.dosing.change)
     shown = trees.columns([*dependence.columns, *own, "sampled"])
     shown |= {"gain": column("gain") / column("sampled"), "precision": column("v")}
-    stored = backend.store(trees.select(shown, table, where=[column("v") > 0]))
+    shown["z"] = column("z") * column("sampled")
+    parts = [trees.select(shown, table, where=[column("v") > 0])]
+    if found.counts_idle:
+        parts.append(_idle(study, exposed.units, list(shown)))
+    stored = backend.store(trees.select(None, trees.stacked(parts)))
     backend.drop(rows)
     groupings = whole.inferred.groupings.get(dependence.units, ())
     labels = unit_labels([each for each in groupings if each.column in layout.treated])
-    size = backend.fetch(trees.select({"n": trees.count()}, stored))[0][0].as_py()
-    return Gains(study, found, whole.effect(study), stored, size, dependence, labels)
+    counts = {"n": trees.count(), "measured": trees.count(trees.when(column("precision") > 0, 1))}
+    size, measured = backend.fetch(trees.select(counts, stored)).to_pylist()[0].values()
+    return Gains(study, found, whole.effect(study), stored, size, measured, dependence, labels)
+
+
+def _idle(study: Study, units: Units, names: Sequence[str]) -> exp.Select:
+    """The items that bear on no row. They gain nothing, and cost as much to treat as any other."""
+    coded, zero = study.coding.coded, trees.literal(0.0)
+    known = dict.fromkeys(("gain", "precision", "z"), zero)
+    known |= {"dose": trees.double(trees.when(coded.eq(1), 1, 0)), "stratum": units.stratum}
+    known |= {"sampled": sampled(study.layout.treated)}
+    shown = {name: known.get(name, column(name)) for name in names}
+    return trees.select(shown, study.tables.treated, where=[column("reached").eq(0), trees.is_known(coded)])
 
 
 def _refuse_unbuilt(plan: Plan) -> None:

@@ -74,8 +74,9 @@ class Predictor:
 def predictor(found: Gains) -> Predictor:
     study, features, seed = found.study, found.items.features, found.study.options.random_state
     needed = [*features, *study.layout.clusters, "code", "reached", "gain", "precision", "sampled"]
-    rows = sampled(study.backend, trees.select(trees.columns(needed), found.table), found.size, seed)
-    inputs = with_extras(rows.sample, encoding(rows.sample, features, found.size), features)
+    measured = trees.select(trees.columns(needed), found.table, where=[column("precision") > 0])
+    rows = sampled(study.backend, measured, found.measured, seed)
+    inputs = with_extras(rows.sample, encoding(rows.sample, features, found.measured), features)
     marking = wild(inputs)
     inputs = tuple(each for at, each in enumerate(inputs) if at not in marking)
     read = _Reading(inputs, found.labels, seed, not (study.plan.peers or study.plan.rollup))
@@ -103,6 +104,11 @@ def unit_effects(found: Gains, predict: Predictor) -> exp.Select:
     where: list[exp.Expr] = [column("selected")] if study.layout.shared else []
     question = study.plan.question
     where += [column("reached") > 0] * bool(question.selections or question.row_selections)
-    every = trees.select(trees.columns(needed), study.tables.treated, where=where)
-    table = study.backend.transform(every, replace(predict, kept=tuple(dict.fromkeys(shown.values()))))
-    return trees.select({name: column(own) for name, own in shown.items()} | trees.columns([EFFECT]), table)
+    read, effect = trees.columns(needed), column(EFFECT)
+    read |= {"reached": trees.literal(1.0)} if found.items.awaits_one_row else {}
+    every = trees.select(read, study.tables.treated, where=where)
+    kept = tuple(dict.fromkeys([*shown.values(), "reached"]))
+    table = study.backend.transform(every, replace(predict, kept=kept))
+    # How many later rows the latest items will bear on is not known, so their total is not.
+    total = trees.when(column("reached") > 0, effect) if question.lag else effect
+    return trees.select({name: column(own) for name, own in shown.items()} | {EFFECT: total}, table)
