@@ -16,7 +16,7 @@ def paired_totals(backend: Backend, tables: Tables) -> tuple[dict[str, exp.Expr]
     A value that is empty wherever the other is zero, as revenue is without orders, is zero there. Any other row
     loses both, since totals over different rows would not be in proportion.
     """
-    counts = {}
+    counts: dict[str, exp.Expr] = {}
     for name, other in _OTHER.items():
         is_empty, at_zero = trees.is_null(column(name)), column(other).eq(0)
         tests = {

@@ -140,7 +140,7 @@ def _experiment(study: Study, cells: Cells) -> Experiment | None:
     if coded.is_continuous or count > _MOST_SLOPES or not len(_chosen(study)[0]):
         return None
     whole = _blocks(cells, study)
-    spare = (whole.sizes - 1) @ (whole.arm < 2)
+    spare = float((whole.sizes - 1) @ (whole.arm < 2))
     if spare < _UNITS_PER_SLOPE * (count + 1):
         return None
     if whole.stratum.any():
