@@ -121,7 +121,10 @@ def load_cells(
     separator: str,
     copy: exp.Table,
 ) -> None:
-    """Load trimmed text into `copy`, under a view named `table`."""
+    """Load trimmed text into `copy`, under a view named `table`.
+
+    `separator` is empty for the rows of several files that may each have their own decimal mark.
+    """
     schema, raw = pa.schema((f"c{index}", pa.string()) for index in range(len(names))), named(work_name())
     try:
         session.load(raw, schema, (batch.rename_columns(schema.names) for batch in batches))
@@ -249,7 +252,7 @@ def _number(column: _Column, file_mark: str | None, separator: str) -> exp.Expr 
         return None
     mark = _mark(shapes) or file_mark
     twofold = sorted(shapes & ({"1,234", "1.234"} if separator != "," else {"1,234"}))
-    if mark is None and twofold:
+    if twofold and (mark is None or not separator):
         return column.doubt(
             twofold[0],
             "and nothing in the file tells whether that mark sets off decimals or thousands. "

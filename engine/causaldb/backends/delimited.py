@@ -59,7 +59,9 @@ def load_csv(
                 cells |= dict(zip(map(str.lower, layouts[file].names), batch.columns, strict=True))
                 yield pa.record_batch([cells[name.lower()] for name in names], names)
 
-    load_cells(session, table, names, batches(), layouts[first].separator, copy)
+    # Files with semicolons are those that may have decimal commas.
+    is_mixed = len({layout.separator == ";" for layout in layouts.values()}) > 1
+    load_cells(session, table, names, batches(), "" if is_mixed else layouts[first].separator, copy)
 
 
 def codec(encoding: str | None) -> str:
@@ -72,6 +74,8 @@ def _layout(file: Path, encoding: str | None) -> _Layout:
         with pa.input_stream(file) as stream:
             head = stream.read(_HEAD_BYTES)
         text = codecs.getincrementaldecoder(codec(encoding))().decode(head, final=len(head) < _HEAD_BYTES)
+        if "\0" in text[:2]:
+            raise UnicodeError  # UTF-16 with no byte-order mark is valid UTF-8.
         tables = {separator: _head_rows(text, separator) for separator in _SEPARATORS}
     except (UnicodeError, csv.Error, OSError) as error:
         raise unreadable(file, error, encoding) from None

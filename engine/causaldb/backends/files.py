@@ -1,9 +1,8 @@
 """Files, folders and globs. Each table is opened when a query first names it."""
 
-import glob
 import os
 import re
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -12,8 +11,9 @@ from urllib.parse import unquote
 
 from sqlglot import exp
 
+from causaldb.backends.columnar import show_feather, show_parquet
 from causaldb.backends.references import tables_in, work_name
-from causaldb.backends.session import Session, call, named
+from causaldb.backends.session import Session, named
 from causaldb.backends.source import Source, require_distinct
 from causaldb.errors import DataError
 from causaldb.files import holds_results
@@ -60,9 +60,9 @@ class Files(Source):
         return dict.fromkeys(self._listed, TableKeys())
 
     def find(self, table: exp.Table) -> TableKeys | None:
-        return (
-            TableKeys() if table.name.lower() in self._tables and table.db.lower() in ("", "main") else None
-        )
+        # DuckDB would take any other full name, such as "/home/a".main.csv, for a file's.
+        is_here = not table.catalog and table.db.lower() in ("", "main")
+        return TableKeys() if is_here and table.name.lower() in self._tables else None
 
     def readable(self) -> list[str]:
         files = (file for table in self._listed.values() for file in _parts(table.place))
@@ -93,6 +93,9 @@ class Files(Source):
             return
         root = place if place.is_dir() else _root(place)
         parts = {file: _partition(file, root) for file in _parts(place)}
+        if place.is_dir():
+            _refuse_lakes(parts)
+            _refuse_unread(place, parts)
         forms = {_format(file.name) or _format(file.name, _NAMED_ALONE) for file in parts}
         if len(forms) != 1 or (len(parts) > 1 and not forms <= {*_PARTED}):
             raise DataError(
@@ -101,7 +104,7 @@ class Files(Source):
             )
         if (form := forms.pop()) in ("Parquet", "Feather"):
             self._in_place.add(name)
-            _show_in_place(session, name, parts, root, form)
+            (show_parquet if form == "Parquet" else show_feather)(session, name, parts, root)
         else:
             self._load(name, table, parts, form)
             self.watch.require_unchanged(str(place))
@@ -127,32 +130,6 @@ class Files(Source):
 
             with session.lent(read_labelled(file, self._encoding, labels=not table.codes)) as rows:
                 session.publish("TABLE", named(name), exp.select("*").from_(rows))
-
-
-def _show_in_place(
-    session: Session, name: str, parts: Mapping[Path, Mapping[str, str]], root: Path, form: str
-) -> None:
-    # Without a union of their columns, later files would be cast to the first one's types.
-    if form == "Parquet":
-        options = {"union_by_name": len(parts) > 1, "hive_partitioning": any(parts.values())}
-        settings = [exp.var(option).eq(value) for option, value in options.items()]
-        scan = call("read_parquet", [glob.escape(str(file)) for file in parts], *settings)
-        session.publish("VIEW", named(name), exp.select("*").from_(exp.Table(this=scan)))
-        return
-    import pyarrow as pa
-    from pyarrow import dataset
-
-    files = partial(
-        dataset.dataset,
-        list(map(str, parts)),
-        format="ipc",
-        partitioning="hive",
-        partition_base_dir=str(root),
-    )
-    with session.explained():
-        schemas = [files().schema, *(part.physical_schema for part in files().get_fragments())]
-        require_distinct(schemas[0].names, f"columns of {name}")
-        session.register(name, files(schema=pa.unify_schemas(schemas, promote_options="permissive")))
 
 
 def is_data(name: str) -> bool:
@@ -192,8 +169,40 @@ def _lake(place: Path) -> str | None:
     """The files of these tables hold old rows too, so only their own libraries may list them."""
     if os.path.isdir(place / "_delta_log"):
         return "Delta"
-    is_iceberg = place.name.endswith(".metadata.json") or any(place.glob("metadata/*.metadata.json*"))
+    versions = (re.match(r"v?\d+[-.]", file.name) for file in place.glob("metadata/*.metadata.json*"))
+    is_iceberg = place.name.endswith(".metadata.json") or any(versions)
     return "Iceberg" if is_iceberg else None
+
+
+def _refuse_lakes(parts: Iterable[Path]) -> None:
+    """Refuses files and folders that lie inside a table of which they are not all current."""
+    for folder in sorted({folder for part in parts for folder in part.parents}):
+        if lake := _lake(folder):
+            raise DataError(f"The files of the {lake} table {folder} hold old rows too. Give that folder.")
+        if os.path.isdir(folder / ".hoodie"):
+            raise DataError(f"The files of the Hudi table {folder} hold old rows too. Export it as Parquet.")
+
+
+def _refuse_unread(place: Path, parts: Collection[Path]) -> None:
+    """A file that is named like a table's parts, or has a partition to itself, holds some of its rows."""
+
+    def series(file: Path) -> str:
+        return re.sub(r"\d+", "0", file.name.partition(".")[0])
+
+    folders, named_like = {part.parent for part in parts}, set(map(series, parts))
+    stems = {(part.parent, part.name.partition(".")[0]) for part in parts}
+    for file in _files_under(place):
+        if _is_hidden(file.name) or (file.parent, file.name.partition(".")[0]) in stems:
+            continue
+        is_alone = file.parent not in folders and "=" in file.parent.name and file.parent != place
+        may_be_data = not file.suffix or _format(file.name) or _format(file.stem)
+        is_next = may_be_data and series(file) in named_like and "0" in series(file)
+        if (is_alone or is_next) and file.is_file() and file.stat().st_size:
+            raise DataError(
+                f"{file} seems to be a part of the table {place.name}, but its name does not end as the others' do. "
+                "Save it in their format, or start its name with _ to leave it out.",
+                table=place.name,
+            )
 
 
 def _watched(place: Path) -> Iterable[Path]:
@@ -211,7 +220,14 @@ def _parts(place: Path) -> list[Path]:
         )
     if not place.is_dir():
         return [place]
-    files, seen = [], set()
+    files = [file for file in _files_under(place) if _is_listed(file.name) or _is_broken_link(file)]
+    forms = {_format(file.name) for file in files}
+    wanted = forms & {"Parquet", "CSV", None} or forms & {*_PARTED} or forms
+    return sorted(file for file in files if _format(file.name) in wanted)
+
+
+def _files_under(place: Path) -> Iterator[Path]:
+    seen = set()
     for folder, inner, names in os.walk(place, onerror=_fail, followlinks=True):
         if (real := os.path.realpath(folder)) in seen:
             inner.clear()  # A second link to one folder, such as `latest`, would count its rows twice.
@@ -221,19 +237,16 @@ def _parts(place: Path) -> list[Path]:
             (name for name in inner if not _is_scratch(name)),
             key=lambda name: (os.path.islink(os.path.join(folder, name)), name),
         )
-        files += [Path(folder, name) for name in names if _is_listed(name) or _is_broken_link(folder, name)]
-    forms = {_format(file.name) for file in files}
-    wanted = forms & {"Parquet", "CSV", None} or forms & {*_PARTED} or forms
-    return sorted(file for file in files if _format(file.name) in wanted)
+        yield from (Path(folder, name) for name in names)
 
 
 def _is_scratch(name: str) -> bool:
     return _is_hidden(name) and "=" not in name
 
 
-def _is_broken_link(folder: str, name: str) -> bool:
+def _is_broken_link(file: Path) -> bool:
     """A partition on a disk that is not mounted. It is listed, so that its table is refused and not cut short."""
-    return "=" in name and not os.path.exists(os.path.join(folder, name))
+    return "=" in file.name and not os.path.exists(file)
 
 
 def _fail(error: OSError) -> None:
@@ -292,15 +305,13 @@ def _tables_in(path: Path) -> tuple[dict[str, _Table], dict[str, _Table]]:
         parts = _parts(path)
         if not parts:
             raise DataError(f"No file of data matches {path}.")
-        for folder in {folder for part in parts for folder in part.parents}:
-            if lake := _lake(folder):
-                raise DataError(
-                    f"{folder} is a {lake} table, whose files hold old rows too. Give that folder."
-                )
+        _refuse_lakes(parts)
         return {"data": _Table(path)}, {}
     listed: list[tuple[str, _Table]] = []
     others = {}
     places = _places_in(path)
+    if path.is_dir() and not _lake(path):
+        _refuse_lakes([path.resolve()])
     stems = {_stem(place).lower() for place in places}
     for place in places:
         name, form = _stem(place), None if place.is_dir() else _format(place.name)

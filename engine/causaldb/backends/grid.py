@@ -29,6 +29,16 @@ def find_header(rows: Sequence[tuple[int, list[str]]], where: object) -> tuple[i
         for line, row in rows
         if len(row) >= width and (2 * sum(map(bool, row)) > used or (used == 2 and not row[0] and row[1]))
     )
+    above = dict(rows).get(line - 1, [])
+    # A header that is narrower than its rows would pass for a title, and the first row for the header.
+    if 1 < len(above) < width and all(above) and any(map(_NUMBER.fullmatch, header)):
+        if not any(any(row[len(above) :]) for _, row in rows):
+            line, header = line - 1, above + [""] * (width - len(above))
+        elif len(above) == width - 1:
+            raise DataError(
+                f"Line {line - 1} of {where} has one name too few for the rows below it, as when R writes row "
+                "names. Add a name for the first column or, if that line is a title, delete it."
+            )
     if all(_NUMBER.fullmatch(name) for name in header if name):
         raise DataError(
             f"Line {line} of {where} holds numbers where the column names should be. Add a header."

@@ -52,17 +52,16 @@ def load_json_lines(
         # Keys that differ only in case or in spaces around them are one column.
         sources: dict[str, list[exp.Expr]] = {}
         names: dict[str, str] = {}
+        paths = ["/" + key.replace("~", "~0").replace("/", "~1") for key in keys]
         for at, key in enumerate(keys):
             name = names.setdefault(key.strip().lower(), key.strip() or "column")
-            sources.setdefault(name, []).append(call("list_extract", exp.column("cells"), at + 1))
+            sources.setdefault(name, []).append(_cell(at, paths[at]))
         for key in dict.fromkeys(key for partition in parts.values() for key in partition):
             values = [partition.get(key) for partition in parts.values()]
             value = call("list_extract", values, exp.column("file") + 1)
             sources.setdefault(names.setdefault(key.lower(), key), []).append(value)
-        paths = ["/" + key.replace("~", "~0").replace("/", "~1") for key in keys]
-        split = exp.select("file", call("json_extract_string", exp.column("line"), paths).as_("cells")).from_(
-            lines
-        )
+        texts = call("json_extract_string", exp.column("line"), paths)
+        split = exp.select("file", "line", texts.as_("cells")).from_(lines)
         cells = [
             call("trim", call("coalesce", *each, "")).as_(f"c{at}")
             for at, each in enumerate(sources.values())
@@ -72,6 +71,15 @@ def load_json_lines(
     finally:
         session.drop("TABLE", lines.name)
         session.drop("TABLE", raw.name)
+
+
+def _cell(at: int, path: str) -> exp.Expr:
+    """A key's value as text. The number 1.234 gets a fourth decimal, since as text it could be a thousand and more."""
+    cell = call("list_extract", exp.column("cells"), at + 1)
+    is_twofold = exp.and_(cell.like("%.___"), call("regexp_matches", cell, r"^-?[1-9]\d{0,2}\.\d{3}$"))
+    is_number = call("json_type", exp.column("line"), path).eq("DOUBLE")
+    padded = exp.case().when(is_number, call("concat", cell, "0")).else_(cell)
+    return exp.case().when(is_twofold, padded).else_(cell)
 
 
 def _lines(index: int, file: Path, encoding: str | None) -> Iterator[pa.RecordBatch]:

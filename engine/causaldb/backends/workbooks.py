@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
+from zipfile import ZipFile
 
 import pyarrow as pa
 from sqlglot import exp
@@ -14,6 +16,8 @@ from causaldb.backends.grid import HEAD_ROWS, filled_rows, find_header
 from causaldb.backends.session import Session
 from causaldb.backends.source import library
 from causaldb.errors import DataError
+
+_ODS = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 
 
 def sheets_of(file: Path) -> list[str]:
@@ -34,10 +38,15 @@ def load_sheet(session: Session, table: str, file: Path, name: str | None, copy:
     """Without a name, the workbook's one sheet."""
     name = name or sheets_of(file)[0]
     with _opened(file) as book:
-        sheet = book.get_sheet_by_name(name, load_merged_cells=file.suffix.lower() != ".ods")
+        ending = file.suffix.lower()
+        is_told = ending not in (".ods", ".xlsb")  # The library finds no merged cells in these.
+        sheet = book.get_sheet_by_name(name, load_merged_cells=is_told)
+        merged = (
+            sheet.merged_cell_ranges if is_told else _merged_in_ods(file, name) if ending == ".ods" else ()
+        )
         rows = [list(map(_text, row)) for row in sheet.to_python(skip_empty_area=False)]
         # A cell that is merged downwards speaks for each of its rows.
-        for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+        for (top, left), (bottom, _) in merged or ():
             for row in rows[top + 1 : bottom + 1]:
                 row[left : left + 1] = rows[top][left : left + 1]
     where = f"the sheet {name} of {file}"
@@ -49,6 +58,28 @@ def load_sheet(session: Session, table: str, file: Path, name: str | None, copy:
     load_cells(
         session, table, [names[at] for at in used], (batch.select(used) for batch in batches), ",", copy
     )
+
+
+def _merged_in_ods(file: Path, name: str) -> Iterator[tuple[tuple[int, int], tuple[int, int]]]:
+    """The top and the bottom of each cell of a sheet that is merged downwards."""
+
+    def count(element: ElementTree.Element, what: str) -> int:
+        return int(element.get(f"{_ODS}number-{what}", 1))
+
+    sheet, top = None, 0
+    with ZipFile(file) as archive, archive.open("content.xml") as content:
+        for event, element in ElementTree.iterparse(content, ("start", "end")):
+            if event == "start" and element.tag == f"{_ODS}table":
+                sheet, top = element.get(f"{_ODS}name"), 0
+            elif event == "end" and element.tag == f"{_ODS}table-row":
+                left = 0
+                for cell in element if sheet == name else ():
+                    repeats, below = count(cell, "columns-repeated"), count(cell, "rows-spanned") - 1
+                    for at in range(left, left + repeats) if below else ():
+                        yield (top, at), (top + below, at)
+                    left += repeats
+                top += count(element, "rows-repeated")
+                element.clear()
 
 
 def _text(value: object) -> str:
@@ -66,5 +97,5 @@ def _opened(file: Path) -> Iterator[Any]:
     try:
         with calamine.CalamineWorkbook.from_path(file) as book:
             yield book
-    except (calamine.CalamineError, OSError) as error:
+    except (calamine.CalamineError, ElementTree.ParseError, OSError) as error:
         raise DataError(f"Cannot read {file}: {error}. Save it again as .xlsx, without a password.") from None

@@ -70,7 +70,7 @@ def require_safe(tree: exp.Expr) -> Uses:
             "This sample would differ each time that it is read. Give it a method and a seed, as in "
             "USING SAMPLE 10% (bernoulli, 1)."
         )
-    if None in used.files:
+    if not all(used.files):  # DuckDB takes an empty path for a whole tree of folders.
         raise ModelError("Give read_parquet its paths as plain text in quotes.")
     return used
 
@@ -90,7 +90,8 @@ def require_inside(pattern: str, folder: str | None) -> None:
 def _is_inside(pattern: str, folder: str) -> bool:
     if _REMOTE.match(folder):
         return pattern.startswith(folder.rstrip("/") + "/") and not re.search(r"\.\.|[{%]", pattern)
-    if _REMOTE.match(pattern) or "{" in pattern:
+    # After a wildcard, there is no telling which folder .. leaves.
+    if _REMOTE.match(pattern) or re.search(r"[{\0]|[*?[].*/\.\.(/|$)", pattern, re.DOTALL):
         return False
     root = Path(folder).resolve()
     if not Path(os.path.expanduser(pattern)).resolve().is_relative_to(root):
