@@ -33,6 +33,18 @@ def test_the_order_of_a_keyless_tables_columns_changes_nothing(rounded):
     assert first.ci == pytest.approx(second.ci, rel=1e-9)
 
 
+def test_nor_does_it_where_the_rows_have_peers():
+    rows = pa.table(columns() | {"room": np.arange(600) // 4})
+    model = """ENTITY Pupil FROM pupils; ENTITY Room FROM rooms KEY room; RELATIONSHIP Sits(Pupil, Room) FROM pupils
+        t[P] <= a[P], b[P]; y[P] <= t[P], a[P], b[P]; y[P] <= t[Q] WHERE Sits(P, R), Sits(Q, R), P != Q"""
+    rooms = pa.table({"room": np.arange(150)})
+    first, second = (
+        connect({"pupils": each, "rooms": rooms}, model).effect("y[P] <= t[P]?")
+        for each in (rows, rows.select(rows.column_names[::-1]))
+    )
+    assert first.ci == pytest.approx(second.ci, rel=1e-9)
+
+
 @pytest.mark.parametrize("name", ["y", "t", "a"])
 def test_one_cell_of_words_among_numbers_is_named(name):
     cells = [*map(str, columns()[name])]

@@ -60,10 +60,9 @@ def rows(
         else:
             added[STEP] = _step_of(time, every)
     if numbered:
-        # Ties are identical rows, so every statement sees the same numbering.
-        added[ROW] = _ranked(
-            exp.RowNumber(), [trees.column(name, "s") for name in stored_columns(model, declared)]
-        )
+        # Ties are identical rows, so every statement sees the same numbering, whatever the order of the columns.
+        names = sorted(stored_columns(model, declared), key=str.lower)
+        added[ROW] = _ranked(exp.RowNumber(), [trees.column(name, "s") for name in names])
     if both_ways and isinstance(declared, Relationship) and declared.symmetric:
         return _both_ways(
             trees.select(trees.columns(stored_columns(model, declared), "s") | added, table, joins=joins),
