@@ -51,6 +51,9 @@ class Backend(Catalog, Protocol):
     def workspace(self) -> AbstractContextManager[None]:
         """One job. Work tables made inside are dropped on leaving. It nests; other threads wait their turn."""
 
+    def scans_to_count(self, query: exp.Query) -> bool:
+        """Whether merely counting the rows of a table that this query names takes a slow pass over them."""
+
     def version(self) -> Hashable | None:
         """A value that stays equal only while the user's data cannot have changed. None if that is unknown."""
 

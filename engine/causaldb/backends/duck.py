@@ -190,6 +190,10 @@ class DuckDBBackend:
         elif ABORTED not in str(error):
             error.args = (f"{error}\n{ABORTED}",)
 
+    def scans_to_count(self, query: exp.Query) -> bool:
+        with self.workspace():
+            return self.source.scans_to_count(query)
+
     def version(self) -> Hashable | None:
         with self.workspace():
             return self._version

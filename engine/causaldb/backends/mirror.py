@@ -86,6 +86,9 @@ class Mirror(Source):
         words = " ".join(f"DuckDB runs this{f', on copies of {copied}' if copied else ''}:".split())
         return "\n\n".join([*parts, f"-- {words}\n{text_of(rest, pretty=True)}"])
 
+    def scans_to_count(self, query: exp.Query) -> bool:
+        return self._server.joins and bool(self._long(self._columns_of(query)))
+
     def hold(self) -> None:
         self._holds = True
 
@@ -119,15 +122,20 @@ class Mirror(Source):
     def close(self) -> None:
         self._server.close()
 
-    def _pushed(self, query: exp.Query, run: Callable[[Piece], exp.Table | None]) -> exp.Query:
-        long, named_here = {}, self._columns_of(query)
-        for place, needed in named_here.items():
+    def _long(self, columns: Mapping[Place, set[str]]) -> dict[Place, float]:
+        """The rough lengths of those tables that are too long to copy."""
+        long = {}
+        for place, needed in columns.items():
             copy = self._copies[place]
             if copy.length is None:
                 copy.length = self._server.length(place)
             if copy.length >= LONG_ROWS and not (copy.fetched and needed <= copy.held):
                 long[place] = copy.length
-        if not long:
+        return long
+
+    def _pushed(self, query: exp.Query, run: Callable[[Piece], exp.Table | None]) -> exp.Query:
+        named_here = self._columns_of(query)
+        if not (long := self._long(named_here)):
             return query
         rest = Pushdown(self._session, self._server, self._directory, long, run).rest(query)
         left = self._columns_of(rest)

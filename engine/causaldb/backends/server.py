@@ -42,6 +42,8 @@ class Server(Protocol):
     """All that it reads between two calls of `release` comes from one snapshot."""
 
     name: str
+    joins: bool
+    """Whether it is sent joins."""
 
     def places(self) -> Mapping[Place, bool]:
         """Every table and view, and whether its bare name finds it."""

@@ -46,6 +46,9 @@ class Source:
         """A query's SQL with what runs where, if any of it could run outside DuckDB."""
         return None
 
+    def scans_to_count(self, query: exp.Query) -> bool:
+        return False
+
     def hold(self) -> None:
         """What this job has put in place must last, since a relation that reads it is handed out."""
 

@@ -44,6 +44,7 @@ class Integrity:
         classes = sorted(units | {item.cls for pattern in patterns for item in pattern.items})
         relationships = [schema.relationship(cls) for cls in classes if not schema.is_entity(cls)]
         joined = {p.entity for r in relationships for role, p in enumerate(r.participants) if role != r.own}
+        self._count_with_links(model, patterns)
         for cls in (cls for cls in classes if holder(schema, cls).name == cls):
             size = self.size(model, cls)
             if not size:
@@ -69,7 +70,16 @@ class Integrity:
                 self._check_yes_no(model, rule.cause, str(rule.aggregate))
 
     def size(self, model: Model, cls: str) -> int:
-        return int(self._ask(trees.select({"n": trees.count()}, source(model.schema, cls)))["n"])
+        return int(self._ask(_counting(model, cls))["n"])
+
+    def _count_with_links(self, model: Model, patterns: Iterable[Pattern]) -> None:
+        """Where a count is a scan, one scan gives both a table's size and what `dangling` will ask of it."""
+        for name, role in _foreign_roles(model, patterns):
+            counting = _counting(model, name)
+            if counting not in self._answers and self._backend.scans_to_count(counting):
+                both = self._ask(matched(model.schema, name, role, sized=True))
+                self._answers[counting] = [{"n": both["size"]}]
+                self._answers[matched(model.schema, name, role)] = [both]
 
     def is_once(self, model: Model, relationship: Relationship, role: int) -> bool:
         """Whether no item takes this role in several rows."""
@@ -81,10 +91,7 @@ class Integrity:
     def dangling(self, model: Model, patterns: Iterable[Pattern]) -> list[Dangling]:
         """The rows of each relationship that name no item, and so link nothing."""
         schema, found = model.schema, []
-        roles = {(p.items[link.row].cls, link.role) for p in patterns for link in p.links}
-        for name, role in sorted(roles):
-            if role == schema.relationship(name).own:
-                continue
+        for name, role in _foreign_roles(model, patterns):
             linked = int(self._ask(matched(schema, name, role))["n"])
             if count := self.size(model, name) - linked:
                 folded = matched(schema, name, role, folded=True)
@@ -267,6 +274,16 @@ class Integrity:
         if query not in self._answers:
             self._answers[query] = self._backend.fetch(query).to_pylist()
         return next(iter(self._answers[query]), {})
+
+
+def _counting(model: Model, cls: str) -> exp.Select:
+    return trees.select({"n": trees.count()}, source(model.schema, cls))
+
+
+def _foreign_roles(model: Model, patterns: Iterable[Pattern]) -> list[tuple[str, int]]:
+    """The roles in which a relationship's rows name the items of some table."""
+    roles = {(p.items[link.row].cls, link.role) for p in patterns for link in p.links}
+    return sorted((name, role) for name, role in roles if role != model.schema.relationship(name).own)
 
 
 def _table(model: Model, cls: str) -> str:

@@ -79,8 +79,10 @@ def has_text(schema: Schema, relationship: str, role: int) -> bool:
     )
 
 
-def matched(schema: Schema, relationship: str, role: int, *, folded: bool = False) -> exp.Select:
-    """Counts the rows that name an item in a role."""
+def matched(
+    schema: Schema, relationship: str, role: int, *, folded: bool = False, sized: bool = False
+) -> exp.Select:
+    """Counts the rows that name an item in a role, as `n`. If `sized`, the same scan counts them all, as `size`."""
     member = schema.relationship(relationship).participants[role]
     mine, theirs = (
         [_folded(trees.column(name, side)) if folded else trees.column(name, side) for name in names]
@@ -91,8 +93,11 @@ def matched(schema: Schema, relationship: str, role: int, *, folded: bool = Fals
     keys = trees.select(
         dict(zip(names, theirs, strict=True)), source(schema, member.entity), "e", distinct=True
     )
-    join = trees.join(keys, "e", trees.equal(mine, trees.columns(names, "e").values()))
-    return trees.select({"n": trees.count()}, rows, joins=[join])
+    on = trees.equal(mine, trees.columns(names, "e").values())
+    if sized:
+        counts = {"n": trees.count(trees.column(names[0], "e")), "size": trees.count()}
+        return trees.select(counts, rows, joins=[trees.join(keys, "e", on, "LEFT")])
+    return trees.select({"n": trees.count()}, rows, joins=[trees.join(keys, "e", on)])
 
 
 def _folded(key: exp.Expr) -> exp.Expr:

@@ -111,7 +111,7 @@ class Column:
 
 
 class PostgreSQL:
-    name = "PostgreSQL"
+    name, joins = "PostgreSQL", True
 
     def __init__(self, url: str) -> None:
         scheme, _, rest = url.partition("://")

@@ -199,6 +199,9 @@ class SparkBackend:
                 if outermost:
                     self._bar.stop()
 
+    def scans_to_count(self, query: exp.Query) -> bool:
+        return False
+
     def version(self) -> Hashable | None:
         return None
 

@@ -44,7 +44,7 @@ _WIDER = {
 class SQLite:
     """It groups and joins more slowly than it sends rows, so it only counts a table, and picks rows by their codes."""
 
-    name = "SQLite"
+    name, joins = "SQLite", False
 
     def __init__(self, path: Path) -> None:
         self._path = path
