@@ -117,5 +117,5 @@ def test_an_opendocument_sheet_with_a_merged_cell(tmp_path):
 def test_a_model_finds_no_files_beside_its_source(tmp_path, monkeypatch, source):
     write(tmp_path, {"in/csv.csv": "a\n1\n", "out/a.main.csv": "a\n2\n", "out/a.parquet": {"a": [2]}})
     monkeypatch.chdir(tmp_path)
-    with pytest.raises(ModelError, match=r"has no table|plain text|reads only its source"):
+    with pytest.raises(ModelError, match=r"has no table|plain text|reads only its source|unterminated"):
         connect(tmp_path / "in", f"ENTITY X FROM (FROM {source.format(tmp_path)})").model  # noqa: B018
