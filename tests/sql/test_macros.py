@@ -1,6 +1,7 @@
-"""The macros, run in the DuckDB shell."""
+"""The macros, run in the DuckDB shell: the one that DUCKDB_SHELL names, or else the installed one."""
 
 import json
+import os
 import subprocess
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from scipy import stats
 
 import causaldb
 
-SHELL = Path(pytest.importorskip("duckdb_cli").__file__).with_name("duckdb")
+SHELL = os.environ.get("DUCKDB_SHELL") or Path(pytest.importorskip("duckdb_cli").__file__).with_name("duckdb")
 MACROS = Path(__file__).parents[2] / "sql" / "causal.sql"
 
 
@@ -35,7 +36,7 @@ def shell(units, tmp_path):
 
     def run(statement):
         script = f"{MACROS.read_text()} CREATE TABLE units AS FROM 'units.parquet'; {statement};"
-        arguments = [SHELL, "-no-init", "-bail", "-json"]
+        arguments = [SHELL, "-init", os.devnull, "-bail", "-json"]
         done = subprocess.run(
             arguments, input=script, cwd=tmp_path, text=True, capture_output=True, check=False
         )
