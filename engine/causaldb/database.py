@@ -22,7 +22,7 @@ from causaldb.estimate.options import Options
 from causaldb.estimate.result import Effect
 from causaldb.estimate.study import Study, laid_out
 from causaldb.frames.reader import Reader
-from causaldb.frames.readings import read_plan, sampled_columns
+from causaldb.frames.readings import on_their_clocks, read_plan, sampled_columns
 from causaldb.graph import Graph
 from causaldb.model import (
     Model,
@@ -228,9 +228,9 @@ class Database:
         return self.backend.relation(self.unit_query(question, embedding))
 
     def unit_query(self, question: str, embedding: str = "mean") -> exp.Query:
-        plan = self.explain(question)
+        self.explain(question)
         with self._job([question], profiled=embedding == "auto"):
-            self._reader.check(plan)
+            _, plan = on_their_clocks(self._reader, self.model, question)
             if embedding == "auto":
                 plan = read_plan(self._reader, self.model, question)
             plan = self._reader.screened(plan, embedding)

@@ -52,7 +52,7 @@ def follow_up(plan: Plan) -> FollowUp:
         date = date_of(schema, plan.treatment.in_graph, model.attribute)
         assert date is not None and plan.own is not None
         start = follow(schema, plan.own, Read(date))
-        clocks.add("date" if date.is_date else "timestamp")
+        clocks.add("date" if date.is_date or date.at_midnight else "timestamp")
 
     def number(time: Value) -> Value:
         """In seconds, if it is not a number already. A date and a timestamp compare as dates."""

@@ -8,15 +8,21 @@ from sqlglot import exp
 
 from causaldb.compiler import trees
 from causaldb.compiler.embedding import is_label, label
-from causaldb.compiler.values import ONE, Over, Read, Value, amount, calc, follow, picked
+from causaldb.compiler.events import CENSORED, follow_up
+from causaldb.compiler.values import ONE, Over, Read, Value, amount, calc, computed, follow, picked
+from causaldb.model.expressions import spelled
 from causaldb.model.extents import ORDERS
+from causaldb.model.kinds import kind_of
 from causaldb.model.pattern import Pattern, condition_column
 from causaldb.model.schema import Attribute
+from causaldb.model.tokens import quote
 from causaldb.plan.plan import Plan
 from causaldb.plan.route import Route, bare, hops, is_to_one, without_self
 from causaldb.plan.time_zero import definitions, is_window, made_of, rows_date
 
-Kind = Literal["undated", "tied", "no rows", "same date", "no date"]
+Kind = Literal[
+    "undated", "tied", "no rows", "same date", "no date", "coded", "censored", "never ends", "open event"
+]
 STATED = "stated"
 """The column that holds each row's arm, dated or not. For an amount, that is whether there was any."""
 _EMPTY_IS_NULL = ("AVG", "MIN", "MAX", "MEDIAN", "STDDEV", "FIRST", "LAST", "TREND")
@@ -28,7 +34,7 @@ class Gap:
 
     kind: Kind
     subject: Attribute | str
-    """The attribute concerned or, for rows that have the same date or no date, their class."""
+    """The attribute concerned, the expression of a code, or the class of rows that have the same date or none."""
     value: Value
     is_of_treated: bool = False
     """It is for each treated unit, and those are not the outcome rows."""
@@ -36,7 +42,7 @@ class Gap:
 
 def gaps(plan: Plan) -> dict[str, Gap]:
     """By the name of its column."""
-    found = dict.fromkeys([*_undated(plan), *_ties(plan), *_no_rows(plan), *_unplaced(plan)])
+    found = dict.fromkeys([*_undated(plan), *_ties(plan), *_no_rows(plan), *_unplaced(plan), *_endings(plan)])
     return {f"gap{at}": gap for at, gap in enumerate(found)}
 
 
@@ -96,6 +102,44 @@ def _no_rows(plan: Plan) -> Iterator[Gap]:
                 rows,
             )
             yield Gap("no rows", rule.effect, flag)
+
+
+def _endings(plan: Plan) -> Iterator[Gap]:
+    """An event's IF that is a number other than 0 or 1, and the units whose follow-up has no recorded end."""
+    model, outcome, event = plan.model, plan.outcome, plan.outcome.event
+    if event is None or plan.sequence:
+        return
+
+    def attribute(column: exp.Column) -> Attribute:
+        return model.attribute(outcome.owner, column.name)
+
+    def value(tree: exp.Expr) -> Value:
+        return computed(model.schema, outcome.owner, tree)
+
+    rivals = [attribute(each).event for each in event.unless if isinstance(each, exp.Column)]
+    for seen in (each.seen for each in (event, *rivals) if each and each.seen):
+        if kind_of(seen, attribute) != "boolean":
+            flag = calc(lambda code: _flag(exp.not_(code.isin(0, 1))), value(seen))
+            yield Gap("coded", spelled(seen, lambda column: quote(column.name)), flag)
+    followed, happened = follow_up(plan), value(trees.cast(event.happened, exp.DataType.Type.BOOLEAN))
+    is_open = calc(
+        lambda last, zero: exp.and_(trees.is_null(last), trees.is_known(zero)),
+        value(event.until or event.at),
+        followed.zero,
+    )
+    flags: dict[Kind, Value] = {
+        "censored": calc(lambda status: status.eq(CENSORED), followed.status),
+        "open event": calc(
+            lambda no_end, time: exp.and_(no_end, trees.is_known(time)), is_open, followed.time
+        ),
+        "never ends": calc(
+            lambda no_end, time, seen: exp.and_(no_end, trees.is_null(time), exp.not_(seen)),
+            is_open,
+            followed.time,
+            happened,
+        ),
+    }
+    yield from (Gap(kind, outcome, calc(_flag, flag)) for kind, flag in flags.items())
 
 
 def _unplaced(plan: Plan) -> Iterator[Gap]:

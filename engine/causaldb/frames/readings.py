@@ -18,6 +18,7 @@ from causaldb.compiler.scope import frame
 from causaldb.compiler.values import Read, Value, aggregates, amount, follow, identity
 from causaldb.errors import DataError
 from causaldb.frames import roles
+from causaldb.frames.clocks import refuse_dates_as_digits, whole_days
 from causaldb.frames.profile import Profile, profile
 from causaldb.frames.reader import Reader
 from causaldb.frames.sampling import TableSample, stored_attributes
@@ -41,8 +42,7 @@ _SPARSE = 0.5
 
 
 def read_plan(reader: Reader, model: Model, question: str) -> Plan:
-    plan = make_plan(model, parse_question(question, model))
-    reader.check(plan)
+    model, plan = on_their_clocks(reader, model, question)
     units = {plan.treatment.owner, plan.outcome.owner}
     profiles: dict[Attribute, Profile] = {}
     read = read_columns(plan)
@@ -74,6 +74,19 @@ def read_plan(reader: Reader, model: Model, question: str) -> Plan:
         model = with_marks(model, marked, once)
         plan = make_plan(model, parse_question(question, model))
     return replace(plan, readings=tuple(notes))
+
+
+def on_their_clocks(reader: Reader, model: Model, question: str) -> tuple[Model, Plan]:
+    """The model with the times that hold whole days marked, and its checked plan. Every window depends on that."""
+    asked = parse_question(question, model)
+    plan = make_plan(model, asked)
+    reader.check(plan)
+    refuse_dates_as_digits(reader, model.asked(asked), asked)
+    days = whole_days(reader, model.asked(asked), asked)
+    if marked := {each: replace(each, at_midnight=True) for each in model.schema.attributes if each in days}:
+        model = with_marks(model, marked)
+        plan = make_plan(model, parse_question(question, model))
+    return model, plan
 
 
 def sampled_columns(plan: Plan) -> Iterator[exp.Query]:

@@ -9,7 +9,7 @@ from sqlglot import exp
 
 from causaldb.errors import ModelError
 from causaldb.model.expressions import is_order, spelled, window_of
-from causaldb.model.kinds import gives_dates, kind_of
+from causaldb.model.kinds import gives_dates, kind_of, spells_dates, with_days
 from causaldb.model.pattern import Pattern, canonical, condition_column
 from causaldb.model.schema import Attribute, Schema
 from causaldb.model.scope import Columns, Scope
@@ -18,6 +18,7 @@ from causaldb.model.tokens import Token, quote
 
 Clock = Literal["date", "timestamp", "number"]
 SECONDS_A_DAY = 86_400
+_AS_A_TIME = "{} as a time"
 
 
 def time_of(name: str) -> str:
@@ -39,13 +40,20 @@ def date_of(schema: Schema, attribute: Attribute, named: Callable[[str, str], At
     return named(attribute.owner, name) if name else None
 
 
+def from_text(text: exp.Expr) -> exp.Expr:
+    return exp.cast(exp.Nullif(this=exp.Trim(this=text.copy()), expression=exp.convert("")), "TIMESTAMP")
+
+
 def as_time(scope: Scope, attribute: Attribute, where: Token) -> Attribute:
     """An attribute that is used as a date. Text is read as ISO dates or timestamps."""
     if attribute.kind != "text":
         return attribute
-    text = exp.Nullif(this=exp.Trim(this=exp.column(attribute.name, quoted=True)), expression=exp.convert(""))
     time = Attribute(
-        attribute.owner, f"{attribute.name} as a time", "time", expression=exp.cast(text, "TIMESTAMP")
+        attribute.owner,
+        _AS_A_TIME.format(attribute.name),
+        "time",
+        expression=from_text(exp.column(attribute.name, quoted=True)),
+        at_midnight=attribute.at_midnight,
     )
     scope.places.setdefault(time, where)
     return scope.find(time.owner, time.name) or scope.add(time)
@@ -53,7 +61,12 @@ def as_time(scope: Scope, attribute: Attribute, where: Token) -> Attribute:
 
 def as_used(scope: Scope, attribute: Attribute, term: Term) -> Attribute:
     """An attribute or, in `time_of` or beside BEFORE or AFTER, its date."""
-    if term.use == "value" or (term.use == "order" and attribute.kind == "time"):
+    if term.use == "value":
+        # Text that dates its rows is a time wherever it is named.
+        time = scope.find(attribute.owner, _AS_A_TIME.format(attribute.name))
+        is_dating = time and time.expression and scope.schema.item_class(time.owner).dated == time.name
+        return time if time and is_dating else attribute
+    if term.use == "order" and attribute.kind == "time":
         return attribute
     date = date_of(scope.schema, attribute, scope.named)
     if term.use == "order":
@@ -92,9 +105,9 @@ def earlier(
 
 
 def clock_of(tree: exp.Expr, attribute_of: Columns) -> Clock:
-    if tree.is_string:
-        return "timestamp" if ":" in tree.name else "date"
-    kind = kind_of(tree, attribute_of)
+    kind = "text" if tree.is_string else kind_of(tree, attribute_of)
+    if kind == "text":
+        return "date" if spells_dates(tree, attribute_of) else "timestamp"
     if kind not in ("time", "integer", "real"):
         raise ModelError(
             f"{spelled(tree, lambda column: column.name)} is not a date, and has none. Date it with DATED ... BY, "
@@ -112,12 +125,12 @@ def on_one_clock(trees: list[exp.Expr], attribute_of: Columns) -> tuple[list[exp
     clock = min(clocks)
 
     def converted(tree: exp.Expr) -> exp.Expr:
-        is_right = isinstance(tree, exp.Column) and clock_of(tree, attribute_of) == clock
-        if clock == "date" and not is_right:
-            return exp.cast(tree, "DATE")
         if tree.is_string:
-            return exp.cast(tree, "TIMESTAMP")
-        return tree.copy() if is_right else exp.paren(tree)
+            return exp.cast(tree, clock.upper())
+        time = from_text(tree) if kind_of(tree, attribute_of) == "text" else tree
+        if clock == "date":
+            return exp.cast(time, "DATE")
+        return time.copy() if isinstance(time, exp.Column) else exp.paren(time)
 
     return [converted(tree) for tree in trees], clock
 
@@ -152,4 +165,4 @@ def as_sql(tree: exp.Expr, attribute_of: Columns) -> exp.Expr:
         is_near = first >= second - length if node.name == "BEFORE" else second <= first + length
         return exp.paren(exp.and_(first < second, is_near))
 
-    return tree.transform(compared)
+    return with_days(tree, attribute_of).transform(compared)

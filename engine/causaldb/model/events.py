@@ -5,13 +5,13 @@ from dataclasses import replace
 from sqlglot import exp
 
 from causaldb.model.attributes import own_expression, owner_of, read_expression
-from causaldb.model.dates import as_time
+from causaldb.model.dates import SECONDS_A_DAY, as_time, from_text
 from causaldb.model.kinds import kind_at
 from causaldb.model.question import Span
 from causaldb.model.schema import Attribute, Event, Kind
 from causaldb.model.scope import Scope
 from causaldb.model.syntax import EventText, Sql
-from causaldb.model.tokens import Token, spell
+from causaldb.model.tokens import Token, quote, spell
 
 _CLOCKS = {"time": "a date", "integer": "a number", "real": "a number"}
 
@@ -44,12 +44,22 @@ def declare_event(scope: Scope, written: EventText) -> None:
 
 
 def _part(scope: Scope, written: EventText, tokens: Sql) -> exp.Expr:
-    """A clause's expression. A column of text, where a time is due, holds ISO dates."""
-    tree = own_expression(scope, written.term, tokens)
-    if not isinstance(tree, exp.Column) or tokens is written.seen:
+    """A clause's expression. Where a time is due, text holds ISO dates, and one time less another is in days."""
+    tree, owner = own_expression(scope, written.term, tokens), owner_of(scope, written.term)
+    if tokens is written.seen:
         return tree
-    attribute = scope.named(owner_of(scope, written.term), tree.name)
-    return tree if attribute.event else exp.column(as_time(scope, attribute, tokens[0]).name, quoted=True)
+    if isinstance(tree, exp.Column):
+        attribute = scope.named(owner, tree.name)
+        return tree if attribute.event else exp.column(as_time(scope, attribute, tokens[0]).name, quoted=True)
+
+    def kind(part: exp.Expr) -> Kind | None:
+        return kind_at(scope, owner, part, tokens[0])
+
+    inner = tree.unnest()
+    if isinstance(inner, exp.Sub) and kind(inner) == "other":
+        later, sooner = (exp.TimeToUnix(this=side.copy()) for side in (inner.left, inner.right))
+        return exp.paren(later - sooner) / SECONDS_A_DAY
+    return from_text(tree) if kind(tree) == "text" else tree
 
 
 def define_event(scope: Scope, written: EventText) -> None:
@@ -86,8 +96,9 @@ def check_event(scope: Scope, written: EventText) -> None:
             raise tokens[0].error(
                 f"{spell(written.at)} is {_CLOCKS[clock]}, so {spell(tokens)} must be one too."
             )
-    if written.seen and kind(written.seen) not in ("boolean", "integer"):
-        raise written.seen[0].error(f"IF takes a condition, as in IF {spell(written.seen)} = 1.")
+    if written.seen and kind(written.seen) not in ("boolean", "integer", "real"):
+        test = {"text": "= 'yes'", "time": "IS NOT NULL"}.get(str(kind(written.seen)), "= 1")
+        raise written.seen[0].error(f"IF takes a condition, as in IF {spell(written.seen)} {test}.")
     for tokens in written.unless:
         tree = _part(scope, written, tokens).unnest()
         other = scope.find(owner, tree.name) if isinstance(tree, exp.Column) else None
@@ -98,9 +109,14 @@ def check_event(scope: Scope, written: EventText) -> None:
             if _CLOCKS.get(str(theirs)) != _CLOCKS[clock]:
                 raise tokens[0].error(f"{spell(written.at)} is {_CLOCKS[clock]}, so {other} needs one too.")
         elif kind(tokens) != "boolean" and not kind(tokens) == clock == "time":
+            rival = (
+                f"EVENT Rival[{quote(owner)}] AT {spell(tokens)} UNTIL {spell(written.until or written.at)}"
+            )
             raise tokens[0].error(
                 "UNLESS takes another EVENT, the date of what competes, or a condition that says that follow-up "
                 f"ended in it, as in UNLESS {spell(tokens)} = 1."
+                + f" If {spell(tokens)} is a time, write UNLESS Rival, and add the line: {rival}"
+                * (clock != "time")
             )
 
 

@@ -1,5 +1,6 @@
 """The kind of an expression, from the kinds of the attributes in it. No database is needed, so a question has one."""
 
+import re
 from functools import lru_cache
 
 import duckdb
@@ -12,6 +13,8 @@ from causaldb.model.scope import Columns, Scope
 from causaldb.model.tokens import Token
 
 _TYPES = {"boolean": "BOOLEAN", "integer": "BIGINT", "real": "DOUBLE", "time": "TIMESTAMP", "text": "TEXT"}
+_TIME_OF_DAY = re.compile(r"%-?[HIMSTXcfgn]")
+_WHOLE_DAYS = ("DAY", "WEEK", "MONTH", "QUARTER", "YEAR")
 
 
 def stand_in(attribute: Attribute) -> exp.Expr:
@@ -32,7 +35,7 @@ def kind_of(tree: exp.Expr, attribute_of: Columns) -> Kind | None:
                 f"{each} is not a number, a label or a time. Compute one from it with ATTRIBUTE."
             )
     # BEFORE and AFTER are comparisons. Whether their sides can be compared is asked when they are compiled.
-    plain = tree.transform(lambda node: exp.true() if is_order(node) else node)
+    plain = with_days(tree.transform(lambda node: exp.true() if is_order(node) else node), attribute_of)
     names = {each: f"c{at}" for at, each in enumerate(dict.fromkeys(read))}
     row = exp.select(*(exp.alias_(stand_in(each), name) for each, name in names.items()), "1")
     query = exp.select(substitute(plain, lambda column: exp.column(names[attribute_of(column)])))
@@ -40,6 +43,30 @@ def kind_of(tree: exp.Expr, attribute_of: Columns) -> Kind | None:
         return _kind(query.from_(row.subquery("item")).sql(DIALECT))
     except duckdb.Error as error:
         raise ModelError(f"This cannot be computed: {str(error).splitlines()[0]}") from None
+
+
+def with_days(tree: exp.Expr, attribute_of: Columns) -> exp.Expr:
+    """A copy in which a whole number that is added to a time counts days, however either is stored."""
+
+    def shifted(node: exp.Expr) -> exp.Expr:
+        if not isinstance(node, exp.Add | exp.Sub):
+            return node
+        kinds = {attribute_of(column).kind for column in node.find_all(exp.Column)}
+        if "time" not in kinds or "other" in kinds:
+            return node
+        if kind_of(node.left, attribute_of) != "time" or not (
+            node.right.is_int or kind_of(node.right, attribute_of) == "integer"
+        ):
+            return node
+        time, days = (with_days(side, attribute_of) for side in (node.left, node.right))
+        if gives_dates(time, attribute_of):
+            time, days = exp.cast(time, "DATE"), days if days.is_int else exp.cast(days, "INT")
+        else:
+            day = exp.Interval(this=exp.Literal.string("1"), unit=exp.var("DAY"))
+            days = exp.Mul(this=exp.paren(day), expression=exp.paren(days))
+        return type(node)(this=time, expression=days)
+
+    return tree.transform(shifted)
 
 
 def kind_at(scope: Scope, owner: str, tree: exp.Expr, where: Token) -> Kind | None:
@@ -53,15 +80,27 @@ def kind_at(scope: Scope, owner: str, tree: exp.Expr, where: Token) -> Kind | No
 def gives_dates(tree: exp.Expr, attribute_of: Columns) -> bool:
     """Whether an expression of kind time gives whole days. A date some days later is one, whatever SQL calls it."""
     if isinstance(tree, exp.Cast):
-        return tree.to.is_type("date")
+        is_time = tree.to.is_type(*exp.DataType.TEMPORAL_TYPES)
+        return not is_time or tree.to.is_type("date") or spells_dates(tree.this, attribute_of)
     if isinstance(tree, exp.Column):
-        return attribute_of(tree).kind != "time" or attribute_of(tree).is_date
-    if isinstance(tree, exp.Interval):
-        return tree.text("unit").upper().removesuffix("S") in ("DAY", "WEEK", "MONTH", "QUARTER", "YEAR")
+        read = attribute_of(tree)
+        return read.kind != "time" or read.is_date or read.at_midnight
+    if isinstance(tree, exp.Interval | exp.DateTrunc | exp.TimestampTrunc):
+        return tree.text("unit").upper().removesuffix("S") in _WHOLE_DAYS
+    if isinstance(tree, exp.StrToTime):
+        return not _TIME_OF_DAY.search(tree.text("format"))
     if isinstance(tree, exp.DateFromParts | exp.Date | exp.Predicate):
         return True
-    is_clock = isinstance(tree, exp.UnixToTime | exp.TimestampFromParts | exp.StrToTime | exp.Anonymous)
+    is_clock = isinstance(tree, exp.UnixToTime | exp.TimestampFromParts | exp.Anonymous)
     return not is_clock and all(gives_dates(part, attribute_of) for part in tree.iter_expressions())
+
+
+def spells_dates(tree: exp.Expr, attribute_of: Columns) -> bool:
+    """Whether text, read as a time, gives whole days."""
+    has_clock = any(":" in each.name for each in tree.find_all(exp.Literal))
+    return not has_clock and all(
+        each.at_midnight or each.is_date for each in map(attribute_of, tree.find_all(exp.Column))
+    )
 
 
 @lru_cache(maxsize=1024)

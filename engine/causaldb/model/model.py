@@ -144,7 +144,8 @@ class Model:
         return hash(self._identity())
 
     def _identity(self) -> tuple[object, ...]:
-        stated = [each.name for each in fields(Attribute) if each.name not in ("kind", "is_date")]
+        bound = ("kind", "is_date", "at_midnight")
+        stated = [each.name for each in fields(Attribute) if each.name not in bound]
         attributes = frozenset(map(attrgetter(*stated), self.schema.attributes))
         waiting = self.text if self.unresolved else None
         rules = frozenset(self.rules), frozenset(self.unoriented)

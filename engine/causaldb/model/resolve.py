@@ -83,6 +83,9 @@ def resolve(text: ModelText, semantics: Semantics, catalog: Catalog | None) -> R
         marks.check_class(scope, line)
     for marked in text.marks:
         marks.check_mark(scope, marked, rules)
+    # Only now is it known which aggregates and computed attributes are text.
+    for event in text.events:
+        define_event(scope, event)
     for event in text.events:
         check_event(scope, event)
     schema = scope.finished()

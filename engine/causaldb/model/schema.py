@@ -110,6 +110,8 @@ class Attribute:
     """Set on `time_of(x)`, which the model adds for an x that FIRST or LAST defines: the name of x."""
     is_date: bool = field(default=False, compare=False)
     """Its times are whole days."""
+    at_midnight: bool = field(default=False, compare=False)
+    """It is stored as timestamps or as text, but was found to hold whole days."""
     stable: bool = field(default=False, compare=False)
     """A latent that is the same at every step, and adds the same to the response at each."""
     randomized: bool = field(default=False, compare=False)

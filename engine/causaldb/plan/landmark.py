@@ -1,17 +1,19 @@
 """A landmark analysis (Anderson, Cain and Gelber 1983): treatment is judged at one time, and follow-up starts there."""
 
+import math
 from dataclasses import replace
 
 from sqlglot import exp
 
 from causaldb.errors import ModelError
 from causaldb.model.dates import SECONDS_A_DAY, clock_of, date_of, time_of
-from causaldb.model.expressions import substitute
+from causaldb.model.expressions import is_order, substitute, window_of
 from causaldb.model.model import Model
 from causaldb.model.pattern import Pattern, condition_column, position
 from causaldb.model.question import Question, Span
 from causaldb.model.rule import Rule
 from causaldb.model.schema import Attribute, Event
+from causaldb.model.tokens import quote
 from causaldb.plan.time_zero import definitions, made_of, rows_date
 
 _USUAL = 30
@@ -38,6 +40,44 @@ def offer_landmark(model: Model, question: Question) -> str:
     return (
         f"{start}Judge the treatment at a landmark, and follow those who are left from there: "
         f"{question.text.rstrip('; ')} LANDMARK {usual:g}{' DAYS' * is_dated}"
+    )
+
+
+def landmark_lines(model: Model, question: Question) -> str | None:
+    """For a response that is not an event: the lines of a landmark, if its window says when units enter."""
+    treatment, response = question.treatment, question.response
+    treating, counting = list(definitions(model, treatment)), list(definitions(model, response))
+    orders = [each for rule in counting for each in rule.pattern.conditions if is_order(each)]
+    starts = {each.expressions[1] for each in orders if each.name == "AFTER"}
+    start = starts.pop() if len(starts) == 1 else None
+    is_written = all(
+        rule.line and rule.pattern.names and not rule.effect.dates for rule in treating + counting
+    )
+    if not (isinstance(start, exp.Column) and position(start) == 0 and is_written):
+        return None
+    entry, owner = model.attribute(response.owner, start.name), quote(response.owner)
+    if treatment.owner != response.owner or treatment in question.attributes or entry.dates:
+        return None
+
+    def narrowed(rule: Rule, test: str) -> str:
+        head, row = (rule.pattern.names[at] for at in (0, rule.pattern.tail))
+        is_entity = model.schema.is_entity(rule.pattern.tail_class)
+        return (
+            f"{rule}, {test.format(row if is_entity else f'{quote(rule.pattern.tail_class)}({row})', head)}"
+        )
+
+    # The treatment is judged early in the response's window, which must not be over by then.
+    wait = min([_USUAL, *(math.ceil(span.length / 4) for span in map(window_of, orders) if span)])
+    lines = [
+        f"ATTRIBUTE Landmark[{owner}] = {quote(entry.name)} + {wait}",
+        *(narrowed(rule, "NOT {} AFTER Landmark[{}]") for rule in treating),
+        f"DATED {quote(treatment.name)}[{owner}] BY Landmark",
+        *(narrowed(rule, "{} AFTER Landmark[{}]") for rule in counting),
+    ]
+    names = " and ".join(rule.effect.name for rule in treating + counting)
+    return (
+        f"Judge the treatment at a landmark, and count the response from there. In place of the lines that define "
+        f"{names}, write:" + "".join(f"\n  {line}" for line in lines)
     )
 
 

@@ -1,5 +1,6 @@
 """Errors of time that the model shows: adjusting for what came later, counting what came earlier, immortal time."""
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
@@ -16,11 +17,20 @@ from causaldb.model.rule import Rule
 from causaldb.model.schema import Attribute
 from causaldb.model.tokens import quote
 from causaldb.plan.class_graph import ClassGraph
-from causaldb.plan.landmark import offer_landmark
+from causaldb.plan.landmark import landmark_lines, offer_landmark
 from causaldb.plan.order import Order, Place, Sum
 from causaldb.plan.plan import Covariate
 from causaldb.plan.route import here, is_to_one
-from causaldb.plan.time_zero import TimeZero, definitions, made_of, picked_date, rows_date, time_zero, way_to
+from causaldb.plan.time_zero import (
+    TimeZero,
+    definitions,
+    is_window,
+    made_of,
+    picked_date,
+    rows_date,
+    time_zero,
+    way_to,
+)
 
 
 def refuse_errors_of_time(model: Model, question: Question, selected: Iterable[Attribute]) -> None:
@@ -31,6 +41,7 @@ def refuse_errors_of_time(model: Model, question: Question, selected: Iterable[A
     _refuse_immortal_time(model, question, zero)
     _refuse_missing_start(model, question, zero)
     _refuse_later_rows_as_causes(model)
+    _refuse_fixing_follow_up(model, question, zero)
     if zero is None:
         return
     deciding = _upstream(model, treatment)
@@ -201,7 +212,8 @@ def _refuse_immortal_time(model: Model, question: Question, zero: TimeZero | Non
         ]
         for (rule, at), (counting, when) in ((a, b) for a in read for b in later):
             if rule and rule != counting and order.may_exceed(at, when):
-                raise ModelError(_immortal(question, rule) + _windows(rule, counting), line=rule.line)
+                advice = landmark_lines(model, question) or _windows(rule, counting)
+                raise ModelError(_immortal(question, rule) + advice, line=rule.line)
         return
     if response.event.since:
         read += [(None, start)] if start is not None else []
@@ -209,8 +221,46 @@ def _refuse_immortal_time(model: Model, question: Question, zero: TimeZero | Non
     elif start is None and all(rule and _is_numeric(model, rule) for rule, _ in read):
         start = {}
     for rule, at in read:
-        if start is not None and order.may_exceed(at, start):
+        # Durations cannot be set against dates, but rows that no window holds may come at any time.
+        is_unbounded = rule and not any(is_window(model, rule.pattern, c) for c in rule.pattern.conditions)
+        if is_unbounded and not _is_dated(model, response) if start is None else order.may_exceed(at, start):
             raise ModelError(_immortal(question, rule) + offer_landmark(model, question))
+
+
+def _is_dated(model: Model, response: Attribute) -> bool:
+    assert response.event is not None
+    return kind_of(response.event.at, lambda column: model.attribute(response.owner, column.name)) == "time"
+
+
+def _refuse_fixing_follow_up(model: Model, question: Question, zero: TimeZero | None) -> None:
+    """How long a unit lasted is the response itself, so it is neither a covariate nor a way to select units."""
+    response, event = question.response, question.response.event
+    if event is None:
+        return
+    for rule in model.rules:
+        is_own = rule.effect == response and rule.pattern.tail == 0 and rule.cause != response
+        if is_own and not rule.aggregate and event.at == exp.column(rule.cause.name, quoted=True):
+            raise ModelError(
+                f"{rule.cause} is the time of {response}, and so not one of its causes. Take it out of the rule.",
+                line=rule.line,
+            )
+
+    def bounds(time: exp.Expr, given: Iterable[Pattern]) -> tuple[float, float]:
+        order = Order(model)
+        for each in given:
+            order.assume(each)
+        start = zero and zero.seen_from(order, response.owner)
+        start = order.expression(Place(), response.owner, event.since) if event.since else start
+        low, high = order.span(order.expression(Place(), response.owner, time), start or {})
+        return max(low, 0), high if high > 0 else math.inf
+
+    for time in filter(None, (event.at, event.until)):
+        is_placed = any(is_window(model, p, c) for p in question.selections for c in p.conditions)
+        if is_placed and bounds(time, question.selections) != bounds(time, ()):
+            raise ModelError(
+                f"The question selects units by how long they were followed for {response}, which "
+                f"{question.treatment} may affect. Leave that condition out: censoring is allowed for."
+            )
 
 
 def _is_numeric(model: Model, rule: Rule) -> bool:
@@ -249,7 +299,7 @@ def _refuse_missing_start(model: Model, question: Question, zero: TimeZero | Non
     response, event = question.response, question.response.event
     if event is None or event.since:
         return
-    if kind_of(event.at, lambda column: model.attribute(response.owner, column.name)) != "time":
+    if not _is_dated(model, response):
         return
     if zero is None or zero.date.kind != "time":
         treatment = question.treatment.in_graph

@@ -1,14 +1,20 @@
 """Counts the units without a date and the tied rows, and refuses where a gap is no accident."""
 
+from collections.abc import Mapping
+
 from causaldb.backends.backend import Backend
 from causaldb.compiler import trees
-from causaldb.compiler.gaps import STATED, Gap, gaps
+from causaldb.compiler.gaps import STATED, Gap, Kind, gaps
 from causaldb.errors import DataError
 from causaldb.frames.reader import Tables
 from causaldb.model.expressions import spelled
 from causaldb.model.tokens import quote
 from causaldb.plan import Plan
 from causaldb.plan.timing import untreated_without_a_date
+
+_ENDS = ("censored", "never ends", "open event")
+_FEW_OPEN = 0.01
+"""Leaving out a share of the units, all without the event, raises a risk by that share of itself."""
 
 
 def gap_notes(backend: Backend, tables: Tables) -> tuple[str, ...]:
@@ -23,14 +29,36 @@ def gap_notes(backend: Backend, tables: Tables) -> tuple[str, ...]:
     ).to_pylist()
     totals = {name: sum(each[name] or 0 for each in arms) for name in sums}
     totals |= backend.fetch(trees.select(of_treated, tables.treated)).to_pylist()[0] if of_treated else {}
+    if ends := {gap.kind: round(totals[name] or 0) for name, gap in found.items() if gap.kind in _ENDS}:
+        _refuse_open_ends(plan, ends, sum(each["n"] for each in arms))
     notes = []
     for name, gap in found.items():
         # A date that is lost now and then is a gap in the records. One that an arm mostly lacks never existed.
         if gap.kind == "undated" and plan.zero and any(2 * (each[name] or 0) > each["n"] for each in arms):
             raise DataError(untreated_without_a_date(plan.zero, plan.question), column=plan.zero.date.name)
-        if count := round(totals[name] or 0):
+        if gap.kind not in _ENDS and (count := round(totals[name] or 0)):
             notes.append(_note(plan, gap, count))
     return tuple(notes)
+
+
+def _refuse_open_ends(plan: Plan, counts: Mapping[Kind, int], rows: int) -> None:
+    """Where a unit has a time because it had the event, to keep those with a time is to select by outcome."""
+    event, never, ended = plan.outcome.event, counts["never ends"], counts["open event"]
+    assert event is not None
+    if never <= _FEW_OPEN * rows or not (ended or never > counts["censored"]):
+        return
+    at, last = (
+        spelled(each, lambda column: quote(column.name)) for each in (event.at, event.until or event.at)
+    )
+    raise DataError(
+        f"{never:,} {plan.outcome.owner} rows without {plan.outcome.name} have no end of follow-up, as {last} is NULL. "
+        "Leaving them out, and not those that had the event, would raise the risks. If they were followed to the end "
+        f"of the records, write that time in UNTIL {f'coalesce({last}, ...)' if event.until else '...'}"
+        + f" If it is not known how long they were followed, leave out the {ended:,} that lack it and did end too: "
+        f"AT CASE WHEN {last} IS NOT NULL THEN {at} END" * bool(ended),
+        column=plan.outcome.name,
+        count=never,
+    )
 
 
 def _note(plan: Plan, gap: Gap, count: int) -> str:
@@ -46,6 +74,13 @@ def _note(plan: Plan, gap: Gap, count: int) -> str:
             f"and not a value missing at random. If it means no, define {outcome.name} as "
             f"coalesce({written}, {'false' if outcome.kind == 'boolean' else 0})",
             column=outcome.name,
+            count=count,
+        )
+    if gap.kind == "coded":
+        raise DataError(
+            f"IF {gap.subject} is neither 0 nor 1 in {rows}, so it may be a code for how follow-up ended. Say which "
+            f"value means the event, as in IF {gap.subject} = 1 or IF {gap.subject} = 2.",
+            column=plan.outcome.name,
             count=count,
         )
     if gap.kind == "undated":
