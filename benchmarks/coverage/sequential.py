@@ -73,13 +73,13 @@ def lagged_dropout(rng, people=1500):
     x = rng.normal(size=people)
     t = coin(rng, 0.6 * x)
     nausea = coin(rng, 2 * t - 1.5)
-    y = t + x - 2 * nausea + rng.normal(size=people)
+    y = 2 * t + x - 2 * nausea + rng.normal(size=people)
     stays = coin(rng, 2.5 - 2.5 * nausea + 0.5 * x) > 0
     both = {name: np.column_stack([each, each]) for name, each in {"x": x, "t": t, "nausea": nausea}.items()}
     kept = np.column_stack([np.ones(people), stays])
     visits = _visits(kept, y=np.column_stack([rng.normal(size=people), y]), **both)
     rules = "T[P] <= X[P]\nNausea[P] <= T[P]\nY[P] <= T[P]@-1, X[P]@-1, Nausea[P]@-1"
-    truth = 1 - 2 * (1 / (1 + np.exp(-0.5)) - 1 / (1 + np.exp(1.5)))
+    truth = 2 - 2 * (1 / (1 + np.exp(-0.5)) - 1 / (1 + np.exp(1.5)))
     one = _one_regression(y[stays], [t[stays]], [x[stays]])
     return _sample({"visits": visits}, PANEL + rules, "Y[P] <= T[P]@-1?", float(truth), one)
 
