@@ -111,7 +111,7 @@ def _compared(model: Model, question: Question) -> Iterator[tuple[Attribute, boo
                 yield model.attribute(pattern.items[position(c)].cls, c.name), bool(window_of(order))
     for each in model.schema.attributes:
         orders = filter(is_order, each.expression.walk()) if each.expression else ()
-        parts = [(order, bool(window_of(order))) for order in orders]
+        parts: list[tuple[exp.Expr, bool]] = [(order, bool(window_of(order))) for order in orders]
         if event := each.event:
             times = filter(None, (event.at, event.until, event.since, *event.unless))
             parts += [(time, each == question.response) for time in times]

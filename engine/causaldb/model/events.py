@@ -108,7 +108,7 @@ def check_event(scope: Scope, written: EventText) -> None:
             theirs = kind_at(scope, owner, other.event.at, tokens[0])
             if _CLOCKS.get(str(theirs)) != _CLOCKS[clock]:
                 raise tokens[0].error(f"{spell(written.at)} is {_CLOCKS[clock]}, so {other} needs one too.")
-        elif kind(tokens) != "boolean" and not kind(tokens) == clock == "time":
+        elif kind(tokens) != "boolean" and {kind(tokens), clock} != {"time"}:
             rival = (
                 f"EVENT Rival[{quote(owner)}] AT {spell(tokens)} UNTIL {spell(written.until or written.at)}"
             )
