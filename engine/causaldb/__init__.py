@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from causaldb import display as _display
 from causaldb.errors import DataError, Error, GraphError, ModelError, NotIdentifiable
 
 if TYPE_CHECKING:
@@ -39,6 +40,15 @@ __all__ = [
     "NotIdentifiable",
 ]
 __all__ += ["connect", "discover", "graph", "identify", "independence", "lifted", "register", "simulate"]
+
+
+def _report() -> _display.Display:
+    from causaldb.report import dispatch
+
+    return dispatch
+
+
+_display.provide(_report)
 
 
 def __getattr__(name: str) -> Any:

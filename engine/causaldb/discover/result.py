@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +12,7 @@ from causaldb.discover.adjacency import Adjacency
 from causaldb.discover.model_text import Origin, rules
 from causaldb.discover.orientation import VStructure
 from causaldb.discover.stability import Stability
+from causaldb.display import DrawOptions, display
 from causaldb.errors import Error
 from causaldb.graph import Graph, member
 from causaldb.graph.edges import Pair
@@ -21,6 +22,7 @@ from causaldb.model.tokens import quote
 
 if TYPE_CHECKING:
     from causaldb.discover.effects import PossibleEffects
+    from causaldb.estimate.options import EffectOptions
 
 EDGES = pa.schema({"a": pa.string(), "link": pa.string(), "b": pa.string(), "stability": pa.float64()})
 
@@ -79,7 +81,7 @@ class Discovery:
     def model(self) -> Model:
         return Model.parse(self.model_text)
 
-    def effect(self, question: str, **options: Any) -> "PossibleEffects":
+    def effect(self, question: str, **options: "Unpack[EffectOptions]") -> "PossibleEffects":
         """The effect on the rows that the graph was learnt from. `options` are those of `Database.effect`."""
         # Estimation is a large import that most searches never need.
         from causaldb.discover.effects import possible_effects
@@ -134,16 +136,12 @@ class Discovery:
             lines.append(f"There are {len(self.conflicts) - _SHOWN:,} more conflicts.")
         return "\n".join([*lines, *self.notes])
 
-    def plot(self, path: str | PathLike[str] | None = None, **options: Any) -> str:
+    def plot(self, path: str | PathLike[str] | None = None, **options: Unpack[DrawOptions]) -> str:
         """The graph as `Graph.draw` draws it, with each edge's share of the resamples."""
-        from causaldb.report.drawing import View, discovery_diagram, draw
-
-        return draw(discovery_diagram(self, View.of(options)), path)
+        return display().drawing(self, path, options)
 
     def _repr_html_(self) -> str | None:
-        from causaldb.report.notebook import discovery_html
-
-        return discovery_html(self)
+        return display().html(self)
 
     def __repr__(self) -> str:
         return self.summary()

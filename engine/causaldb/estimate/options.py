@@ -3,26 +3,38 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any
+from typing import Any, TypedDict
 
 from causaldb.errors import ModelError, did_you_mean
 
 ESTIMATORS = ("auto", "aipw", "regression", "ipw", "matching", "stratification")
 
 
+class EffectOptions(TypedDict, total=False):
+    """The options of `Database.effect`, for the calls that pass them on."""
+
+    estimator: str
+    embedding: str
+    random_state: int
+    cluster: str | Sequence[str] | None
+    extrapolate: bool
+    outcome_model: Any
+    treatment_model: Any
+    target: str
+
+
 @dataclass(frozen=True)
 class Options:
+    """Checked, and with their defaults. `Database.effect` describes them."""
+
     estimator: str = "auto"
     embedding: str = "auto"
     random_state: int = 0
     cluster: str | Sequence[str] | None = None
-    """Groupings to allow for, in place of those found from the data. An empty list allows for none."""
     extrapolate: bool = False
     outcome_model: Any = None
-    """A scikit-learn estimator, in place of the default learner."""
     treatment_model: Any = None
     target: str = "population"
-    """Or "sample", for an interval about the units at hand, and not a population that they were drawn from."""
 
     def __post_init__(self) -> None:
         if self.estimator not in ESTIMATORS:
@@ -45,5 +57,5 @@ class Options:
 
     @property
     def is_flexible(self) -> bool:
-        """Whether the models may bend."""
+        """Whether the models may have nonlinear terms."""
         return self.estimator in ("auto", "aipw")

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
+from causaldb.display import display
 from causaldb.estimate.diagnostics.balance import Balance
 from causaldb.estimate.diagnostics.flow import Flow
 from causaldb.estimate.diagnostics.overlap import Overlap
@@ -143,26 +144,18 @@ class Effect(Estimate, Findings):
         return self.relational is not None and bool(self.relational.estimate or self.relational.std_error)
 
     def summary(self) -> str:
-        from causaldb.report.text import summary
-
-        return summary(self)
+        return display().summary(self)
 
     def report(self, path: str | PathLike[str] | None = None) -> str:
         """One self-contained HTML page, which is also written to `path`."""
-        from causaldb.report.page import report
-
-        return report(self, path)
+        return display().page(self, path)
 
     def plot(self, kind: str = "effect") -> "Figure":
         """The "effect", its "curve", or another of the plots that docs/reports.md lists, such as "balance"."""
-        from causaldb.report.figures import plot
+        return display().figure(self, kind)
 
-        return plot(self, kind)
-
-    def _repr_html_(self) -> str:
-        from causaldb.report.notebook import effect_html
-
-        return effect_html(self)
+    def _repr_html_(self) -> str | None:
+        return display().html(self)
 
     def tidy(self) -> pa.Table:
         """A row for the effect, for its parts where peers matter, and for those of each group."""

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain, combinations
 from os import PathLike
-from typing import Any
+from typing import Any, Unpack
 
+from causaldb.display import DrawOptions, display
 from causaldb.errors import GraphError, did_you_mean
 from causaldb.files import read_text
 from causaldb.graph import dagitty, reading
@@ -102,16 +103,12 @@ class Graph:
             **said.roles,
         )
 
-    def draw(self, path: str | PathLike[str] | None = None, **options: Any) -> str:
+    def draw(self, path: str | PathLike[str] | None = None, **options: Unpack[DrawOptions]) -> str:
         """The picture, as SVG. A path ends in .svg, .png or .pdf. docs/reports.md gives the options."""
-        from causaldb.report.drawing import View, draw, graph_diagram
-
-        return draw(graph_diagram(self, View.of(options)), path)
+        return display().drawing(self, path, options)
 
     def _repr_svg_(self) -> str | None:
-        from causaldb.report.notebook import graph_svg
-
-        return graph_svg(self)
+        return display().svg(self)
 
     def __str__(self) -> str:
         return dagitty.write(self)

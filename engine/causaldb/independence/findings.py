@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from causaldb.display import display
 from causaldb.errors import Error
 from causaldb.estimate.result import Effect
 from causaldb.files import Location
@@ -121,11 +122,9 @@ class Check:
 
     def report(self, path: Location | None = None) -> str:
         """The answer's own report, with a section on this check. It is also written to `path`."""
-        from causaldb.report.page import checked_report
-
         if self.effect is None:
             raise Error("A report is about one answer. Check a question, as in db.check('y <= t?').")
-        return checked_report(self, path)
+        return display().page(self, path)
 
     def summary(self) -> str:
         tested = (

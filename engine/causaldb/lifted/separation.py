@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
+from causaldb.display import display
 from causaldb.errors import Error, ModelError, did_you_mean
 from causaldb.graph import reach
 from causaldb.lifted.abstract import abstraction
@@ -47,10 +48,8 @@ class Separation:
     def __bool__(self) -> bool:
         return self.status == "separated"
 
-    def _repr_html_(self) -> str:
-        from causaldb.report.notebook import witness_html
-
-        return witness_html(self.witness, str(self))
+    def _repr_html_(self) -> str | None:
+        return display().html(self)
 
     def __str__(self) -> str:
         return f"{self.status}: {self.reason}" + (f"\n{self.witness}" if self.witness else "")

@@ -4,8 +4,9 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from os import PathLike
-from typing import Any
+from typing import Unpack
 
+from causaldb.display import DrawOptions, display
 from causaldb.graph import Graph, Path, open_path
 from causaldb.lifted.ground import ground, node_names
 from causaldb.lifted.influence import Influence, longest_lag
@@ -24,16 +25,12 @@ class Witness:
     path: Path
     graph: Graph = field(repr=False)
 
-    def draw(self, path: str | PathLike[str] | None = None, **options: Any) -> str:
+    def draw(self, path: str | PathLike[str] | None = None, **options: Unpack[DrawOptions]) -> str:
         """The open path, in bold. A path ends in .svg, .png or .pdf. docs/reports.md gives the options."""
-        from causaldb.report.drawing import View, draw, witness_diagram
+        return display().drawing(self, path, options)
 
-        return draw(witness_diagram(self, View.of(options)), path)
-
-    def _repr_html_(self) -> str:
-        from causaldb.report.notebook import witness_html
-
-        return witness_html(self, str(self))
+    def _repr_html_(self) -> str | None:
+        return display().html(self)
 
     def __str__(self) -> str:
         database = "\n".join(f"  {line}" for line in str(self.skeleton).splitlines())

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from operator import attrgetter
 from os import PathLike
-from typing import Any
+from typing import Unpack
 
+from causaldb.display import DrawOptions, display
 from causaldb.errors import ModelError
 from causaldb.files import read_text
 from causaldb.graph import Graph, reading
@@ -114,17 +115,17 @@ class Model:
             )
 
     def draw(
-        self, path: str | PathLike[str] | None = None, *, question: str | None = None, **options: Any
+        self,
+        path: str | PathLike[str] | None = None,
+        *,
+        question: str | None = None,
+        **options: Unpack[DrawOptions],
     ) -> str:
         """The rules over the schema. A path ends in .svg, .png or .pdf. docs/reports.md gives the options."""
-        from causaldb.report.drawing import View, draw, model_diagram
-
-        return draw(model_diagram(self, View.of(options), question), path)
+        return display().drawing(self, path, options, question)
 
     def _repr_svg_(self) -> str | None:
-        from causaldb.report.notebook import model_svg
-
-        return model_svg(self)
+        return display().svg(self)
 
     def __str__(self) -> str:
         if self.unresolved and self.text is not None:

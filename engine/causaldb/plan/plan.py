@@ -3,8 +3,9 @@
 import json
 from dataclasses import dataclass, field
 from os import PathLike
-from typing import Any, Literal
+from typing import Any, Literal, Unpack
 
+from causaldb.display import DrawOptions, display
 from causaldb.model.model import Model
 from causaldb.model.pattern import Pattern
 from causaldb.model.question import Question
@@ -205,16 +206,12 @@ class Plan:
             lines.append(f"Treatments may move together by: {'; '.join(facts['clusters_tried'])}")
         return "\n".join([*lines, "", "Assumes:", *(f"  {line}" for line in self.assumptions)])
 
-    def draw(self, path: str | PathLike[str] | None = None, **options: Any) -> str:
+    def draw(self, path: str | PathLike[str] | None = None, **options: Unpack[DrawOptions]) -> str:
         """The model, with roles marked. A path ends in .svg, .png or .pdf. docs/reports.md gives the options."""
-        from causaldb.report.drawing import View, draw, plan_diagram
+        return display().drawing(self, path, options)
 
-        return draw(plan_diagram(self, View.of(options)), path)
-
-    def _repr_html_(self) -> str:
-        from causaldb.report.notebook import plan_html
-
-        return plan_html(self)
+    def _repr_html_(self) -> str | None:
+        return display().html(self)
 
     def __repr__(self) -> str:
         return str(self)

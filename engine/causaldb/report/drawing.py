@@ -11,6 +11,7 @@ from causaldb.files import Location, format_of, save
 from causaldb.graph import Graph
 from causaldb.graph.classes import check_choice
 from causaldb.graph.mixed import Nodes
+from causaldb.lifted import Witness
 from causaldb.model import Model, parse_question
 from causaldb.plan import Plan, make_plan
 from causaldb.report.diagram import Diagram, Line, Node, Point, render
@@ -19,7 +20,6 @@ from causaldb.report.schema import attribute_graph, over_schema
 
 if TYPE_CHECKING:
     from causaldb.discover.result import Discovery
-    from causaldb.lifted import Witness
 
 FORMATS = ("svg", "png", "pdf")
 LIMITS = {"layered": (200, 400), "circular": (200, 2000), "force": (500, 2000), "positions": (500, 2000)}
@@ -70,6 +70,21 @@ def draw(diagram: Diagram, path: Location | None = None) -> Drawing:
     if path is not None:
         save(path, svg.encode() if form == "svg" else render(diagram, form))
     return Drawing(svg)
+
+
+def diagram_of(
+    value: "Graph | Model | Plan | Witness | Discovery", view: View, question: str | None = None
+) -> Diagram:
+    match value:
+        case Graph():
+            return graph_diagram(value, view)
+        case Model():
+            return model_diagram(value, view, question)
+        case Plan():
+            return plan_diagram(value, view)
+        case Witness():
+            return witness_diagram(value, view)
+    return discovery_diagram(value, view)
 
 
 def graph_diagram(g: Graph, view: View, labels: Mapping[frozenset[str], str] | None = None) -> Diagram:
@@ -156,7 +171,7 @@ def discovery_diagram(found: "Discovery", view: View) -> Diagram:
     return graph_diagram(found.graph, view, shares)
 
 
-def witness_diagram(witness: "Witness", view: View) -> Diagram:
+def witness_diagram(witness: Witness, view: View) -> Diagram:
     """The open path, in bold, within what the witness's ground graph has beside it."""
     g, path = witness.graph, witness.path.nodes
     given = g.node_set.intersection(witness.given)

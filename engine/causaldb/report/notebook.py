@@ -5,57 +5,41 @@ from typing import TYPE_CHECKING
 
 from causaldb.errors import ModelError
 from causaldb.graph import Graph
-from causaldb.lifted import Witness
+from causaldb.lifted import Separation, Witness
 from causaldb.model import Model
-from causaldb.report.drawing import (
-    View,
-    discovery_diagram,
-    draw,
-    graph_diagram,
-    model_diagram,
-    witness_diagram,
-)
+from causaldb.plan import Plan
+from causaldb.report.drawing import View, diagram_of, draw
 
 if TYPE_CHECKING:
     from causaldb.discover.result import Discovery
     from causaldb.estimate.result import Effect
-    from causaldb.plan import Plan
 
 _MOST_UNASKED = 150
 """Nodes, or edges. A picture that nobody asked for must not hold a cell up."""
 
 
-def graph_svg(g: Graph) -> str | None:
-    return draw(graph_diagram(g, View())) if _is_small(g) else None
-
-
-def model_svg(model: Model) -> str | None:
+def svg(value: Graph | Model) -> str | None:
+    if isinstance(value, Graph):
+        return draw(diagram_of(value, View())) if _is_small(value) else None
     with suppress(ModelError):  # It is too large, or it waits for a database.
-        diagram = model_diagram(model, View())
+        diagram = diagram_of(value, View())
         if diagram.nodes and max(len(diagram.nodes), len(diagram.lines)) <= _MOST_UNASKED:
             return draw(diagram)
     return None
 
 
-def effect_html(effect: "Effect") -> str:
-    return _cell(effect=effect)
+def html(value: "Effect | Plan | Separation | Witness | Discovery") -> str | None:
+    from causaldb.estimate.result import Effect
 
-
-def plan_html(plan: "Plan") -> str:
-    return _cell(plan=plan)
-
-
-def discovery_html(found: "Discovery") -> str | None:
-    return (
-        _cell(diagram=discovery_diagram(found, View()), words=found.summary())
-        if _is_small(found.graph)
-        else None
-    )
-
-
-def witness_html(witness: Witness | None, words: str) -> str:
-    shown = witness_diagram(witness, View()) if witness and _is_small(witness.graph) else None
-    return _cell(diagram=shown, words=words)
+    if isinstance(value, Effect):
+        return _cell(effect=value)
+    if isinstance(value, Plan):
+        return _cell(plan=value)
+    if isinstance(value, Separation | Witness):
+        witness = value.witness if isinstance(value, Separation) else value
+        shown = diagram_of(witness, View()) if witness and _is_small(witness.graph) else None
+        return _cell(diagram=shown, words=str(value))
+    return _cell(diagram=diagram_of(value, View()), words=value.summary()) if _is_small(value.graph) else None
 
 
 def _is_small(g: Graph) -> bool:

@@ -54,16 +54,12 @@ class Answer:
     outcome: Effect | Shown | Exception
 
 
-def report(effect: Effect, path: Location | None = None) -> Page:
-    return _page("report.html", path, effect=pooled(effect))
-
-
-def checked_report(check: "Check", path: Location | None = None) -> Page:
-    return _page("report.html", path, effect=check.effect and pooled(check.effect), check=check)
-
-
-def sheet_report(result: Shown, path: Location | None = None) -> Page:
-    return _page("sheet_report.html", path, sheet=sheet(result))
+def report(result: "Effect | Shown | Check", path: Location | None = None) -> Page:
+    if isinstance(result, Effect):
+        return _page("report.html", path, effect=pooled(result))
+    if isinstance(result, Shown):
+        return _page("sheet_report.html", path, sheet=sheet(result))
+    return _page("report.html", path, effect=result.effect and pooled(result.effect), check=result)
 
 
 def job_report(answers: Sequence[Answer], path: Location | None = None) -> Page:

@@ -14,6 +14,7 @@ from causaldb.compiler.embedding import Feature
 from causaldb.compiler.exposures import matching
 from causaldb.compiler.trees import column
 from causaldb.compiler.values import ONE
+from causaldb.display import display
 from causaldb.errors import DataError
 from causaldb.estimate.answer import STRATEGIES
 from causaldb.estimate.conclusion import Conclusion, conclude
@@ -73,9 +74,7 @@ class Refutation:
         return {**whole, "passed": self.passed, **attempts, "robustness": self.robustness}
 
     def summary(self) -> str:
-        from causaldb.report.text import refutation
-
-        return refutation(self)
+        return display().summary(self)
 
     def __str__(self) -> str:
         return self.summary()
