@@ -1,5 +1,7 @@
 import duckdb
+import numpy as np
 import pyarrow as pa
+import pytest
 
 from causaldb import Model, connect
 from causaldb.backends import open_source
@@ -128,3 +130,37 @@ def test_a_players_year_becomes_an_entity():
     assert {(table, "playerID", "yearID", "people_year") for table in ("batting", "salaries")} <= links
     with connect(source, model=text) as db:
         assert len(db.flatten("[people_year].yearID").fetchall()) == 60
+
+
+@pytest.mark.parametrize("numbers", ["rownames", "Unnamed: 0", "column0", "row_number"])
+def test_the_numbers_of_exported_rows_link_nothing(numbers):
+    tables = {
+        "cohort": {numbers: range(1, 61), "id": range(1, 61), "age": [50.5] * 60},
+        "labs": {numbers: range(1, 241), "id": [*range(1, 61)] * 4, "value": [1.5] * 240},
+        "events": {numbers: range(1, 91), "id": [*range(1, 46)] * 2, "event": ["a"] * 90},
+    }
+    source = {name: pa.table(columns) for name, columns in tables.items()}
+    _, keys, links = drafted(source)
+    assert keys["cohort"] == ("id",) and set(keys) == set(tables)
+    assert links == {("labs", "id", "cohort"), ("events", "id", "cohort")}
+    assert drafted({"events": source["events"]})[2] == set()
+
+
+def test_a_panel_gets_its_key_and_time_and_the_suggested_rules_answer():
+    rng = np.random.default_rng(0)
+    state, year = np.divmod(np.arange(240), 6)
+    law = (state < 20) & (year >= 3)
+    columns = {"rownames": range(240), "year": 2000.0 + year, "region": state // 10, "state": state}
+    panel = pa.table(columns | {"law": law, "jobs": state + year + 2 * law + rng.normal(0, 0.01, 240)})
+    for source in {"panel": panel}, {"panel": panel, "states": pa.table({"state": range(40)})}:
+        text = drafted(source)[0]
+        assert "ENTITY panel FROM panel KEY state TIME year" in text
+        rules = text[text.index("--   LATENT") :].replace("--", "")
+        model = text + rules.replace("Treatment", "law").replace("Outcome", "jobs")
+        with connect(source, model=model) as db:
+            assert db.effect("jobs[A] <= law[A]? AMONG TREATED").estimate == pytest.approx(2, abs=0.01)
+
+
+def test_visits_on_scattered_days_are_no_panel():
+    visits = pa.table({"id": [*range(30)] * 3, "day": np.arange(90) % 45})
+    assert "TIME" not in drafted(visits)[0]

@@ -13,7 +13,7 @@ from causaldb.errors import DataError
 from causaldb.model import Entity, Model, Relationship, Schema, TableKeys
 from causaldb.model.keys import infer_entities, infer_relationships, is_link_table
 from causaldb.model.tokens import quote
-from causaldb.starter.guessing import Guess, Sampled, guess_keys, is_key, sampled_table
+from causaldb.starter.guessing import Guess, Sampled, guess_keys, is_key, panel_key, sampled_table
 from causaldb.starter.marks import column_marks
 
 _BIRTH = re.compile(r"birth|born|^dob$", re.IGNORECASE)
@@ -24,6 +24,12 @@ _RULES = """\
 -- A treatment or an outcome need not be a column:
 --   ATTRIBUTE Large[Class] = size > 100
 --   Total[A] = SUM(Amount[B]) WHERE Link(A, B)"""
+
+_PANEL = """\
+-- To compare each item with its own past (difference in differences, fixed effects), ask with:
+--   LATENT Level[{0}] STABLE
+--   Treatment[A] <= Level[A]
+--   Outcome[A] <= Treatment[A], Level[A]"""
 
 
 def starting_model(backend: Backend) -> str:
@@ -36,12 +42,13 @@ def starting_model(backend: Backend) -> str:
         tables = {name: sampled_table(backend, name) for name in sorted(declared)}
         keys, guesses = guess_keys(backend, tables, declared)
         entities = infer_entities(keys, [name for name in tables if _holds_links(tables[name], keys)])
+        entities = [_dated(each, tables, keys) for each in entities]
+        entities = [_stepped(backend, each, tables, keys) for each in entities]
         relationships = [
             _with_once(backend, table, relationship) if guesses else relationship
             for name, table in tables.items()
             for relationship in infer_relationships(name, keys[name], list(table.kinds), entities)
         ]
-        entities = [_dated(each, tables, keys) for each in entities]
         classes = Schema(tuple(entities), tuple(relationships)).classes
         marks = [line for each in classes for line in _marks(backend, each, tables, keys)]
     views = ", ".join(quote(name) for name in sorted(every) if name not in declared)
@@ -57,6 +64,7 @@ def starting_model(backend: Backend) -> str:
         marks,
         [f"-- Views, which are left out: {' '.join(views.split())}"] * bool(views),
         [_RULES],
+        [_PANEL.format(quote(each.name)) for each in entities if each.time][:1],
     ]
     return "\n".join("".join(f"{line}\n" for line in lines) for lines in sections if lines)
 
@@ -97,7 +105,7 @@ def _dated(entity: Entity, tables: Mapping[str, Sampled], keys: Mapping[str, Tab
     if entity.name not in tables or not keys[entity.name].foreign:
         return entity
     # Dating a stay would put its treatment at admission, and so silently leave out every reading taken during it.
-    if any(key.table == entity.name for each in keys.values() for key in each.foreign):
+    if _is_referred_to(entity, keys):
         return entity
     linking = _linking(keys[entity.name])
     dates = [name for name, kind in tables[entity.name].kinds.items() if kind == "time"]
@@ -106,11 +114,27 @@ def _dated(entity: Entity, tables: Mapping[str, Sampled], keys: Mapping[str, Tab
     return replace(entity, dated=dates[0])
 
 
+def _stepped(
+    backend: Backend, entity: Entity, tables: Mapping[str, Sampled], keys: Mapping[str, TableKeys]
+) -> Entity:
+    """A panel is keyed by its item, with a TIME. A table that others refer to keeps the key that they use."""
+    if entity.name not in tables or entity.dated or _is_referred_to(entity, keys):
+        return entity
+    pair = panel_key(backend, tables[entity.name], keys[entity.name])
+    return replace(entity, key=pair[:1], time=pair[1]) if pair else entity
+
+
+def _is_referred_to(entity: Entity, keys: Mapping[str, TableKeys]) -> bool:
+    return any(key.table == entity.name for each in keys.values() for key in each.foreign)
+
+
 def _linking(keys: TableKeys) -> set[str]:
     return {*keys.primary, *(column for key in keys.foreign for column in key.columns)}
 
 
 def _key_note(entity: Entity, declared: TableKeys) -> str:
+    if entity.time:
+        return f"guess: a panel, with one row for each {entity.key[0]} and {entity.time}"
     key = "the key is unique in the data" if entity.key else "no key found, so each row is an item"
     reasons = [key] * (not declared.primary) + ["dated by its first date"] * bool(entity.dated)
     return f"guess: {'; '.join(reasons)}" if reasons else ""
@@ -124,7 +148,8 @@ def _marks(
 ) -> Iterator[str]:
     name = owner.source.name if isinstance(owner.source, exp.Table) else ""
     if name in tables and (isinstance(owner, Entity) or owner.own is None):
-        yield from column_marks(backend, owner.name, tables[name], _linking(keys[name]))
+        own = [*owner.key, owner.time] if isinstance(owner, Entity) else []
+        yield from column_marks(backend, owner.name, tables[name], {*_linking(keys[name]), *own})
 
 
 def _link_note(relationship: Relationship, guesses: Sequence[Guess], tables: Collection[str]) -> str:

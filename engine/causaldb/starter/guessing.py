@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from itertools import combinations
+from itertools import combinations, product
 
 from sqlglot import exp
 
@@ -22,7 +22,14 @@ _PERIOD = re.compile(
 )
 _FEWEST_ITEMS = 20
 """A column with fewer values is more likely a label than a key."""
-_GENERIC = ("id", "row_id", "rowid", "index", "key", "code", "name", "column0")
+_ROW_NUMBER = re.compile(
+    r"row[_ .]?(id|no|num|number|names?|index)?|index|level_0|column0+|unnamed.*|\.\.\.1|_n|obs",
+    re.IGNORECASE,
+)
+"""What R, pandas, Stata and SAS call the numbers that they put beside the rows that they export."""
+_STEP = re.compile(r"(time|t|yr|wave|round|visit|step|qtr)[_ .]?(id|no|num|number)?", re.IGNORECASE)
+_FULLNESS = 0.5
+"""The least share of its items' steps at which a panel has rows. A log of events is emptier."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +47,8 @@ class Sampled:
         return next((own for own in self.distinct if own.casefold() == column.casefold()), None)
 
     def is_key_like(self, column: str) -> bool:
-        return bool(_KEY_LIKE.search(column)) or column == next(iter(self.kinds))
+        names = (name for name in self.kinds if not _ROW_NUMBER.fullmatch(name))
+        return bool(_KEY_LIKE.search(column)) or column in (next(iter(self.kinds)), next(names, None))
 
     def is_time(self, column: str) -> bool:
         return self.kinds[column] == "time" or bool(_PERIOD.fullmatch(column))
@@ -55,9 +63,22 @@ class Guess:
     by_name: bool
 
 
+def _is_generic(column: str) -> bool:
+    """Whether tables may share this name and have nothing to do with each other."""
+    return column.casefold() in ("id", "key", "code", "name") or bool(_ROW_NUMBER.fullmatch(column))
+
+
+def _is_step(column: str) -> bool:
+    return bool(_PERIOD.fullmatch(column) or _STEP.fullmatch(column))
+
+
 def sampled_table(backend: Backend, name: str) -> Sampled:
     kinds = backend.columns(exp.select("*").from_(named(name)))
-    usable = [c for c, kind in kinds.items() if kind in ("integer", "text", "time") or _KEY_LIKE.search(c)]
+    usable = [
+        column
+        for column, kind in kinds.items()
+        if kind in ("integer", "text", "time") or _KEY_LIKE.search(column) or _is_step(column)
+    ]
 
     def sample(columns: list[str]) -> exp.Table:
         values: list[exp.Expr] = [exp.column(column) for column in columns] or [exp.true()]
@@ -76,7 +97,7 @@ def sampled_table(backend: Backend, name: str) -> Sampled:
             if error.column not in usable:
                 raise
             usable.remove(error.column)  # A column that cannot be read is no key.
-    counts = (exp.Count(this=exp.Distinct(expressions=[exp.column(column)])) for column in usable)
+    counts = map(_count_distinct, usable)
     total, *distinct = _one_row(backend, exp.select(call("count"), *counts).from_(rows))
     size = total if total < _SAMPLE else _one_row(backend, exp.select(call("count")).from_(named(name)))[0]
     return Sampled(name, kinds, rows, size, total, dict(zip(usable, distinct, strict=True)))
@@ -112,6 +133,29 @@ def guess_keys(
     return keys, guesses
 
 
+def panel_key(backend: Backend, table: Sampled, keys: TableKeys) -> tuple[str, str] | None:
+    """The columns of the item and the time, if the table has one row for most items at most times."""
+    links = {key.columns[0] for key in keys.foreign if len(key.columns) == 1}
+    paired = {column for key in keys.foreign if len(key.columns) > 1 for column in key.columns}
+    repeated = [c for c, count in table.distinct.items() if 1 < count < table.rows and c not in paired]
+    times = [c for c in repeated if table.is_time(c) or _is_step(c)]
+    items = sorted(
+        (c for c in repeated if c not in times),
+        key=lambda c: (c not in links, table.distinct[c], not _KEY_LIKE.search(c), table.kinds[c] != "text"),
+    )
+    for pair in product(items, times):
+        fits = table.rows <= math.prod(table.distinct[c] for c in pair) <= table.size / _FULLNESS
+        if fits and _is_unique(backend, table.sample, pair) and is_key(backend, table, pair):
+            counts = exp.select(*map(_count_distinct, pair)).from_(named(table.name))
+            if math.prod(_one_row(backend, counts)) <= table.size / _FULLNESS:
+                return pair
+    return None
+
+
+def _count_distinct(column: str) -> exp.Expr:
+    return exp.Count(this=exp.Distinct(expressions=[exp.column(column)]))
+
+
 def is_key(backend: Backend, table: Sampled, columns: Columns) -> bool:
     """Whether the columns have no repeats and no gaps. The sample's counts settle most cases."""
     counts = [table.distinct.get(column, table.rows) for column in columns]
@@ -134,7 +178,7 @@ def _one_row(backend: Backend, query: exp.Query) -> list[int]:
 def _unique_columns(backend: Backend, table: Sampled) -> list[Columns]:
     return [
         (column,)
-        for column in table.distinct
+        for column in sorted(table.distinct, key=lambda name: bool(_ROW_NUMBER.fullmatch(name)))
         if table.kinds[column] != "time" and table.is_key_like(column) and is_key(backend, table, (column,))
     ]
 
@@ -191,14 +235,14 @@ def _by_name(
     for child in tables.values():
         for column in child.distinct:
             is_own = (column,) in candidates[child.name]
-            if is_own and column.casefold() in _GENERIC:
+            if is_own and _is_generic(column):
                 continue
             parents = [
                 (parent, key)
                 for parent, key in keys
                 if key.casefold() == column.casefold()
                 or _names_table(column, parent.name)
-                or (key.casefold() not in _GENERIC and column.casefold().endswith(f"_{key.casefold()}"))
+                or (not _is_generic(key) and column.casefold().endswith(f"_{key.casefold()}"))
             ]
             for parent, key in sorted(parents, key=lambda pair: claim(pair[0], column), reverse=True):
                 if parent is child and is_own:
@@ -225,7 +269,9 @@ def _by_values(
             )
             for parent, key in sorted(_single_keys(tables, candidates), key=lambda pair: pair[0].rows):
                 reaches_many = count >= max(_FEWEST_ITEMS, parent.rows / 2)
-                plausible = child.kinds[column] == "text" or (may_link and reaches_many)
+                # A repeated `id` beside the rows' numbers names whose rows they are, and no other row.
+                is_numbering = parent is child and bool(_ROW_NUMBER.fullmatch(key))
+                plausible = child.kinds[column] == "text" or (may_link and reaches_many and not is_numbering)
                 if plausible and (guess := _match(backend, child, (column,), parent, (key,))).found >= 0.9:
                     if parent is not child or not _is_alias(backend, child, column, key):
                         yield replace(guess, by_name=False)
@@ -323,7 +369,7 @@ def _unlisted(
     uses: dict[str, list[tuple[Sampled, str]]] = {}
     for table in tables.values():
         for column in table.distinct:
-            is_free = column.casefold() not in (*_GENERIC, *in_pairs) and not table.is_time(column)
+            is_free = not (_is_generic(column) or column.casefold() in in_pairs or table.is_time(column))
             # Numbers and codes, such as seq_num, are shared by chance too often.
             if is_free and _KEY_LIKE.search(column) and column.casefold().endswith(("id", "key")):
                 uses.setdefault(column.casefold(), []).append((table, column))
