@@ -1,7 +1,11 @@
-"""Causal analysis of relational databases. Each public name is imported when it is first used."""
+"""Causal analysis of relational databases. Start with `connect`.
+
+The docstrings' examples read the folders that ``causaldb example NAME`` writes. Each public name is imported when it
+is first used.
+"""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from causaldb import display as _display
 from causaldb.errors import DataError, Error, GraphError, ModelError, NotIdentifiable
@@ -51,12 +55,16 @@ def _report() -> _display.Display:
 _display.provide(_report)
 
 
-def __getattr__(name: str) -> Any:
+def _imported(name: str) -> object:
     if name in _PACKAGES:
         return import_module(f"causaldb.{name}")
     if name in _HOMES:
         return getattr(import_module(f"causaldb.{_HOMES[name]}"), name)
     raise AttributeError(f"module 'causaldb' has no attribute {name!r}")
+
+
+if not TYPE_CHECKING:  # A type checker would take every misspelt name for one that this supplies.
+    __getattr__ = _imported
 
 
 def __dir__() -> list[str]:

@@ -18,7 +18,13 @@ class Error(Exception):
 
 
 class ModelError(Error):
-    """A model, question, graph or formula that cannot be read, or that contradicts itself or the columns."""
+    """A model, question, graph or formula that cannot be read, or that contradicts itself or the columns.
+
+    Attributes
+    ----------
+    line, column
+        Where in the text, counting from 1, if that is known.
+    """
 
     def __init__(
         self,
@@ -46,7 +52,13 @@ class GraphError(ModelError):
 
 
 class DataError(Error):
-    """Data that cannot be read, that break the model, or that cannot answer the question."""
+    """Data that cannot be read, that break the model, or that cannot answer the question.
+
+    Attributes
+    ----------
+    table, column, count, example
+        Where the fault is, how many rows have it, and one of their values, as far as each is known.
+    """
 
     def __init__(
         self,
@@ -62,10 +74,17 @@ class DataError(Error):
 
 
 class NotIdentifiable(Error):
-    """No amount of data on the recorded attributes settles the effect."""
+    """No amount of data on the recorded attributes settles the effect.
+
+    Attributes
+    ----------
+    path
+        A path that stays open.
+    measure
+        Attributes that would close it, if they were recorded.
+    """
 
     def __init__(self, message: str, *, path: str | None = None, measure: Sequence[str] = ()) -> None:
-        """`path` is a path that stays open; recording the attributes in `measure` would close it."""
         super().__init__(message)
         self.path, self.measure = path, tuple(measure)
 
@@ -77,6 +96,11 @@ def printable(text: str) -> str:
         lambda code: ascii(code[0])[1:-1],
         text,
     )
+
+
+def plural(count: int, one: str, many: str = "") -> str:
+    """Such as "1 rule" or "1,200 rules"."""
+    return f"{count:,} {one if count == 1 else many or one + 's'}"
 
 
 def did_you_mean(name: str, choices: Iterable[str]) -> str:

@@ -38,24 +38,82 @@ GROUP_CURVES = CURVE.append(pa.field("group", pa.string()))
 
 @dataclass(frozen=True)
 class Diagnostics:
+    """How far an estimate can be trusted.
+
+    Attributes
+    ----------
+    overlap
+        The range and histograms of the propensities. None for a continuous treatment.
+    effective_sample_size
+        The number of equally weighted rows that would be as precise as these.
+    driving_units
+        How many equal treated units, or clusters, would spread the variance as evenly.
+    clustered_by
+        The groupings that the interval allows for.
+    balance
+        Each covariate's standardised difference, before and after weighting.
+    missing_outcomes, missing_covariates
+        Counts by arm.
+    robustness
+        The share of what is left of both the treatment and the response that an unrecorded confounder would have to
+        explain to erase the effect (Cinelli and Hazlett, 2020). None but for an adjustment.
+    """
+
     treated_units: int
     overlap: Overlap | None
-    """None for a continuous treatment."""
     effective_sample_size: float | None
-    """The number of equally weighted rows that would be as precise as these."""
     driving_units: float
-    """How many equal treated units, or clusters, would spread the variance as evenly."""
     clustered_by: tuple[str, ...]
     balance: Mapping[str, Balance]
     missing_outcomes: Mapping[str, int]
     missing_covariates: Mapping[str, Mapping[str, int]]
     robustness: float | None
-    """The share of what is left of both the treatment and the response that an unrecorded confounder would
-    have to explain to erase the effect (Cinelli and Hazlett, 2020). None but for an adjustment."""
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Effect(Estimate, Findings):
+    """The answer to a question: an `Estimate`, with its parts, its reasoning and its diagnostics.
+
+    Attributes
+    ----------
+    estimate, std_error, ci, p_value
+        Treated less control, in the response's units.
+    treated, control
+        The mean response on each side of the contrast, each an `Estimate`. A slope has neither.
+    ratio
+        Treated over control. None if the response can be negative, or the control mean cannot be told from zero.
+    isolated, relational
+        With peers: the parts due to a unit's own treatment and to theirs.
+    direct, indirect
+        With THROUGH: the natural direct effect, and the rest.
+    restricted_mean
+        For an event: the difference in the time spent without it.
+    curve
+        None, or an Arrow table with a row for each dose, step or time. Its band holds at all of them at once.
+    groups, groups_p_value, unanswered
+        With BY: an effect for each group, the test that they are equal, and why any group was refused.
+    naive
+        The unadjusted difference in means, or slope.
+    units, counts, flow, left_out
+        The response units, the treated items by arm, and the account of those that were left out.
+    route, plan
+        The identification strategy, and the `Plan`.
+    donors, bandwidth, pretrend_p_value, heaping_p_value
+        What a panel or a threshold also finds.
+    diagnostics, notes
+        Overlap, balance, clustering and robustness; and what a reader should know, gravest first.
+    sql, statements
+        The unit table's query, and those that the estimate was made from.
+
+    Examples
+    --------
+    >>> import causaldb
+    >>> db = causaldb.connect("shop")
+    >>> result = db.effect("Returned[U] <= Variant[U] FROM 'control' TO 'redesign'?")
+    >>> result.counts["control"], round(result.control.estimate, 1)
+    (8016, 0.4)
+    """
+
     plan: Plan = field(compare=False)
     estimator: str
     target: str
@@ -65,9 +123,7 @@ class Effect(Estimate, Findings):
     units: int
     treated: Estimate | None
     control: Estimate | None
-    """The mean response on each side of the contrast. A slope has neither."""
     ratio: Estimate | None
-    """Treated over control. None if the response can be negative, or the control mean cannot be told from zero."""
     counts: Mapping[str, int] | None
     """The items that carry the treatment, by observed arm, and the events in each for a yes/no response."""
     isolated: Estimate | None
@@ -75,7 +131,6 @@ class Effect(Estimate, Findings):
     further: Mapping[str, Estimate]
     """Any other estimates that the question asks for, by name."""
     curve: pa.Table | None = field(compare=False)
-    """A row for each dose, step or time. The band holds at all of them at once."""
     covariances: Mapping[str, Sequence[float]] = field(compare=False)
     unlinked: int
     """Rows that no treated unit reaches, whose effect is zero."""
@@ -144,21 +199,76 @@ class Effect(Estimate, Findings):
         return self.relational is not None and bool(self.relational.estimate or self.relational.std_error)
 
     def summary(self) -> str:
+        """Describe the answer, as ``print`` does.
+
+        Returns
+        -------
+        str
+        """
         return display().summary(self)
 
     def report(self, path: str | PathLike[str] | None = None) -> str:
-        """One self-contained HTML page, which is also written to `path`."""
+        """Make one self-contained HTML page, which holds no row and no key.
+
+        Parameters
+        ----------
+        path
+            A file to write it to as well, ending in .html.
+
+        Returns
+        -------
+        str
+            The page.
+
+        Examples
+        --------
+        >>> import causaldb
+        >>> db = causaldb.connect("shop")
+        >>> page = db.effect("Returned[U] <= Variant[U] FROM 'control' TO 'redesign'?").report("returned.html")
+        """
         return display().page(self, path)
 
     def plot(self, kind: str = "effect") -> "Figure":
-        """The "effect", its "curve", or another of the plots that docs/reports.md lists, such as "balance"."""
+        """Draw one figure.
+
+        Parameters
+        ----------
+        kind
+            "effect", "curve", "risks", "timeline", "paths", "donors", "bins", "overlap", "balance", "peers" or
+            "sensitivity". One that the result lacks raises an `Error` that lists those it has.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+
+        Examples
+        --------
+        >>> import causaldb
+        >>> db = causaldb.connect("shop")
+        >>> result = db.effect("Returned[U] <= Variant[U] FROM 'control' TO 'redesign'?")
+        >>> result.plot("effect").savefig("effect.svg")
+        """
         return display().figure(self, kind)
 
     def _repr_html_(self) -> str | None:
         return display().html(self)
 
     def tidy(self) -> pa.Table:
-        """A row for the effect, for its parts where peers matter, and for those of each group."""
+        """Tabulate the estimates.
+
+        Returns
+        -------
+        pyarrow.Table
+            A row for the effect, for its parts where peers matter, and for those of each group.
+
+        Examples
+        --------
+        >>> import causaldb
+        >>> db = causaldb.connect("shop")
+        >>> result = db.effect("Returned[U] <= Variant[U] FROM 'control' TO 'redesign'?")
+        >>> result.tidy().column_names[:6]
+        ['term', 'group', 'estimate', 'std_error', 'ci_low', 'ci_high']
+        """
         rows = [
             {**row, "group": None if effect is self else group_name(group), "units": effect.units}
             for group, effect in [(None, self), *self.groups.items()]
@@ -167,10 +277,31 @@ class Effect(Estimate, Findings):
         return pa.Table.from_pylist(rows, TIDY)
 
     def vcov(self) -> pa.Table:
-        """The covariance of the effect, its parts and its means, with a `term` column and a column for each term."""
+        """Give the covariance of the effect, its parts and its means.
+
+        Returns
+        -------
+        pyarrow.Table
+            A ``term`` column, and a column for each term.
+
+        Examples
+        --------
+        >>> import causaldb
+        >>> db = causaldb.connect("shop")
+        >>> result = db.effect("Returned[U] <= Variant[U] FROM 'control' TO 'redesign'?")
+        >>> result.vcov()["term"].to_pylist()
+        ['overall', 'treated', 'control', 'ratio']
+        """
         return pa.table({"term": list(self.covariances), **self.covariances})
 
     def to_dict(self) -> dict[str, Any]:
+        """Give the whole result as values that JSON can hold.
+
+        Returns
+        -------
+        dict
+            What ``--json`` prints.
+        """
         parts = {name: getattr(self, name) for name in (*PARTS, *MEANS)} | dict(self.further)
         return {
             "question": self.question,

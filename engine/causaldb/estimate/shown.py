@@ -9,10 +9,27 @@ class Shown:
     question: str
 
     def summary(self) -> str:
+        """Describe the result, as ``print`` does.
+
+        Returns
+        -------
+        str
+        """
         return display().summary(self)
 
     def report(self, path: str | PathLike[str] | None = None) -> str:
-        """One self-contained HTML page, which is also written to `path`."""
+        """Make one self-contained HTML page.
+
+        Parameters
+        ----------
+        path
+            A file to write it to as well, ending in .html.
+
+        Returns
+        -------
+        str
+            The page.
+        """
         return display().page(self, path)
 
     def __repr__(self) -> str:

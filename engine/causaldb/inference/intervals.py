@@ -6,7 +6,7 @@ Fieller's (1954) for a ratio, which is Anderson and Rubin's (1949) for an instru
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from causaldb.errors import Error
@@ -80,8 +80,26 @@ class Tails:
         return math.hypot(plain, unseen)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Estimate:
+    """A number with its uncertainty.
+
+    Attributes
+    ----------
+    estimate, std_error, degrees_of_freedom
+        The value, its standard error, and the degrees of freedom of that.
+    ci, p_value
+        The 95% interval, which need not be symmetric, and the p-value that agrees with it.
+
+    Examples
+    --------
+    >>> from causaldb.estimate import Estimate
+    >>> Estimate(2.0, 0.5, 1000)
+    <Estimate 2, standard error 0.5, 95% interval 1.019 to 2.981>
+    >>> [round(end, 2) for end in Estimate(2.0, 0.5, 1000).confint(0.9)]
+    [1.18, 2.82]
+    """
+
     estimate: float
     std_error: float
     degrees_of_freedom: float
@@ -89,12 +107,12 @@ class Estimate:
     """Another reading of the data that cannot be ruled out. The interval spans both."""
     first_stage: FirstStage | None = None
     """Of an instrument. The interval and the p-value are then Anderson and Rubin's."""
-    tails: Tails = field(default=Tails(), repr=False)
-    limits: tuple[float, float] = field(default=UNBOUNDED, repr=False)
+    tails: Tails = Tails()
+    limits: tuple[float, float] = UNBOUNDED
     """What the quantity can be, such as 0 to 1 for a risk."""
-    null: float = field(default=0.0, repr=False)
+    null: float = 0.0
     """The value that `p_value` tests."""
-    is_log: bool = field(default=False, repr=False)
+    is_log: bool = False
     """Whether the interval is made on the log scale."""
 
     @property
@@ -123,12 +141,34 @@ class Estimate:
         return max(own, self.rival.p_value) if self.rival else own
 
     def confint(self, level: float = 0.95) -> tuple[float, float]:
-        """The ends are infinite where an instrument is too weak to bound the effect."""
+        """Give the confidence interval.
+
+        Parameters
+        ----------
+        level
+            The coverage, between 0 and 1.
+
+        Returns
+        -------
+        tuple
+            Its ends, which are infinite where an instrument is too weak to bound the effect.
+        """
         pieces = self.confidence_set(level)
         return pieces[0][0], pieces[-1][1]
 
     def confidence_set(self, level: float = 0.95) -> list[tuple[float, float]]:
-        """The values that cannot be ruled out: one interval or, with a weak instrument, perhaps two rays."""
+        """Give the values that cannot be ruled out.
+
+        Parameters
+        ----------
+        level
+            The coverage, between 0 and 1.
+
+        Returns
+        -------
+        list
+            One interval or, with a weak instrument, perhaps two rays.
+        """
         from scipy.special import stdtrit
 
         if not 0 < level < 1:
@@ -150,6 +190,10 @@ class Estimate:
             if self.first_stage
             else {}
         )
+
+    def __repr__(self) -> str:
+        interval = "{:.4g} to {:.4g}".format(*self.ci)
+        return f"<Estimate {self.estimate:.4g}, standard error {self.std_error:.4g}, 95% interval {interval}>"
 
     def _accepted(self, quantile: float) -> list[tuple[float, float]]:
         value, error = self.estimate, self.std_error

@@ -9,7 +9,7 @@ from os import PathLike
 from typing import Unpack
 
 from causaldb.display import DrawOptions, display
-from causaldb.errors import ModelError
+from causaldb.errors import ModelError, plural
 from causaldb.files import read_text
 from causaldb.graph import Graph, reading
 from causaldb.model.catalog import Catalog
@@ -28,7 +28,17 @@ SETTLE = "To settle a direction, state it as a rule."
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Model:
-    """Two models are equal whatever the order of their attributes and rules."""
+    """A schema and its rules. Two models are equal whatever their order, and ``str`` gives text that parses back.
+
+    Attributes
+    ----------
+    schema
+        The entities, relationships and attributes.
+    rules, unoriented
+        What causes what, and the dependencies whose direction is not known.
+    dependencies
+        The rules as relational paths.
+    """
 
     schema: Schema
     rules: tuple[Rule, ...] = ()
@@ -42,16 +52,78 @@ class Model:
 
     @classmethod
     def parse(cls, text: str, semantics: Semantics = "path") -> "Model":
+        """Read a model from text.
+
+        Parameters
+        ----------
+        text
+            In the model language.
+        semantics
+            "path", where a path visits no item twice, or "bridge-burning", where each position leaves out all that
+            earlier ones reach.
+
+        Returns
+        -------
+        Model
+            Names that only tables can settle wait until it is passed to `connect`.
+
+        Examples
+        --------
+        >>> from causaldb import Model
+        >>> Model.parse("ENTITY Pupil\\nATTRIBUTE Mark[Pupil], Hours[Pupil]\\nMark[P] <= Hours[P]")
+        <Model of 1 entity, 0 relationships and 1 rule>
+        """
         return _resolved(text, semantics, None)
 
     @classmethod
     def read(cls, path: str | PathLike[str], semantics: Semantics = "path") -> "Model":
+        """Read a model from a file.
+
+        Parameters
+        ----------
+        path
+            A file of text for `parse`.
+        semantics
+            As for `parse`.
+
+        Returns
+        -------
+        Model
+
+        Examples
+        --------
+        >>> from causaldb import Model
+        >>> len(Model.read("reviews/model.carl").schema.entities)
+        3
+        """
         return cls.parse(read_text(path, "model file", ModelError), semantics)
 
     @classmethod
     def of(
         cls, schema: Schema, dependencies: Iterable[Dependency | str] = (), semantics: Semantics = "path"
     ) -> "Model":
+        """Make a model from relational dependencies.
+
+        Parameters
+        ----------
+        schema
+            Such as another model's.
+        dependencies
+            Each a cause's path and an effect.
+        semantics
+            As for `parse`.
+
+        Returns
+        -------
+        Model
+
+        Examples
+        --------
+        >>> from causaldb import Model
+        >>> schema = Model.parse("ENTITY Pupil\\nATTRIBUTE Mark[Pupil], Hours[Pupil]").schema
+        >>> len(Model.of(schema, ["[Pupil].Hours -> [Pupil].Mark"]).rules)
+        1
+        """
         rules = []
         for each in dependencies:
             if isinstance(each, str):
@@ -121,7 +193,28 @@ class Model:
         question: str | None = None,
         **options: Unpack[DrawOptions],
     ) -> str:
-        """The rules over the schema. A path ends in .svg, .png or .pdf. docs/reports.md gives the options."""
+        """Draw the rules over the schema.
+
+        Parameters
+        ----------
+        path
+            A file to write it to as well, ending in .svg, .png or .pdf.
+        question
+            Draw its plan instead.
+        **options
+            See `DrawOptions`.
+
+        Returns
+        -------
+        str
+            SVG text.
+
+        Examples
+        --------
+        >>> import causaldb
+        >>> db = causaldb.connect("reviews")
+        >>> picture = db.model.draw("model.svg", direction="right")
+        """
         return display().drawing(self, path, options, question)
 
     def _repr_svg_(self) -> str | None:
@@ -134,9 +227,9 @@ class Model:
         return write(self.schema, self.rules, self.semantics, self.unoriented)
 
     def __repr__(self) -> str:
-        schema = self.schema
-        counts = f"{len(schema.entities)} entities, {len(schema.relationships)} relationships"
-        return f"<Model of {counts} and {len(self.rules)} rules>"
+        entities = plural(len(self.schema.entities), "entity", "entities")
+        relationships = plural(len(self.schema.relationships), "relationship")
+        return f"<Model of {entities}, {relationships} and {plural(len(self.rules), 'rule')}>"
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Model) and self._identity() == other._identity()

@@ -77,8 +77,21 @@ class Cluster:
 
 @dataclass(frozen=True)
 class Plan:
-    """Routes start from an outcome row: a response unit or, for an average or a sum, one of the rows under it."""
+    """How a question is to be answered, from `Database.explain`. It prints with its reasons.
 
+    Attributes
+    ----------
+    route
+        The identification strategy.
+    covariates, causes
+        The inputs of the outcome model and of the treatment model.
+    detours
+        Where no adjustment will do: the other strategies, in the order in which they are tried.
+    assumptions
+        What the answer rests on, as sentences.
+    """
+
+    # Routes start from an outcome row: a response unit or, for an average or a sum, one of the rows under it.
     question: Question
     model: Model
     outcome: Attribute
@@ -168,6 +181,12 @@ class Plan:
         )
 
     def to_dict(self) -> dict[str, Any]:
+        """Give the plan as values that JSON can hold.
+
+        Returns
+        -------
+        dict
+        """
         schema = self.model.schema
         return {
             "question": str(self.question),
@@ -207,7 +226,26 @@ class Plan:
         return "\n".join([*lines, "", "Assumes:", *(f"  {line}" for line in self.assumptions)])
 
     def draw(self, path: str | PathLike[str] | None = None, **options: Unpack[DrawOptions]) -> str:
-        """The model, with roles marked. A path ends in .svg, .png or .pdf. docs/reports.md gives the options."""
+        """Draw the part of the model that bears on the question, with each attribute's role marked.
+
+        Parameters
+        ----------
+        path
+            A file to write it to as well, ending in .svg, .png or .pdf.
+        **options
+            See `DrawOptions`.
+
+        Returns
+        -------
+        str
+            SVG text.
+
+        Examples
+        --------
+        >>> import causaldb
+        >>> db = causaldb.connect("reviews")
+        >>> picture = db.explain("Score[S] <= Prestige[A]?").draw("plan.svg")
+        """
         return display().drawing(self, path, options)
 
     def _repr_html_(self) -> str | None:

@@ -76,12 +76,21 @@ def find_rule(rules: Sequence[Rule], cause: str) -> Rule:
 
 @dataclass(frozen=True)
 class Causes:
-    """The argument of an equation. Every array has one value for each item, and an empty set gives 0."""
+    """The argument of an equation. Every array has one value for each item, and an empty set gives 0.
+
+    ``causes["X"]`` is a cause's value, or its mean over a set. ``sum``, ``count``, ``min``, ``max`` and ``share`` give
+    other summaries of the set.
+
+    Attributes
+    ----------
+    noise
+        Standard normal, and the same for an item under every intervention.
+    uniform
+        Uniform from 0 to 1, independent of `noise`: ``uniform < p`` is yes with chance p.
+    """
 
     noise: Values
-    """Standard normal, and the same for an item under every intervention."""
     uniform: Values
-    """Uniform from 0 to 1, independent of `noise`: `uniform < p` is yes with chance p."""
     _sets: Mapping[Rule, Sets]
     _domain: Callable[[Rule], Domain]
 

@@ -31,11 +31,18 @@ _UNITS |= {"WEEK": (7, "D"), "MONTH": (1, "M"), "QUARTER": (3, "M"), "YEAR": (12
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Simulation(Mapping[str, pa.Table]):
-    """Tables by name, ready for `causaldb.connect(simulation, model=simulation.model)`."""
+    """Tables by name, ready for ``connect(simulation, model=simulation.model)``.
+
+    Attributes
+    ----------
+    tables
+        The Arrow tables.
+    model
+        The model, with a FROM and a KEY wherever the tables need one.
+    """
 
     tables: Mapping[str, pa.Table]
     model: Model
-    """The model, with a FROM and a KEY wherever the tables need one."""
     _world: World = field(repr=False)
 
     def __getitem__(self, name: str) -> pa.Table:
@@ -51,7 +58,26 @@ class Simulation(Mapping[str, pa.Table]):
         return f"<Simulation of {', '.join(f'{name} ({len(rows):,} rows)' for name, rows in self.items())}>"
 
     def truth(self, question: str) -> Truth:
-        """The effect on these very items, each keeping its own noise while the treatment is set."""
+        """Compute the effect on these very items, each keeping its own noise while the treatment is set.
+
+        Parameters
+        ----------
+        question
+            As for `Database.effect`.
+
+        Returns
+        -------
+        Truth
+            The ``estimate``, its ``isolated`` and ``relational`` parts, any ``groups``, and the ``units`` averaged.
+
+        Examples
+        --------
+        >>> import causaldb
+        >>> model = "ENTITY Pupil\\nATTRIBUTE Mark[Pupil], Tutored[Pupil]\\nMark[P] <= Tutored[P]"
+        >>> simulation = causaldb.simulate(model, binary="Tutored", coefficients={"Mark <= Tutored": 2})
+        >>> round(simulation.truth("Mark[P] <= Tutored[P]?").estimate, 6)
+        2.0
+        """
         asked = parse_question(question, self._world.model)
         world = self._world
         for clause in (*asked.clauses, *("WEIGHT" for each in world.model.schema.entities if each.weight)):
@@ -79,7 +105,43 @@ def simulate(
     links: Mapping[str, ArrayLike] | None = None,
     random_state: int = 0,
 ) -> Simulation:
-    """A random database that follows a model. docs/simulation.md gives each option and the default equations."""
+    """Draw a random database that follows a model, and whose effects are known.
+
+    Parameters
+    ----------
+    model
+        An acyclic model, as text, a path or a `Model`.
+    size
+        The keys of each entity, or a size for each class by name.
+    steps
+        Of a model with TIME.
+    binary
+        Attributes that are 0 or 1.
+    labels
+        The values of categorical attributes, such as ``{"Blind": ["Single", "Double"]}``.
+    coefficients
+        By rule, such as ``{"Mark <= Income": 0.5}``.
+    noise
+        The scale of each attribute's noise.
+    equations
+        For an attribute, a function of its `Causes`, in place of the default equation.
+    links
+        A relationship's rows, with each entity's keys numbered from 0.
+    random_state
+        The seed.
+
+    Returns
+    -------
+    Simulation
+        Arrow tables by name.
+
+    Examples
+    --------
+    >>> import causaldb
+    >>> model = "ENTITY Pupil\\nATTRIBUTE Mark[Pupil], Tutored[Pupil]\\nMark[P] <= Tutored[P]"
+    >>> causaldb.simulate(model, 200, binary="Tutored")
+    <Simulation of Pupil (200 rows)>
+    """
     model = as_model(model)
     model.require_oriented()
     trees = [each.expression for each in model.schema.attributes] + [

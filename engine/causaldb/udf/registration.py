@@ -21,7 +21,7 @@ from causaldb.backends.borrowed import pinned
 from causaldb.backends.duck import DuckDBBackend
 from causaldb.backends.session import call, named, text_of, work_name
 from causaldb.database import Database, connect
-from causaldb.errors import DataError
+from causaldb.errors import DataError, plural
 from causaldb.model import Model
 from causaldb.udf.functions import FUNCTIONS, Compiled, Computed, Copied
 from causaldb.udf.witness import checksum, columns_in, sources_of
@@ -53,7 +53,30 @@ _LATEST: "weakref.WeakKeyDictionary[duckdb.DuckDBPyConnection, Registration]" = 
 def register(
     connection: duckdb.DuckDBPyConnection, model: Model | str | PathLike[str] | None = None
 ) -> "Registration":
-    """Add the table functions in docs/sql.md to a connection. Registering again replaces them."""
+    """Add causaldb's table functions to a DuckDB connection. Registering again replaces them.
+
+    Parameters
+    ----------
+    connection
+        Whose tables the functions read.
+    model
+        Text, a path or a `Model`.
+
+    Returns
+    -------
+    Registration
+        Its ``interrupt()`` stops functions that are running.
+
+    Examples
+    --------
+    >>> import causaldb, duckdb
+    >>> connection = duckdb.connect()
+    >>> _ = connection.execute("CREATE TABLE authors AS FROM 'reviews/authors.csv'")
+    >>> causaldb.register(connection, "Prestige <= Qualification, Experience")
+    <Registration of a model with 2 rules>
+    >>> connection.sql("SELECT units FROM causal_effect('Prestige <= Qualification?')").fetchall()
+    [(2500,)]
+    """
     if not isinstance(connection, duckdb.DuckDBPyConnection):
         raise DataError(f"register needs a DuckDB connection, not a {type(connection).__name__}.")
     with connect(connection, model=model) as database:
@@ -112,7 +135,7 @@ def _macro(name: str, function: Computed | Compiled | Copied, plan: str) -> str:
     return f"CREATE OR REPLACE TEMP MACRO {name}({parameters}) AS TABLE FROM query({plan}({request}::TEXT))"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Registration:
     connection: "weakref.ref[duckdb.DuckDBPyConnection]"
     """Weak, or the database file would stay locked."""
@@ -124,6 +147,9 @@ class Registration:
     """The model's temporary tables and frames as they were at registration. They serve only to write queries."""
     prefix: str
     running: set[duckdb.DuckDBPyConnection]
+
+    def __repr__(self) -> str:
+        return f"<Registration of a model with {plural(len(self.model.rules), 'rule')}>"
 
     def interrupt(self) -> None:
         """Stop the queries of running functions, which the connection's own `interrupt` does not reach."""

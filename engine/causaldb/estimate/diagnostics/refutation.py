@@ -45,6 +45,18 @@ class Attempt:
 
 @dataclass(frozen=True, repr=False)
 class Refutation:
+    """Attempts to break an answer, from `Database.refute`.
+
+    Attributes
+    ----------
+    passed
+        Whether no attempt broke it.
+    placebo, random_cause, subsets, negative_controls
+        Each attempt's ``estimates``, its ``finding``, and whether it ``passed``: None if the data were too few.
+    effect, robustness
+        The answer, and its `Diagnostics.robustness`.
+    """
+
     effect: Effect
     placebo: Attempt
     random_cause: Attempt
@@ -66,6 +78,12 @@ class Refutation:
         return self.effect.diagnostics.robustness
 
     def to_dict(self) -> dict[str, Any]:
+        """Give the result as values that JSON can hold.
+
+        Returns
+        -------
+        dict
+        """
         attempts = {
             name: {"passed": a.passed, "finding": a.finding, "estimates": [e.to_dict() for e in a.estimates]}
             for name, a in self.attempts.items()
@@ -74,6 +92,12 @@ class Refutation:
         return {**whole, "passed": self.passed, **attempts, "robustness": self.robustness}
 
     def summary(self) -> str:
+        """Describe the attempts, as ``print`` does.
+
+        Returns
+        -------
+        str
+        """
         return display().summary(self)
 
     def __str__(self) -> str:

@@ -40,6 +40,16 @@ class Entry:
 
 @dataclass(frozen=True, repr=False)
 class Scorecard(Shown):
+    """Every response by every arm, from `Database.scorecard`.
+
+    Attributes
+    ----------
+    effects
+        Each `Effect`, by response and arm.
+    entries
+        The same with the refusals: each has a ``response``, an ``arm`` and an ``outcome``.
+    """
+
     question: str
     entries: tuple[Entry, ...]
 
@@ -49,7 +59,13 @@ class Scorecard(Shown):
         return {(e.response, e.arm): e.outcome for e in self.entries if isinstance(e.outcome, Effect)}
 
     def tidy(self) -> pa.Table:
-        """Each effect's rows, with Holm's p-value over all of them. One that was refused has only its `error`."""
+        """Tabulate the effects.
+
+        Returns
+        -------
+        pyarrow.Table
+            Each effect's rows, with Holm's p-value over all of them. One that was refused has only its ``error``.
+        """
         rows = [
             {"response": entry.response, "arm": entry.arm, **row}
             for entry in self.entries
@@ -65,6 +81,12 @@ class Scorecard(Shown):
         return pa.Table.from_pylist(rows, SCORECARD)
 
     def to_dict(self) -> dict[str, Any]:
+        """Give the result as values that JSON can hold.
+
+        Returns
+        -------
+        dict
+        """
         notes = dict.fromkeys(note for effect in self.effects.values() for note in effect.notes)
         return {"question": self.question, "rows": self.tidy().to_pylist(), "notes": list(notes)}
 

@@ -85,7 +85,11 @@ class Gains:
 
 def described(reader: Reader, model: Model, question: str, options: Options) -> Items:
     plan = read_plan(reader, model, question)
-    _refuse_unbuilt(plan)
+    asked = plan.question
+    clauses = [*asked.clauses, *[f"AMONG {asked.among}"] * bool(asked.among)]
+    refuse_unbuilt(
+        plan, "unit effects or a policy", [*clauses, *["WHEN"] * bool(asked.peers or asked.versus)]
+    )
     found = laid_out(reader, plan, options)
     return items(found, reader.shares(found.plan))
 
@@ -139,10 +143,7 @@ def _idle(study: Study, units: Units, names: Sequence[str]) -> exp.Select:
     return trees.select(shown, study.tables.treated, where=[column("reached").eq(0), trees.is_known(coded)])
 
 
-def _refuse_unbuilt(plan: Plan) -> None:
-    question, asked = plan.question, "unit effects or a policy"
-    clauses = [*question.clauses, *[f"AMONG {question.among}"] * bool(question.among)]
-    clauses += ["WHEN"] * bool(question.peers or question.versus)
+def refuse_unbuilt(plan: Plan, asked: str, clauses: Sequence[str]) -> None:
     for clause in clauses:
         raise ModelError(f"causaldb cannot give {asked} for a question with {clause}. Leave that out.")
     if plan.route != "adjustment":

@@ -54,23 +54,40 @@ class Aims:
 
 @dataclass(frozen=True, repr=False)
 class Policy(Shown):
-    """Each estimate is a gain for each item, net of cost, on the held-out half. Treating no one gains zero."""
+    """Whom to treat, from `Database.policy`. Each estimate is a gain for each item, net of cost, on the held-out half.
+
+    Attributes
+    ----------
+    sql
+        A condition on the columns of `Database.unit_effects`. It is never NULL.
+    share
+        Of all the items, those that it treats.
+    value, treat_all, over_all
+        The gain over treating no one, that of treating everyone, and the first less the second.
+    units
+        The items in the held-out half.
+    overall
+        The average `Effect`.
+    """
 
     question: str
     aims: Aims
     overall: Effect
     sql: str
-    """A condition on the columns of `unit_effects`. It is never NULL."""
     share: float
-    """Of all the items."""
     value: Estimate
     treat_all: Estimate
     over_all: Estimate
-    """`value` less `treat_all`."""
     units: int
-    """In the held-out half."""
 
     def tidy(self) -> pa.Table:
+        """Tabulate the gains.
+
+        Returns
+        -------
+        pyarrow.Table
+            A row for the policy, for treating all and none, and for the policy less treating all.
+        """
         rows = [
             {"term": "policy", "rule": self.sql, "share": self.share, **numbers(self.value)},
             {"term": "treat all", "rule": "TRUE", "share": 1.0, **numbers(self.treat_all)},
@@ -80,6 +97,12 @@ class Policy(Shown):
         return pa.Table.from_pylist([row | {"units": self.units} for row in rows], POLICY)
 
     def to_dict(self) -> dict[str, Any]:
+        """Give the result as values that JSON can hold.
+
+        Returns
+        -------
+        dict
+        """
         return {
             "question": self.question,
             **vars(self.aims),

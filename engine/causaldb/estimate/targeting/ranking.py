@@ -43,14 +43,31 @@ class Quantile:
 
 @dataclass(frozen=True, repr=False)
 class Ranking(Shown):
+    """Held-out gains by predicted effect, from `Database.ranking`.
+
+    Attributes
+    ----------
+    quantiles
+        Each one's ``units``, ``predicted`` and ``gain``, from the lowest predicted effect to the highest.
+    gap
+        The top one's gain less the bottom one's. If its interval holds zero, the order may be noise.
+    overall
+        The average `Effect`.
+    """
+
     question: str
     overall: Effect
     quantiles: tuple[Quantile, ...]
-    """From the lowest predicted effect to the highest."""
     gap: Estimate
-    """The top one's gain less the bottom one's."""
 
     def tidy(self) -> pa.Table:
+        """Tabulate the gains.
+
+        Returns
+        -------
+        pyarrow.Table
+            A row for each quantile, and one for the gap.
+        """
         rows = [
             {"term": f"quantile {at}", "units": each.units, "predicted": each.predicted, **numbers(each.gain)}
             for at, each in enumerate(self.quantiles, 1)
@@ -61,6 +78,12 @@ class Ranking(Shown):
         )
 
     def to_dict(self) -> dict[str, Any]:
+        """Give the result as values that JSON can hold.
+
+        Returns
+        -------
+        dict
+        """
         return {"question": self.question, "rows": self.tidy().to_pylist(), "notes": list(self.overall.notes)}
 
 

@@ -1,0 +1,93 @@
+"""The public names are typed and documented, their examples run, and the reference page says the same."""
+
+import doctest
+import inspect
+import shutil
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+import causaldb
+from causaldb import keywords
+from causaldb.backends import open_source
+from causaldb.discover.rules.data import discover
+from causaldb.display import DrawOptions
+from causaldb.estimate.options import EffectOptions, Options
+from causaldb.independence.check import check
+from causaldb.report.drawing import View
+from docs import reference
+
+ENGINE = Path(causaldb.__file__).parent
+EXAMPLES = [
+    test
+    for path in sorted(ENGINE.rglob("*.py"))
+    if ">>> " in path.read_text(encoding="utf-8")
+    for parts in [path.relative_to(ENGINE.parent).with_suffix("").parts]
+    for test in doctest.DocTestFinder().find(
+        import_module(".".join(parts).removesuffix(".__init__")), globs={}
+    )
+    if test.examples
+]
+PUBLIC = {name: value for entries in reference.chapters().values() for name, value in entries.items()}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return shutil.copytree(
+        Path(__file__).parents[1] / "datasets", tmp_path_factory.mktemp("docs") / "examples"
+    )
+
+
+@pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example.name)
+def test_a_docstrings_example_prints_what_it_shows(example, folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    said = []
+    assert not doctest.DocTestRunner(verbose=False).run(example, out=said.append).failed, "".join(said)
+
+
+def test_the_page_is_current():
+    is_current = reference.PAGE.read_text(encoding="utf-8") == reference.page()
+    assert is_current, "Run: python -m docs.reference"
+
+
+def test_every_exported_name_is_on_the_page():
+    missing = {name for name in causaldb.__all__ if getattr(causaldb, name) not in PUBLIC.values()}
+    assert missing == set(reference.PACKAGES)
+    assert set(causaldb.__all__) <= set(dir(causaldb))
+
+
+def test_every_public_call_types_and_describes_its_parameters():
+    faults = []
+    for name, value in PUBLIC.items():
+        if name.partition(".")[0] in reference.PACKAGES:
+            continue
+        for each in inspect.signature(value).parameters.values() if inspect.isroutine(value) else ():
+            heads = [line for line in (inspect.getdoc(value) or "").splitlines() if line[:1].strip()]
+            words = {word.strip("*") for line in heads for word in line.partition(" :")[0].split(", ")}
+            options = (
+                getattr(each.annotation, "__args__", [None])[0] if each.kind is each.VAR_KEYWORD else None
+            )
+            is_described = each.name in {*words, "self"} or (
+                options and set(options.__annotations__) <= words
+            )
+            if not is_described or (each.kind is each.VAR_KEYWORD and each.annotation is Any):
+                faults.append(f"{name}: {each.name}")
+    assert faults == []
+
+
+@pytest.mark.parametrize(
+    ("typed", "takers", "own"),
+    [
+        (EffectOptions, [Options], []),
+        (EffectOptions, [causaldb.Database.effect], []),
+        (DrawOptions, [View], []),
+        (keywords.SourceOptions, [open_source], []),
+        (keywords.CheckOptions, [check, Options], []),
+        (keywords.DiscoverOptions, [discover], ["hops"]),
+    ],
+)
+def test_typed_options_are_those_that_are_taken(typed, takers, own):
+    parameters = [each for taker in takers for each in inspect.signature(taker).parameters.values()]
+    assert {*typed.__annotations__, *own} == {p.name for p in parameters if p.default is not p.empty}
