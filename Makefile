@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint docs
 
 demo: $(VENV)/.runs
 	$(BIN)/causaldb effect datasets/flights "Dep_delay[F] <= Rain[W]?"
@@ -15,6 +15,9 @@ lint: $(VENV)/.lints
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/.tests
+	$(BIN)/python -m docs.examples
 
 $(VENV)/.runs: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

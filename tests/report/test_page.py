@@ -1,5 +1,4 @@
 import json
-import runpy
 from dataclasses import replace
 
 import numpy as np
@@ -13,7 +12,7 @@ from causaldb.model import parse_question
 from causaldb.plan import make_plan
 from causaldb.report.diagram import ROLES
 from causaldb.report.text import by_arm, headline, rounded, sensitivity
-from tests.report.reading import ODD, REVIEWS, ROOT, Read, fills, words
+from tests.report.reading import ODD, REVIEWS, Read, fills, words
 
 
 def run(*arguments):
@@ -172,11 +171,3 @@ def test_the_draw_command_reads_files_and_rows(tmp_path, capsys):
     assert words(capsys.readouterr().out) == ["t[ann]", "y[ann]"]
     assert run("draw", tmp_path / "missing.carl") == 1
     assert run("draw", "dag { a }", "--pin", "a") == 2
-
-
-def test_the_readmes_picture_can_be_made(tmp_path, monkeypatch):
-    monkeypatch.setattr("sys.argv", ["picture.py", str(tmp_path / "picture.svg")])
-    runpy.run_path(str(ROOT / "docs/picture.py"))
-    assert {"Prestige", "Blind = Single", "Blind = Double"} <= set(
-        words((tmp_path / "picture.svg").read_text("utf-8"))
-    )
