@@ -17,6 +17,7 @@ WORKLOADS = {
     "nis": joined.NIS,
     "network": spillover.NETWORK,
     "group": spillover.GROUP,
+    "groups": spillover.SMALL_GROUPS,
     "linear": flat.LINEAR,
     "curved": flat.CURVED,
     "regression": flat.REGRESSION,

@@ -1,7 +1,9 @@
-"""Workloads with peers: a network with hubs, and one enormous group among small ones.
+"""Workloads with peers: a network with hubs, one enormous group among small ones, and small groups alone.
 
 With so many peers nobody has all or none treated, so the questions compare shares that the data hold.
 """
+
+from dataclasses import replace
 
 from benchmarks.scale.workload import Workload, rows
 
@@ -53,7 +55,6 @@ NETWORK = Workload(
     """,
     question=_question(60, 40),
     unit_table=f"SELECT person, y, t, x, peers, peer_t, peer_x {FOLLOWED}",
-    memory_limit="4GB",
 )
 
 OTHERS = """
@@ -86,5 +87,17 @@ GROUP = Workload(
     """,
     question=_question(50, 50),
     unit_table=f"SELECT person, y, t, x, {OTHERS}",
-    memory_limit="4GB",
 )
+
+
+def _small_groups(scale):
+    people = rows(10_000_000, scale, 2000)
+    return f"""
+    CREATE TABLE wards AS SELECT i::INT AS ward FROM range({people // 5}) r(i);
+    CREATE TABLE people AS
+    SELECT i::INT AS person, (i // 5)::INT AS ward, centred(i, 0) AS x, coin(i, 1, 0.5 * x) AS t
+    FROM range({people // 5 * 5}) r(i);
+    {_outcomes("person, ward", f"SELECT person, ward, x, t, {OTHERS}", 50, 50)}"""
+
+
+SMALL_GROUPS = replace(GROUP, script=_small_groups, gigabytes=0.5)
