@@ -172,7 +172,7 @@ def test_an_exhausted_limit_is_named():
 
 
 def test_the_default_limit_gives_way(monkeypatch, tmp_path):
-    monkeypatch.setattr(instance, "first_limit", lambda most, threads: "30MB")
+    monkeypatch.setattr(instance, "fair_share", lambda most: "30MB")
     backend = open_source({}, spill=tmp_path)
     assert rows(backend, GREEDY) == [(12_000_000,)]
     assert rows(backend, "SELECT current_setting('memory_limit')") == [("28.6 MiB",)]

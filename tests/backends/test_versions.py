@@ -162,9 +162,10 @@ with backend.workspace():
     assert child.returncode == -signal.SIGTERM and not list(tmp_path.iterdir())
 
 
-def test_the_default_memory_limit_fits_a_small_container():
-    assert instance.first_limit("1.5 GiB", 96) == f"{3 << 29}B"
-    assert instance.first_limit("100.0 GiB", 96) == "12288000000B"
+def test_the_default_memory_limit_is_a_share_that_fits_a_small_container():
+    assert instance.fair_share("800.0 MiB") == f"{800 << 20}B"
+    assert instance.fair_share("1.6 GiB") == "1000000000B"
+    assert instance.fair_share("80.0 GiB") == f"{25 << 30}B"
 
 
 def test_tables_in_named_schemas_are_found_with_their_keys(tmp_path):

@@ -11,6 +11,7 @@ import pyarrow as pa
 from causaldb.errors import DataError
 
 HELD_BYTES = 32 << 20
+"""For each 256 MB of a memory limit, and at least once."""
 NO_ROWS = "No rows are left to work on. Check the tables and the conditions after WHERE."
 
 
@@ -44,14 +45,16 @@ def _same(left: pa.Scalar, right: pa.Scalar) -> bool:
 
 @contextmanager
 def spooled(
-    batches: Iterator[pa.RecordBatch], folder: Path | None
+    batches: Iterator[pa.RecordBatch], folder: Path | None, limit: int = 0
 ) -> Iterator[pa.Table | pa.RecordBatchReader]:
-    """All of a stream, read to its end: a table if it is small, or else a reader over a nameless file."""
+    """All of a stream, read to its end: a table if it is small beside a memory `limit`, or else a reader over a
+    nameless file."""
     held, size = [], 0
     for batch in batches:
-        held.append(batch)
+        # A column that was passed on would keep the whole of the engine's batch in memory.
+        held.append(batch.copy_to(pa.default_cpu_memory_manager()))
         size += batch.nbytes
-        if size > HELD_BYTES:
+        if size > HELD_BYTES * max(1, limit >> 28):
             break
     else:
         if not held:

@@ -100,12 +100,14 @@ class DuckDBBackend:
     def transform(
         self, query: exp.Query, apply: Callable[[pa.RecordBatch], pa.RecordBatch], whole: str | None = None
     ) -> exp.Table:
+        instance = self.session.instance
+
         def step() -> exp.Table:
             # A connection runs one statement at a time, so the result is read to its end before it is stored.
             with (
                 self.session.explained(),
                 self._mapped(apply, query, whole) as batches,
-                spooled(batches, self.session.limits.spill) as rows,
+                spooled(batches, self.session.limits.spill, instance.usual_bytes if instance else 0) as rows,
             ):
                 return self._work.add(rows, level)
 

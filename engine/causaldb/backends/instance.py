@@ -13,9 +13,9 @@ import duckdb
 from causaldb.backends.spill import SpillFolder
 from causaldb.errors import DataError
 
-# With what Python and Arrow hold, this keeps a process on a few cores under 2 GB.
-_FIRST_LIMIT = 1_000_000_000
-_BYTES_A_THREAD = 128_000_000
+_SHARE, _DUCKDB_SHARE = 0.25, 0.8
+"""Of the memory that the machine or container has. The rest is left to Arrow, Python and other programs."""
+_LEAST_LIMIT = 1_000_000_000
 _UNITS = ("bytes", "KiB", "MiB", "GiB", "TiB", "PiB")
 
 
@@ -47,20 +47,25 @@ class Instance:
         settings = "SELECT current_setting('memory_limit'), current_setting('threads')"
         ((most, self.threads),) = self.connection.execute(settings).fetchall()
         self.most_memory = limits.memory_limit or most
-        self.usual_memory = limits.memory_limit or first_limit(most, self.threads)
+        self.usual_memory = limits.memory_limit or fair_share(most)
         try:
             self.connection.execute("SET memory_limit = ?", [self.usual_memory])
         except duckdb.Error as error:
             reason = str(error).partition("\n")[0]
             raise DataError(f"Cannot use these limits. Write memory_limit like '4GB'. {reason}") from None
         self.connection.execute("SET GLOBAL TimeZone = 'UTC'")
+        self.usual_bytes = _bytes(self.connection.execute(settings).fetchall()[0][0])
 
 
-def first_limit(most: str, threads: int) -> str:
+def fair_share(most: str) -> str:
     """`most` is DuckDB's own default, as it prints it."""
-    amount, unit = most.split()
-    wanted = max(_FIRST_LIMIT, _BYTES_A_THREAD * threads)
-    return f"{min(wanted, int(float(amount) * 1024 ** _UNITS.index(unit)))}B"
+    size = _bytes(most)
+    return f"{min(size, max(_LEAST_LIMIT, int(size * _SHARE / _DUCKDB_SHARE)))}B"
+
+
+def _bytes(printed: str) -> int:
+    amount, unit = printed.split()
+    return int(float(amount) * 1024 ** _UNITS.index(unit))
 
 
 def shared_instance(limits: Limits) -> Instance:

@@ -21,7 +21,7 @@ def matching(left: Sequence[str], on: str, right: Sequence[str], other: str) -> 
     return trees.equal(trees.columns(left, on).values(), trees.columns(right, other).values())
 
 
-def reached_units(layout: Layout, rows: exp.Query, listed: Sequence[exp.Table]) -> exp.Select:
+def reached_units(layout: Layout, rows: exp.Query, listed: Sequence[trees.Source]) -> exp.Select:
     """The treated units that reach any of the rows, with how many rows they reach."""
     key, parts = layout.key("t"), []
     if layout.plan.own is not None:
@@ -42,7 +42,7 @@ def reached_units(layout: Layout, rows: exp.Query, listed: Sequence[exp.Table]) 
     return trees.select({"load": trees.total(column("n"))}, trees.stacked(parts), by=trees.columns(key))
 
 
-def exposed(layout: Layout, rows: exp.Query, scored: exp.Table, listed: Sequence[exp.Table]) -> exp.Select:
+def exposed(layout: Layout, rows: exp.Query, scored: exp.Table, listed: Sequence[trees.Source]) -> exp.Select:
     """Rows with their own unit's SCORED columns, and for each kind k of peer the sums `n_k`, `dose_k`, ...
 
     A row's home is its own treated unit or, without one, the busiest that reaches it.
@@ -56,13 +56,12 @@ def exposed(layout: Layout, rows: exp.Query, scored: exp.Table, listed: Sequence
     for kind, table in enumerate(listed):
         group, side = layout.group(kind), f"p{kind}"
         heads = trees.numbered("h", len(group))
-        by_itself = (
-            has_own and layout.plan.own == () and not layout.peers[kind].lead and len(group) == len(key)
-        )
-        sums = _sums(layout, scored, table, heads, by_itself)
+        sums = _sums(layout, kind, scored, table)
         joins.append(trees.join(sums, side, matching(group, "r", heads, side), "LEFT"))
         mine: exp.Expr = trees.literal(0.0)
-        if by_itself:
+        if layout.peers[kind].is_partition:
+            mine = trees.when(trees.is_known(column("n", side)), trees.literal(1.0), mine)
+        elif layout.is_own_group(kind):
             mine = trees.coalesce(column("mine", side), 0)
         elif has_own:
             on = matching([*group, *layout.key("o")], "r", [*heads, *key], f"m{kind}")
@@ -85,7 +84,7 @@ def gathered(
     layout: Layout,
     scores: trees.Source,
     scored: trees.Source,
-    listed: Sequence[exp.Table],
+    listed: Sequence[trees.Source],
     width: int,
     kept: Sequence[str],
 ) -> exp.Select:
@@ -93,32 +92,42 @@ def gathered(
 
     The rows have `rest_c` and, for each kind k of peer, `slope_k_c`.
     """
-    key, each = layout.key("t"), range(width)
+    key, each, zero = layout.key("t"), range(width), trees.literal(0.0)
+    are_units = layout.plan.own == () and layout.rollup is None
+    at_home: dict[str, exp.Expr] = {f"rest{c}": column(f"rest_{c}") for c in each}
+    for c in each if listed else ():
+        back = (column(f"mine_{k}") * column(f"slope_{k}_{c}") for k in range(len(listed)))
+        at_home[f"slope{c}"] = zero - sum(back, zero)
     own = dict(zip(key, map(column, layout.key("o")), strict=True))
-    zero = trees.literal(0.0)
-    at_home: dict[str, exp.Expr] = {}
-    for c in each:
-        back = [column(f"mine_{k}") * column(f"slope_{k}_{c}") for k in range(len(listed))]
-        at_home |= {
-            f"slope{c}": zero - trees.total(sum(back, zero)),
-            f"rest{c}": trees.total(column(f"rest_{c}")),
-        }
-    parts = [trees.select(at_home, scores, by=own)]
+    sides = {"home": (_summed(at_home, scores, own, are_units), key)}
     for kind, table in enumerate(listed):
         group = layout.group(kind)
-        slopes = {f"s{c}": trees.total(column(f"slope_{kind}_{c}")) for c in each}
-        on = matching(group, "g", trees.numbered("h", len(group)), "w")
-        spread: dict[str, exp.Expr] = {}
-        for c in each:
-            spread |= {f"slope{c}": trees.total(column("w", "w") * column(f"s{c}", "g")), f"rest{c}": zero}
-        by_group = trees.join(trees.select(slopes, scores, by=trees.columns(group)), "g", on)
-        parts.append(trees.select(spread, table, "w", joins=[by_group], by=trees.columns(key, "w")))
-    sums = trees.select(
-        {name: trees.total(column(name)) for name in at_home}, trees.stacked(parts), by=trees.columns(key)
-    )
+        slopes = {f"slope{c}": column(f"slope_{kind}_{c}") for c in each}
+        by_group = _summed(slopes, scores, trees.columns(group), are_units and layout.is_own_group(kind))
+        if layout.peers[kind].is_partition:
+            sides[f"p{kind}"] = by_group, group
+            continue
+        spread = {name: trees.total(column("w", "w") * column(name, "g")) for name in slopes}
+        members = trees.join(by_group, "g", matching(group, "g", trees.numbered("h", len(group)), "w"))
+        sides[f"p{kind}"] = trees.select(spread, table, "w", joins=[members], by=trees.columns(key, "w")), key
     outputs = trees.columns(kept, "u")
-    outputs |= {f"s{c}": column("z", "u") * column(f"slope{c}", "a") + column(f"rest{c}", "a") for c in each}
-    return trees.select(outputs, scored, "u", joins=[trees.join(sums, "a", matching(key, "u", key, "a"))])
+    for c in each:
+        slope = sum((trees.coalesce(column(f"slope{c}", side), 0) for side in sides if listed), zero)
+        outputs[f"s{c}"] = column("z", "u") * slope + trees.coalesce(column(f"rest{c}", "home"), 0)
+    joins = [
+        trees.join(sums, side, matching(on, "u", on, side), "LEFT") for side, (sums, on) in sides.items()
+    ]
+    is_reached = exp.or_(*(trees.is_known(column(on[0], side)) for side, (_, on) in sides.items()))
+    return trees.select(outputs, scored, "u", joins=joins, where=[is_reached])
+
+
+def _summed(
+    values: Mapping[str, exp.Expr], rows: trees.Source, by: Mapping[str, exp.Expr], is_key: bool
+) -> exp.Select:
+    """`is_key` says that no two rows agree on `by`, which spares a hash table of them all."""
+    if is_key:
+        return trees.select({**by, **values}, rows)
+    return trees.select({name: trees.total(value) for name, value in values.items()}, rows, by=by)
 
 
 def treated_share(condition: PeerCondition | None, peers: exp.Expr, default: int) -> exp.Expr:
@@ -157,12 +166,14 @@ def _parts(weight: exp.Expr, unit: str) -> Mapping[str, exp.Expr]:
     }
 
 
-def _sums(
-    layout: Layout, scored: exp.Table, table: exp.Table, heads: list[str], by_itself: bool
-) -> exp.Select:
-    key, weight, has_own = layout.key("t"), column("w", "w"), layout.plan.own is not None
+def _sums(layout: Layout, kind: int, scored: exp.Table, table: trees.Source) -> exp.Select:
+    key, group, has_own = layout.key("t"), layout.group(kind), layout.plan.own is not None
+    heads, is_partition = trees.numbered("h", len(group)), layout.peers[kind].is_partition
+    weight = trees.literal(1.0) if is_partition else column("w", "w")
     sums = {name: trees.total(part) for name, part in _parts(weight, "u").items()}
-    if by_itself:
+    if is_partition:
+        return trees.select(sums, scored, "u", by=dict(zip(heads, map(column, group), strict=True)))
+    if layout.is_own_group(kind):
         sums["mine"] = trees.total(trees.when(trees.all_of(matching(heads, "w", key, "w")), weight, 0))
     if not has_own:
         busy = column("load", "u") + trees.double(column("code", "u")) / 2**31

@@ -105,6 +105,19 @@ class Layout:
     def group(self, kind: int) -> list[str]:
         return trees.numbered(f"g{kind}_", len(self.peers[kind].group))
 
+    def is_own_group(self, kind: int) -> bool:
+        """Whether each row is a treated unit with a list of peers to itself, as in a network."""
+        return (
+            self.plan.own == () and not self.peers[kind].lead and len(self.group(kind)) == len(self.key("t"))
+        )
+
+    @property
+    def memberships(self) -> list[str]:
+        """The columns of rows' groups that treated units have too."""
+        return [
+            name for kind, each in enumerate(self.peers) if each.is_partition for name in self.group(kind)
+        ]
+
 
 def layout(plan: Plan, embedding: str, labels: Labels, clusters: Sequence[Cluster]) -> Layout:
     schema, question, treatment, outcome = plan.model.schema, plan.question, plan.treatment, plan.outcome

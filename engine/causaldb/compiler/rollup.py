@@ -22,8 +22,8 @@ def response_units(
     layout: Layout,
     rows: exp.Query,
     units: exp.Query,
-    members: exp.Table,
-    listed: Sequence[exp.Table],
+    members: trees.Source,
+    listed: Sequence[trees.Source],
     coded: exp.Expr,
 ) -> exp.Select:
     """Each response unit with its number of `rows`, its value `y`, its `arm`, and its treated shares of peers."""
@@ -57,7 +57,7 @@ def response_units(
 
 
 def weighted(
-    layout: Layout, rows: exp.Query, units: exp.Table, members: exp.Table, listed: Sequence[exp.Table]
+    layout: Layout, rows: exp.Query, units: exp.Table, members: trees.Source, listed: Sequence[trees.Source]
 ) -> exp.Select:
     """The rows that count, with their `weight`, their units' mean `peers`, `share` and `versus`, and how much
     of their own treatment (`self`) and of each kind of exposure (`self_k`) is their units' own."""
@@ -116,7 +116,7 @@ def is_average(layout: Layout) -> bool:
 
 
 def _peers(
-    layout: Layout, rows: exp.Query, units: exp.Query, members: exp.Table, listed: Sequence[exp.Table]
+    layout: Layout, rows: exp.Query, units: exp.Query, members: trees.Source, listed: Sequence[trees.Source]
 ) -> exp.Select:
     """How many treated units, other than its own, reach each response unit."""
     (group, heads, unit, tails), key, own = _names(layout), layout.key("t"), _own(layout)

@@ -25,7 +25,7 @@ class Stored:
 
     values: Mapping[tuple[str, Value], tuple[exp.Table, str]] = field(default_factory=dict)
     """By class: a table with the items' identities in k0, k1, ..., and the value's column."""
-    pairs: Mapping[tuple[Pattern, bool], exp.Table] = field(default_factory=dict)
+    pairs: Mapping[tuple[Pattern, bool], trees.Source] = field(default_factory=dict)
 
 
 class Statement:

@@ -10,7 +10,18 @@ from causaldb.compiler.joins import pairs
 from causaldb.compiler.scope import Statement
 from causaldb.compiler.values import Value, calc, follow, group_key, identity, reached
 from causaldb.model.schema import Schema
-from causaldb.plan.route import Group, Route, grouped, is_guard, is_to_one, moves
+from causaldb.plan.route import (
+    Group,
+    Route,
+    follows_keys,
+    grouped,
+    hops,
+    is_guard,
+    is_to_one,
+    lag,
+    moves,
+    reverse,
+)
 
 
 @dataclass(frozen=True)
@@ -24,6 +35,13 @@ class Weights:
     stepped: bool
     cls: str
     """The group's class."""
+    is_partition: bool = False
+    """Each treated unit is a row, and a member of its own group and no other. Sums by group then need no list."""
+
+    @property
+    def are_equal(self) -> bool:
+        """Whether every weight is 1."""
+        return len(self.rest) <= 1
 
 
 def weights(schema: Schema, start: str, route: Route, own: Route | None) -> Weights:
@@ -39,9 +57,16 @@ def weights(schema: Schema, start: str, route: Route, own: Route | None) -> Weig
     if group.back is not None and (moves(rest[1:]) or moves(lead) != own):
         group = Group((), rest[0], False, None)
     key = tuple(follow(schema, lead, part) for part in group_key(schema, group))
-    return Weights(
-        key, lead + group.lead, (group.members, *rest[1:]), group.stepped, group.members.head_class
+    lead, rest = lead + group.lead, (group.members, *rest[1:])
+    is_partition = (
+        own == ()
+        and len(rest) == 1
+        and lead == hops(schema, reverse(schema, group.members), across_time=True)
+        and lead == moves(lead)
+        and follows_keys(schema, lead)
+        and not lag(lead)
     )
+    return Weights(key, lead, rest, group.stepped, group.members.head_class, is_partition)
 
 
 def listing(statement: Statement, found: Weights) -> exp.Select:

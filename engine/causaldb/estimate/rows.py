@@ -1,11 +1,12 @@
 """The rows that take part in an estimate, with their treated units' propensities carried forward to them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import pyarrow.compute as pc
 from sqlglot import exp
 
+from causaldb.backends.backend import Backend
 from causaldb.compiler import rollup, trees
 from causaldb.compiler.exposures import SCORED, exposed
 from causaldb.compiler.layout import Layout
@@ -62,8 +63,9 @@ def exposed_rows(study: Study, outcomes: Sequence[str] = ("y",)) -> Exposed:
         query = trees.select(trees.columns([*kept, *SCORED, *CELLS * (not coding.is_continuous)]), table)
     else:
         query = exposed(layout, rows, table, tables.listed)
+        query = _stored(backend, query, _implied(study, units))
     query = with_status(layout, query)
-    every = exp.Subquery(this=query) if layout.shared else backend.store(query)
+    every = exp.Subquery(this=query)
     shown = trees.columns(names if table is None else query.named_selects)
     used = trees.select(shown, every, where=[column("status").eq(USED)])
     counted = units.attrition or attrition(backend, layout, every, outcomes, coding.is_continuous)
@@ -78,6 +80,27 @@ def exposed_rows(study: Study, outcomes: Sequence[str] = ("y",)) -> Exposed:
     return Exposed(
         frame, units, scored, table, responses, counted, Dosing(start, coding.change / scored.scale)
     )
+
+
+def _implied(study: Study, units: Units) -> dict[str, exp.Expr]:
+    """The exposed rows' columns that are constant, or equal to another, for this question."""
+    layout, zero = units.layout, trees.literal(0.0)
+    implied: dict[str, exp.Expr] = {"selected": exp.true()}
+    implied |= {} if units.strata else {"stratum": trees.bigint(exp.convert(0))}
+    implied |= {} if study.among else {"tilt": trees.literal(1.0)}
+    if study.coding.kind != "levels" and "sampled" not in layout.treated:
+        implied |= dict.fromkeys(["other", *(f"other_{kind}" for kind in range(len(layout.peers)))], zero)
+    for kind, weights in enumerate(layout.peers):
+        if weights.are_equal:
+            implied |= dict.fromkeys([f"total_{kind}", f"squares_{kind}"], column(f"n_{kind}"))
+    return implied
+
+
+def _stored(backend: Backend, query: exp.Select, implied: Mapping[str, exp.Expr]) -> exp.Select:
+    """The same rows, from a work table that leaves out the `implied` columns."""
+    names = query.named_selects
+    table = backend.store(trees.select(trees.columns(name for name in names if name not in implied), query))
+    return trees.select({name: implied.get(name, column(name)) for name in names}, table)
 
 
 def refuse_without_rows(study: Study, counted: Attrition, units: Units, outcome: str) -> None:
@@ -156,6 +179,7 @@ def _is_kept(layout: Layout, name: str) -> bool:
     return for_rows or name in (
         *layout.key("t"),
         *layout.clusters,
+        *layout.memberships,
         "code",
         "load",
         "stratum",

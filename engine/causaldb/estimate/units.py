@@ -140,7 +140,7 @@ def _reached(
     """The units that bear on some of the rows, with their `arm`, and the same as `coded` where it is usable."""
     layout, plan = tables.layout, tables.layout.plan
     usable = trees.all_of([column("has_past"), *(trees.is_known(column(name)) for name in needed)])
-    names = [*layout.treated, *(layout.rows if layout.shared else ())]
+    names = [*layout.treated, *(layout.rows if layout.shared else layout.memberships)]
     outputs = trees.columns(name for name in names if name not in ("raw", "has_past", "selected"))
     outputs |= {"arm": coding.coded, "coded": trees.when(usable, coding.coded)}
     if layout.shared:

@@ -43,9 +43,9 @@ class Tables:
     treated: trees.Source
     rows: trees.Source
     units: trees.Source | None
-    listed: tuple[exp.Table, ...]
+    listed: tuple[trees.Source, ...]
     """The weights of each kind of peer."""
-    members: exp.Table | None
+    members: trees.Source | None
     drawn: trees.Source | None = None
     """The `raw` treatment, `selected` and `code` of a long table's profiled rows, which spare passes over it."""
     at_least: int = 0
@@ -299,12 +299,16 @@ class Reader:
             repeats <= 0.1 * share * len(rows) + 5 * (share < 1),
         )
 
-    def _listed(self, model: Model, weights: Weights) -> exp.Table:
+    def _listed(self, model: Model, weights: Weights) -> trees.Source:
         statement = Statement(model)
         query = statement.finish(listing(statement, weights))
         # Sums by group are finished as adjacent rows go by. In any other order, all the pairs would be spilled.
         heads = trees.columns(trees.numbered("h", len(weights.group))).values()
-        return self.backend.store(query.order_by(*heads, copy=False))
+        if not weights.are_equal:
+            return self.backend.store(query.order_by(*heads, copy=False))
+        ends = trees.columns(name for name in query.named_selects if name != "w")
+        table = self.backend.store(trees.select(ends, query).order_by(*heads, copy=False))
+        return exp.Subquery(this=trees.select(ends | {"w": trees.literal(1.0)}, table))
 
     def _frame(
         self, model: Model, cls: str, values: Mapping[str, Value], stored: Stored, are_distinct: bool = False

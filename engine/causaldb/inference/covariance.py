@@ -11,9 +11,10 @@ from functools import cache, partial
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 from sqlglot import exp
 
-from causaldb.compiler import trees
+from causaldb.compiler import codes, trees
 from causaldb.compiler.exposures import matching
 from causaldb.compiler.trees import column
 from causaldb.frames.frame import Floats, Integers, floats, integers
@@ -22,6 +23,8 @@ from causaldb.inference.influence import Influence, Scores
 from causaldb.inference.moments import power
 
 _MOST_SORTED_LINKS = 5_000_000
+_SCREENED_UNITS = 500_000
+"""A network is first tested on the links from so many. With ten links each, they show 4% more variance."""
 _NEGLIGIBLE = 0.05
 """A further grouping that adds less than this share to the variance is dropped."""
 
@@ -258,14 +261,20 @@ def _networks(
         for n in summed
     }
 
-    def sums(edges: exp.Query) -> dict[str, float]:
-        query = trees.select(products | {"n": trees.count()}, edges, "e", joins=joins, where=apart)
+    def sums(edges: exp.Query, *where: exp.Expr) -> dict[str, float]:
+        query = trees.select(products | {"n": trees.count()}, edges, "e", joins=joins, where=[*apart, *where])
         return {name: value or 0.0 for name, value in dependence.backend.fetch(query).to_pylist()[0].items()}
 
-    for name, edges in dependence.networks.items():
-        row, both_ways = sums(edges), 2
+    def suspects(row: Mapping[str, float]) -> NDArray[np.bool_]:
         # A link may be listed both ways, which doubles its variance.
-        suspect = np.array([row[f"{n}_1"] / np.sqrt(2 * row[f"{n}_2"] + 1e-300) >= SUSPECT for n in tested])
+        return np.array([row[f"{n}_1"] / np.sqrt(2 * row[f"{n}_2"] + 1e-300) >= SUSPECT for n in tested])
+
+    share = _SCREENED_UNITS / max(dependence.size, 1)
+    for name, edges in dependence.networks.items():
+        if share < 0.5 and not suspects(sums(edges, codes.drawn(column("code", "a"), share, 0))).any():
+            continue
+        row, both_ways = sums(edges), 2
+        suspect = suspects(row)
         if not suspect.any():
             continue
         applies = np.full(terms, suspect[:2].any())

@@ -200,7 +200,8 @@ def _gathered(
     key = layout.key("t")
     kept = [name for name in dict.fromkeys([*key, *dependence.columns, "v"]) if name != "z"]
     # `gathered` multiplies what comes from peers by `z`, which here only the residuals need.
-    plain = trees.select(trees.columns(kept) | {"z": trees.literal(1.0), "own z": column("z")}, scored)
+    carried = trees.columns([*kept, *layout.memberships])
+    plain = trees.select(carried | {"z": trees.literal(1.0), "own z": column("z")}, scored)
     summed = gathered(
         layout, rows, exp.Subquery(this=plain), study.tables.listed, len(_PARTS), [*kept, "own z"]
     )
