@@ -105,7 +105,7 @@ def test_a_confounder_that_is_the_treatment():
 
 def test_a_time_that_cannot_be_put_in_order():
     rows = {"id": [1, 1, 2], "term": ["fall", "spring", "fall"], "t": [0, 1, 1], "y": [1.0, 2, 3]}
-    with pytest.raises(DataError, match="not a number or an ISO date, such as 'fall'"):
+    with pytest.raises(DataError, match="not a number, an ISO date, a quarter or a month, such as 'fall'"):
         ask({"rows": rows}, "ENTITY Student FROM rows KEY id TIME term\nY[S] <= T[S]", "Y[S] <= T[S]?")
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from sqlglot import exp
 
 from causaldb.compiler import trees
-from causaldb.compiler.values import ROW, STEP, text_as_number
+from causaldb.compiler.values import ROW, STEP, text_as, text_as_number, text_as_time
 from causaldb.errors import ModelError
 from causaldb.model.model import Model
 from causaldb.model.schema import Entity, Relationship, Schema
@@ -89,7 +89,11 @@ def time_of(schema: Schema, cls: str, name: str) -> exp.Expr:
     """A time column of the table "s", as something that sorts in order of time."""
     time = trees.column(name, "s")
     is_text = any(a.name == name and a.kind == "text" for a in schema.attributes_of(holder(schema, cls).name))
-    return text_as_number(time) if is_text else time
+    if not is_text:
+        return time
+    if schema.every is None:
+        return text_as_number(time)
+    return text_as_time(time) if isinstance(schema.every, exp.Interval) else text_as(time, "DOUBLE")
 
 
 def stored_columns(model: Model, declared: Entity | Relationship) -> list[str]:

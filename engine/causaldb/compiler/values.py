@@ -148,12 +148,37 @@ def _yes_no(text: exp.Expr) -> exp.Expr:
 
 
 def text_as_number(text: exp.Expr) -> exp.Expr:
-    """A number or an ISO date that is stored as text. Anything else is NULL."""
-    plain = trees.cast(text, exp.DataType.Type.TEXT)
-    as_number, as_time = (
-        exp.TryCast(this=plain.copy(), to=exp.DataType.build(to)) for to in ("DOUBLE", "TIMESTAMP")
-    )
-    return trees.coalesce(as_number, trees.double(exp.TimeToUnix(this=as_time)))
+    """A number or a time that is stored as text. Anything else is NULL."""
+    return trees.coalesce(text_as(text, "DOUBLE"), trees.double(exp.TimeToUnix(this=text_as_time(text))))
+
+
+def text_as(text: exp.Expr, to: str) -> exp.Expr:
+    return exp.TryCast(this=trees.cast(text, exp.DataType.Type.TEXT), to=exp.DataType.build(to))
+
+
+def text_as_time(text: exp.Expr) -> exp.Expr:
+    """An ISO time, or the start of a quarter (2011Q3, 2011-Q3, Q3 2011) or a month (2011-07, 2011M7, 07/2011)."""
+
+    def part(start: int, length: int) -> exp.Expr:
+        return exp.Substring(this=text.copy(), start=exp.convert(start), length=exp.convert(length))
+
+    def last(length: int) -> exp.Expr:
+        return exp.Right(this=text.copy(), expression=exp.convert(length))
+
+    def first_month(quarter: exp.Expr) -> exp.Expr:
+        return exp.TryCast(this=quarter, to=exp.DataType.build("INT")) * 3 - 2
+
+    first_day = exp.case()
+    for shape, year, month in (
+        ("[0-9]{4}[ :/-]?[Qq][1-4]", part(1, 4), first_month(last(1))),
+        ("[Qq][1-4][ /-]?[0-9]{4}", last(4), first_month(part(2, 1))),
+        ("[0-9]{4}[Mm/-][0-9]{1,2}", part(1, 4), part(6, 2)),
+        ("[0-9]{2}[/-][0-9]{4}", last(4), part(1, 2)),
+    ):
+        fits = exp.RegexpLike(this=text.copy(), expression=exp.convert(f"^{shape}$"))
+        pieces = [year, exp.convert("-"), month, exp.convert("-01")]
+        first_day = first_day.when(fits, exp.Concat(expressions=pieces), copy=False)
+    return text_as(first_day.else_(trees.cast(text, exp.DataType.Type.TEXT), copy=False), "TIMESTAMP")
 
 
 def follow(schema: Schema, route: Route, inner: Value, function: str = "AVG") -> Value:

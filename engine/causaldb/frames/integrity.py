@@ -19,6 +19,7 @@ from causaldb.model.model import Model
 from causaldb.model.pattern import Pattern
 from causaldb.model.schema import Attribute, Relationship
 from causaldb.model.scope import PICKING
+from causaldb.model.tokens import quote
 from causaldb.plan.route import Route, determined, is_timed, is_to_one, links, moves
 
 MAX_JOINED_ROWS = 2_000_000_000
@@ -134,14 +135,15 @@ class Integrity:
         shown = {"n": trees.count(), "example": exp.Min(this=trees.column(name))}
         row = self._ask(trees.select(shown, source(model.schema, cls), where=unread))
         if row["n"]:
+            every, dates = model.schema.every, "an ISO date, a quarter or a month"
+            wanted = dates if isinstance(every, exp.Interval) else "a number" + f", {dates}" * (every is None)
             problem = (
-                "is empty"
-                if row["example"] is None
-                else f"is not a number or an ISO date, such as {row['example']!r},"
+                "is empty" if row["example"] is None else f"is not {wanted}, such as {row['example']!r},"
             )
             raise DataError(
                 f"The time of {cls} ({name} in {_table(model, cls)}) {problem} in {row['n']:,} rows, so their order is "
-                "unknown. Convert it, or leave those rows out, with FROM (SELECT ...).",
+                "unknown. Convert it, or leave those rows out, with FROM (SELECT ...). For times such as 'Jan 2011', "
+                f"write FROM (SELECT * REPLACE (strptime({quote(name)}, '%b %Y') AS {quote(name)}) FROM ...).",
                 table=_table(model, cls),
                 column=name,
                 count=row["n"],

@@ -129,6 +129,8 @@ def _time(line: ClassText, source: Source | None, tables: Tables | None) -> str 
         return line.time.value if line.time else None
     column = tables.column(source, line.time)
     kind = tables.columns(source)[column]
+    if kind == "text":  # It may spell either numbers or dates.
+        return column
     if line.every and (kind == "time") != isinstance(expressions.step_length(line.every), exp.Interval):
         need = {"time": "an interval, such as INTERVAL 1 DAY"}.get(kind, "a number")
         raise line.every[0].error(f"{column} holds {kind} values, so EVERY takes {need}.")
