@@ -93,6 +93,8 @@ def refuse_unplaced_rows(model: Model, question: Question, covariates: Iterable[
             starts = [_row_date(order, rule.pattern, rows_date(model, rule)) for rule in made]
             if response.event and response.event.since:
                 starts.append(order.expression(Place(), response.owner, response.event.since))
+            elif response.event and date and date.kind in ("integer", "real"):
+                starts.append({})  # Durations count from zero on the rows' own clock.
             if date and all(order.may_exceed(_row_date(order, pattern, date), start) for start in starts):
                 raise ModelError(
                     f"{covariate.attribute} reads {pattern.tail_class} rows that may come after {treatment}, which has "
