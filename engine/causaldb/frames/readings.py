@@ -15,7 +15,7 @@ from sqlglot import exp
 from causaldb.compiler.embedding import single
 from causaldb.compiler.layout import cluster_code
 from causaldb.compiler.scope import frame
-from causaldb.compiler.values import Read, Value, aggregates, amount, follow, identity
+from causaldb.compiler.values import NO, YES, Read, Value, aggregates, amount, follow, identity
 from causaldb.errors import DataError
 from causaldb.frames import roles
 from causaldb.frames.clocks import refuse_dates_as_digits, whole_days
@@ -26,12 +26,14 @@ from causaldb.frames.screening import standardised
 from causaldb.frames.unknown import read_columns, stored_sources, unknown_codes
 from causaldb.model import parse_question
 from causaldb.model.model import Model
+from causaldb.model.question import spell_level
 from causaldb.model.schema import Attribute, Relationship
 from causaldb.notes import Note
 from causaldb.plan import make_plan
 from causaldb.plan.clusters import link_columns
 from causaldb.plan.designs import Panel, design_of
 from causaldb.plan.plan import Cluster, Covariate, Plan
+from causaldb.plan.rewording import with_response_test
 from causaldb.plan.route import is_to_one
 
 MOST_PROFILED_ROWS = 20_000_000
@@ -51,6 +53,7 @@ def read_plan(reader: Reader, model: Model, question: str) -> Plan:
         if cls in units or reader.integrity.size(model, cls) <= MOST_PROFILED_ROWS:
             sample = reader.sample(model, cls, None if cls in units else wanted)
             profiles |= {each: sample.profile(each) for each in wanted if each in sample.columns}
+    _refuse_labels_as_response(plan, profiles)
     unknown = list(unknown_codes(plan, profiles))
     marked = {each.attribute: each.attribute for each in unknown}
     summed = [rule.cause for rule in plan.model.definitions.values() if rule.aggregate in ("SUM", "AVG")]
@@ -94,6 +97,24 @@ def sampled_columns(plan: Plan) -> Iterator[exp.Query]:
     for cls in {plan.treatment.owner, plan.outcome.owner}:
         if attributes := stored_attributes(plan.model, cls):
             yield frame(plan.model, cls, {f"a{at}": Read(each) for at, each in enumerate(attributes)})
+
+
+def _refuse_labels_as_response(plan: Plan, profiles: Mapping[Attribute, Profile]) -> None:
+    """Other labels beside a yes or a no are left to the estimate, since the question may not select their rows."""
+    response = plan.question.response
+    seen = profiles.get(response)
+    if response.kind != "text" or response.event or plan.question.denominator or not (seen and seen.counts):
+        return
+    held = zip(map(str, seen.levels or ()), seen.counts, strict=True)
+    counts = {label: count for label, count in held if label not in (*seen.unknown, *response.missing)}
+    if counts and {label.strip().lower() for label in counts}.isdisjoint([*YES, *NO]):
+        shown = ", ".join(map(spell_level, list(counts)[:8])) + ", ..." * (len(counts) > 8)
+        test = f"= {spell_level(min(counts, key=counts.__getitem__))}"
+        raise DataError(
+            f"The response {response} is text that is not a yes or a no: it has the labels {shown}. Ask for the "
+            f"chance of one, as in: {with_response_test(plan.question, test)}",
+            column=response.name,
+        )
 
 
 def _empty_share(

@@ -11,6 +11,7 @@ from causaldb.model.tokens import quote
 from causaldb.plan.class_graph import ClassGraph, conditioned, node, sources
 from causaldb.plan.overlap import are_disjoint
 from causaldb.plan.plan import Covariate
+from causaldb.plan.rewording import with_treatment_written_out
 from causaldb.plan.route import bare, hops, is_timed, is_to_one
 from causaldb.plan.time_zero import made_of
 
@@ -113,6 +114,14 @@ def refuse_without_path(model: Model, classes: ClassGraph, question: Question, o
         attribute for rule in (*model.rules, *model.unoriented) for attribute in (rule.effect, rule.cause)
     }
     if outcome.owner != question.treatment.owner or not {question.treatment.in_graph, *parts} <= mentioned:
+        treatment = question.treatment
+        read = [node(model, each, question.lag) for each in sources(model, treatment)]
+        is_named = treatment.expression and treatment not in question.attributes
+        if is_named and len(read) == 1 and read[0] in classes.graph.ancestors(y):
+            raise ModelError(
+                f"The rules say that {read[0]} causes {y}, and not that {t}, which is computed from it, does. "
+                f"To put it in the place of {read[0]}, ask: {with_treatment_written_out(question)}"
+            )
         raise ModelError(
             f"No rule or chain of rules leads from {t} to {y}, so the model says that the effect is zero. "
             f"To estimate it, add a rule by which {t} causes {y}, and rules for their common causes."

@@ -1,9 +1,11 @@
 """A question that cannot be answered -> the text of one that can."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate
 
+from causaldb.model.expressions import spelled
+from causaldb.model.parser import read
 from causaldb.model.question import Question, spell_level
 from causaldb.model.schema import Attribute
 from causaldb.model.tokens import Token, quote, tokenize
@@ -53,6 +55,43 @@ def with_treatments(question: Question) -> str:
     clauses = (token.start for token in _outermost(text) if token.keyword in _CLAUSES - {"FROM"})
     at = len(text[: next(clauses, len(text))].rstrip())
     return f"{text[:at]}, {question.text[start:end]}{text[at:]}"
+
+
+def with_response_test(question: Question, test: str) -> str:
+    """With whether the response passes a test, such as `= 'good'`, in its place."""
+    return _tested(question.text, [(read(question.text, "question").responses[0], test)])
+
+
+def with_treatment_test(question: Question, test: str) -> str:
+    """Likewise for the treatment, which then takes no FROM and TO."""
+    tokens, text = _outermost(question.text), question.text
+    for at in (at for at, token in enumerate(tokens) if token.keyword == "FROM" and question.levels):
+        end = next((token.start for token in tokens[at + 1 :] if token.keyword in _CLAUSES), len(text))
+        text = text[: tokens[at].start].rstrip() + " " * (text[end : end + 1] != "?") + text[end:]
+        break
+    return _tested(text.rstrip(), [(read(text, "question").treatments[0].operand, test)])
+
+
+def with_group_tests(question: Question, tests: Mapping[int, str]) -> str:
+    """Likewise for some of the attributes after BY, by their positions."""
+    written = read(question.text, "question").by
+    return _tested(question.text, [(written[at], test) for at, test in sorted(tests.items())])
+
+
+def with_treatment_written_out(question: Question) -> str:
+    """With a computed treatment's expression in place of its name."""
+    assert question.treatment.expression is not None
+    text, operand = question.text, read(question.text, "question").treatments[0].operand
+    variables = text[operand[0].end : operand[-1].end]
+    written = spelled(question.treatment.expression, lambda column: quote(column.name) + variables)
+    return f"{text[: operand[0].start]}({written}){text[operand[-1].end :]}"
+
+
+def _tested(text: str, tests: Sequence[tuple[Sequence[Token], str]]) -> str:
+    for operand, test in reversed(tests):
+        start, end = operand[0].start, operand[-1].end
+        text = f"{text[:start]}({text[start:end]} {test}){text[end:]}"
+    return text
 
 
 def _mediators(question: Question) -> tuple[int, int]:

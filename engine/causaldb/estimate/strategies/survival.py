@@ -23,6 +23,7 @@ from causaldb.estimate.analysis import Account, Analysis, Point
 from causaldb.estimate.diagnostics import overlap
 from causaldb.estimate.diagnostics.attrition import UNLINKED, arm_name, by_arm
 from causaldb.estimate.diagnostics.balance import balance, comparisons
+from causaldb.estimate.halves import upper_half
 from causaldb.estimate.hazards import EXPOSURES, Censoring, Hazard, Histories, hazard, time_grid
 from causaldb.estimate.means import model_notes
 from causaldb.estimate.outcome import Outcome, outcome_model
@@ -35,6 +36,7 @@ from causaldb.inference.dependence import FEWEST_UNITS
 from causaldb.inference.influence import Influence, Scores, Term, Values
 from causaldb.learn.encoding import core_terms, wild
 from causaldb.learn.stepwise import Offer
+from causaldb.plan.rewording import with_treatment_test
 
 _LEAST_SURVIVAL = 1e-7
 """The event model's survival stops falling here, where dividing by it would lose all precision."""
@@ -310,8 +312,9 @@ def _refuse_combinations(study: Study) -> None:
     event, treatment = plan.outcome.name, plan.treatment.name
     if study.coding.is_continuous:
         raise ModelError(
-            f"The time to {event} is compared between two arms, and {treatment} is an amount. Make it a yes or a no, "
-            f"as in ({treatment} > 0), or name two of at most 20 values with FROM and TO."
+            f"The time to {event} is compared between two arms, and {treatment} is an amount. Name two of at most "
+            "20 values with FROM and TO, or make it a yes or a no, as in: "
+            + with_treatment_test(plan.question, upper_half(study.backend, study.tables.treated, "raw"))
         )
     if plan.own is None or plan.peers or plan.rollup:
         raise ModelError(

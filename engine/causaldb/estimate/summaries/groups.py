@@ -7,9 +7,12 @@ from sqlglot import exp
 from causaldb.backends.backend import Backend
 from causaldb.compiler import trees
 from causaldb.errors import DataError
+from causaldb.estimate.halves import upper_half
 from causaldb.estimate.study import Subset
+from causaldb.estimate.treatment import FEW_VALUES
 from causaldb.frames.frame import RARE_LABEL_ROWS
 from causaldb.frames.reader import Tables
+from causaldb.plan.rewording import with_group_tests
 
 MAX_GROUPS = 500
 
@@ -29,10 +32,7 @@ def subsets(backend: Backend, tables: Tables) -> dict[Any, Subset]:
                 ) from None
             found = [first | second for first in found for second in values]
     if len(found) > MAX_GROUPS:
-        by = ", ".join(str(by.attribute) for by in tables.layout.plan.question.by)
-        raise DataError(
-            f"BY {by} makes more than {MAX_GROUPS} groups. Group by something coarser, made with ATTRIBUTE."
-        )
+        raise _too_many(backend, tables, found)
     result = {}
     for values in found:
         tests = {
@@ -43,6 +43,20 @@ def subsets(backend: Backend, tables: Tables) -> dict[Any, Subset]:
         on_rows = [test for name, test in tests.items() if name in tables.layout.rows]
         result[group] = Subset(tuple(on_rows), tuple(test for test in tests.values() if test not in on_rows))
     return result
+
+
+def _too_many(backend: Backend, tables: Tables, found: list[dict[str, Any]]) -> DataError:
+    question, tests = tables.layout.plan.question, {}
+    for at, name in enumerate(trees.numbered("by", len(question.by))):
+        table = tables.rows if name in tables.layout.rows else tables.units
+        is_number = (
+            question.by[at].attribute.kind in ("integer", "real") and not question.by[at].attribute.category
+        )
+        if table is not None and is_number and len({row[name] for row in found}) > FEW_VALUES:
+            tests[at] = upper_half(backend, tables.select(table), name)
+    advice = f"as in: {with_group_tests(question, tests)}" if tests else "made with ATTRIBUTE."
+    by = ", ".join(str(by.attribute) for by in question.by)
+    return DataError(f"BY {by} makes more than {MAX_GROUPS} groups. Group by something coarser, {advice}")
 
 
 def is_small(backend: Backend, tables: Tables, group: Subset) -> bool:
