@@ -17,6 +17,7 @@ lint: $(VENV)/.lints
 	$(BIN)/lint-imports
 
 docs: $(VENV)/.tests
+	$(BIN)/python -m docs.reference
 	$(BIN)/python -m docs.examples
 
 $(VENV)/.runs: pyproject.toml

@@ -22,7 +22,7 @@ from typing import Any
 from causaldb.cli import main
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 _LINES = r"(?:(?!```).*\n)*"
 _EXAMPLE = re.compile(
