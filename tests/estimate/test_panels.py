@@ -337,3 +337,51 @@ def test_keys_repeated_at_one_step_are_refused():
     table = long(t=age >= 0, y=y)
     with pytest.raises(DataError, match="not unique"):
         ask({"shops": pa.concat_tables([table, table.slice(7, 1)])}, MODEL, ON_THE_TREATED)
+
+
+@pytest.mark.parametrize("route", ["difference in differences", "common slope"])
+def test_a_weight_counts_as_so_many_copies(route):
+    rng, age, y = roll_out()
+    t, question = (age >= 0, ON_THE_TREATED) if route != "common slope" else (rng.normal(size=y.shape), SLOPE)
+    w, kept = rng.integers(0, 4, 120), rng.random(y.shape) > 0.1
+    y, copies = y + w[:, None] * t, np.repeat(np.arange(120), w)
+    tables = {"shops": long(kept=kept, t=t, y=y, w=w[:, None])}
+    r = ask(tables, MODEL.replace("TIME month", "TIME month WEIGHT w"), question)
+    copied = ask({"shops": long(kept=kept[copies], t=t[copies], y=y[copies])}, MODEL, question, cluster=[])
+    assert (r.route, r.estimate, r.naive) == (
+        route,
+        pytest.approx(copied.estimate),
+        pytest.approx(copied.naive),
+    )
+    assert r.units == ask(tables, MODEL, f"{question} WHERE w[S] > 0").units
+    assert 1.2 < r.std_error / copied.std_error < 2
+
+
+@pytest.mark.parametrize("treated", [2, 15])
+def test_weights_on_repeated_cross_sections(treated):
+    rng = np.random.default_rng(0)
+    t, (state, month) = (
+        np.outer(np.arange(30) < treated, np.arange(4) > 1),
+        np.divmod(np.arange(1200) % 120, 4),
+    )
+    w = rng.integers(1, 4, 1200)
+    shops = pa.table(
+        {"state": state, "month": month, "w": w, "y": w * t[state, month] + rng.normal(size=1200)}
+    )
+    model = (
+        "ENTITY Shop FROM shops TIME month{}" + panels.STATES + "Y[S] <= T[L], Culture[L] WHERE Within(S, L)"
+    )
+    r, copied = (
+        ask({"laws": long("state", t=t), "shops": rows}, model.format(weight), "Y[S] <= T[L]? AMONG TREATED")
+        for rows, weight in ((shops, " WEIGHT w"), (shops.take(np.repeat(np.arange(1200), w)), ""))
+    )
+    assert (r.estimate, r.std_error, r.units) == pytest.approx(
+        (copied.estimate, copied.std_error, treated * 20)
+    )
+
+
+def test_a_treated_item_with_no_later_response_is_refused():
+    _, _, y = roll_out()
+    t = np.outer(np.arange(120) < 1, np.arange(6) > 3)
+    with pytest.raises(DataError, match="no response while it is treated"):
+        ask({"shops": long(t=t, y=np.where(t, np.nan, y))}, MODEL, ON_THE_TREATED)

@@ -133,3 +133,17 @@ def test_senate_races_agree_with_rdrobust(shared):
         {"races": table}, "ATTRIBUTE win = margin > 0\nvote <= win, margin", "vote <= win? NEAR margin = 0"
     )
     assert (*r.ci, r.bandwidth) == pytest.approx((4.09, 10.92, 17.75), rel=0.02)
+
+
+def test_a_weight_counts_as_so_many_copies(monkeypatch):
+    rng, data = sharp()
+    w, z = rng.integers(1, 6, 2000), rng.normal(size=2000)
+    data |= {"y": data["y"] + z + w * data["t"], "z": z}
+    weighted = {"data": data | {"w": w}}, f"ENTITY Row FROM data WEIGHT w\n{MODEL}, z", NEAR
+    assert_right(ask(*weighted), 1 + 11 / 3, 3)
+    monkeypatch.setattr(threshold, "widths", lambda *_: (0.3, 0.5))
+    copied = ask(
+        {"data": {name: np.repeat(each, w) for name, each in data.items()}}, f"{MODEL}, z", NEAR, cluster=[]
+    )
+    r = ask(*weighted)
+    assert r.estimate == pytest.approx(copied.estimate) and r.std_error > 1.5 * copied.std_error

@@ -1,8 +1,9 @@
 """The columns that a panel or a threshold reads: one table, with a row for each response.
 
-Each has `y`, its `raw` treatment, covariates (x0, ...), groupings (c0, ...), BY values and `selected`. A panel's has
-its `step`, the keys of the item that is followed (i0, ...) and of its treated unit (u0, ...) with a hash of each
-(`item`, `unit`), and the mean treatment of each kind of peer (p0, ...). A threshold's has `running` and a `code`.
+Each has `y`, its `raw` treatment, covariates (x0, ...), groupings (c0, ...), BY values, `selected` and any `sampled`
+weight. A panel's has its `step`, the keys of the item that is followed (i0, ...) and of its treated unit (u0, ...)
+with a hash of each (`item`, `unit`), and the mean treatment of each kind of peer (p0, ...). A threshold's has
+`running` and a `code`.
 """
 
 from collections.abc import Mapping
@@ -28,6 +29,7 @@ def for_design(layout: Layout) -> Layout:
     schema, clusters = plan.model.schema, dict(layout.clusters)
     covariates = {name: each for name, each in layout.covariates.items() if each.covariate.role != "detour"}
     kept = ["y", "selected", "complete", *covariates, *trees.numbered("by", len(plan.question.by))]
+    kept += ["sampled"] * ("sampled" in layout.rows)
     rows = {name: layout.rows[name] for name in kept} | {
         "raw": follow(schema, plan.own, layout.treated["raw"])
     }

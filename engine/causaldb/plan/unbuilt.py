@@ -8,6 +8,8 @@ from causaldb.model.question import Question
 
 COMBINED: list[set[str]] = [
     {"NEAR", "STABLE"},
+    {"NEAR", "WEIGHT"},
+    {"STABLE", "WEIGHT"},
     {"a joint treatment", "FOR"},
     {"EVENT", "FOR"},
     {"EVENT", "AMONG UNTREATED"},

@@ -37,6 +37,11 @@ def refuse_options(study: Study) -> None:
         )
 
 
+def is_sampled(study: Study) -> bool:
+    """Whether rows have a sampling weight."""
+    return "sampled" in study.layout.rows
+
+
 def dosed_rows(study: Study, where: Sequence[exp.Expr]) -> exp.Select:
     """The selected rows with their `dose`, which is NULL for a level that the question does not compare.
 
@@ -83,7 +88,7 @@ class Census:
     @property
     def naive(self) -> float:
         """The difference between the arms' means, or the plain slope."""
-        n, d, y, dd, dy = (self.total(name) for name in ("n", "d", "y", "dd", "dy"))
+        n, d, y, dd, dy = (self.total(name) for name in ("w", "d", "y", "dd", "dy"))
         return (dy - d * y / n) / (dd - d * d / n) if dd > d * d / n else 0.0
 
     def incomplete(self, units: int) -> dict[Feature, int]:
@@ -122,10 +127,13 @@ def census(study: Study, rows: exp.Select, reasons: Mapping[str, exp.Expr], by: 
     )
     marked = trees.select(trees.columns(rows.named_selects) | {"status": status}, rows)
     summed = {"y": y, "d": dose, "dd": dose * dose, "dy": dose * y}
+    if is_sampled(study):
+        summed = {name: value * column("sampled") for name, value in summed.items()}
     tests: dict[str, exp.Expr] = {"negative": y < 0, "between": (y * (y - 1)).neq(0)}
     tests |= {f"wild {name}": exp.Abs(this=column(name)) > trees.literal(_LARGEST) for name in ("y", "dose")}
     tests |= {f"missing {name}": trees.is_null(column(name)) for name in covariates}
     sums = {"n": trees.count()} | {name: trees.total(value) for name, value in summed.items()}
+    sums["w"] = trees.total(column("sampled")) if is_sampled(study) else trees.count()
     sums |= {name: trees.count(trees.when(test, 1)) for name, test in tests.items()}
     groups = trees.columns(["status", *by]) | ({} if study.coding.is_continuous else {"arm": dose})
     cells = study.backend.fetch(trees.select(sums, marked, by=groups)).to_pylist()

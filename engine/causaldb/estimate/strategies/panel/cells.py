@@ -51,11 +51,11 @@ def collapsed(study: Study, rows: PanelRows, keys: Sequence[str], unit: str) -> 
         query = trees.select(
             None, frame.transform(_Adjuster(read, refitted(model, frame, read), tuple(kept)))
         )
-    averaged = ("y", "observed", *rows.peers)
-    outputs: dict[str, exp.Expr] = {
-        name: (exp.Avg if name in averaged else exp.Max)(this=column(name)) for name in kept if name not in by
-    }
-    outputs |= {"weight": trees.total(column("weight")), "item": exp.Max(this=column(unit))}
+    outputs: dict[str, exp.Expr] = {name: exp.Max(this=column(name)) for name in kept if name not in by}
+    outputs |= {name: _weighted_mean(column(name)) for name in ("y", "observed")}
+    outputs |= {name: exp.Avg(this=column(name)) for name in rows.peers}
+    outputs |= {"weight": trees.total(column("weight")), "rows": trees.total(column("rows"))}
+    outputs["item"] = exp.Max(this=column(unit))
     table = backend.store(trees.select(outputs, query, by=by))
     return replace(
         rows,
@@ -64,6 +64,10 @@ def collapsed(study: Study, rows: PanelRows, keys: Sequence[str], unit: str) -> 
         units=tuple(keys),
         covariates={name: each for name, each in rows.covariates.items() if name not in varying},
     )
+
+
+def _weighted_mean(value: exp.Expr) -> exp.Expr:
+    return trees.total(value * column("weight")) / trees.total(column("weight"))
 
 
 @dataclass(frozen=True)
@@ -79,7 +83,7 @@ class _Rows:
         return Data(
             inputs,
             floats(batch, "y"),
-            floats(batch, "untouched"),
+            floats(batch, "untouched") * floats(batch, "weight"),
             integers(batch, "code"),
             stratum_numbers(batch),
         )

@@ -19,7 +19,7 @@ _LARGEST_ODDS = 200.0
 _RIDGE = 0.01
 """Of one control's weight. A label that no control has then rules out a comparison only if it is common."""
 _MOST_LEVERAGE = 0.9
-COUNT, CHANGE, OBSERVED, WEIGHT = range(4)
+COUNT, ROWS, CHANGE, OBSERVED, WEIGHT = range(5)
 """What is summed for each kind of item-step. The weight is the first term of the design, and the others follow."""
 
 
@@ -49,7 +49,7 @@ class Summary:
 
     def _sums(self, past: Histories) -> Sums:
         is_lost = past.asked & (past.base < 0)
-        lost = [past.weight[is_lost & arm].sum() for arm in (past.is_treated, ~past.is_treated)]
+        lost = [past.rows[is_lost & arm].sum() for arm in (past.is_treated, ~past.is_treated)]
         sums: dict[Any, Any] = {"lost": np.array(lost)}
         for base in self.bases:
             controls, weight = self.controls(past, base)
@@ -68,7 +68,8 @@ class Summary:
 
         weight, kind, steps = cohort.weight, past.kind.take(cohort.items, 1), len(past.y)
         values = [cohort.change, past.observed.take(cohort.items, 1), *cohort.design.transpose(1, 0, 2)]
-        values = [np.sign(weight), *(weight * each for each in values)]
+        shown = np.sign(weight)
+        values = [shown, shown * past.rows.take(cohort.items, 1), *(weight * each for each in values)]
         cell = (kind * steps + np.arange(steps)[:, None]).ravel()
         totals = np.stack([np.bincount(cell, each.ravel(), self.kinds * steps) for each in values], axis=1)
         totals, sums = totals.reshape(self.kinds, steps, -1), {}

@@ -14,11 +14,13 @@ from causaldb.compiler import trees
 from causaldb.compiler.trees import column
 from causaldb.errors import DataError
 from causaldb.estimate.analysis import Analysis, Point
+from causaldb.estimate.strategies.designs import is_sampled
 from causaldb.estimate.strategies.panel.cells import collapsed
 from causaldb.estimate.strategies.panel.comparisons import (
     CHANGE,
     COUNT,
     OBSERVED,
+    ROWS,
     WEIGHT,
     Comparison,
     Scorer,
@@ -55,7 +57,7 @@ def difference_in_differences(study: Study, rollout: Rollout) -> Analysis:
     rows, frame = _items(study, rollout)
     steps, bases, untouched = len(rows.steps), tuple(map(int, rollout.bases)), rollout.untouched()
     events = range(max(1 - steps, -MOST_EARLIER), min(steps - 1, MOST_LATER))
-    read = Reading(rows.items, rows.steps, rows.peers, events, not design(study).follows_rows)
+    read = Reading(rows.items, rows.steps, rows.peers, events, "weight" in frame.sample.schema.names)
     read = with_covariates(read, frame.sample, rows.covariates, rollout.items, study.options)
     summary = Summary(read, bases, log_odds(read, frame.sample, bases) if study.options.is_flexible else {})
     sums = frame.total(summary)
@@ -73,8 +75,8 @@ def difference_in_differences(study: Study, rollout: Rollout) -> Analysis:
         totals += each.is_possible @ own
         unmatched += (each.has_controls - each.is_possible) @ own
         alone += (1 - each.has_controls) @ own
-    size = float(is_treated @ totals[:, WEIGHT])
-    _refuse_few(study, rollout, comparisons, size, float(is_treated @ unmatched[:, WEIGHT]))
+    used, size = (float(is_treated @ totals[:, summed]) for summed in (ROWS, WEIGHT))
+    _refuse_few(study, rollout, comparisons, used, float(is_treated @ unmatched[:, ROWS]))
 
     means = np.diag(1 / np.maximum(totals[:, WEIGHT], 1e-300))
     mixtures: dict[Term, Floats] = {"overall": is_treated / size}
@@ -110,7 +112,7 @@ def difference_in_differences(study: Study, rollout: Rollout) -> Analysis:
 
     earlier = [term for term in observed if term.at < 0 and behind[term] >= FEWEST_UNITS]
     lost: dict[str, Any] = {THROUGHOUT: sums["lost"]} | {
-        why: (is_treated @ each[:, WEIGHT], each[read.spilled, WEIGHT])
+        why: (is_treated @ each[:, ROWS], each[read.spilled, ROWS])
         for why, each in ((NO_CONTROLS, alone), (_NO_OVERLAP, unmatched))
     }
     left_out = {
@@ -120,7 +122,7 @@ def difference_in_differences(study: Study, rollout: Rollout) -> Analysis:
     carriers = sum(rollout.counts.values())
     return Analysis(
         influence=influence.map(lambda terms: _terms(terms, observed)),
-        account=rows.census.account(round(size), carriers, rollout.counts, left_out),
+        account=rows.census.account(round(used), carriers, rollout.counts, left_out),
         naive=rows.census.naive,
         notes=_notes(read, totals, bool(spillover)),
         is_isolated=not rows.peers,
@@ -139,10 +141,12 @@ def _items(study: Study, rollout: Rollout) -> tuple[PanelRows, Frame]:
             count=comparisons,
         )
     names = ["y", *rows.peers, *carried(study, rows), *["asked"] * bool(study.subset.rows)]
+    if is_sampled(study) or not design(study).follows_rows:
+        rows = with_query(rows, {"observed": column("y")})
+        names += ["observed", "weight", "rows"]
     if not design(study).follows_rows:
-        rows = collapsed(study, with_query(rows, {"observed": column("y")}), rows.units, "unit")
+        rows = collapsed(study, rows, rows.units, "unit")
         size = backend.fetch(trees.select({"n": trees.count()}, rows.query))[0][0].as_py()
-        names += ["observed", "weight"]
     columns = trees.columns(names) | {"dose": trees.cast(column("dose"), exp.DType.TINYINT)}
     return rows, by_item(study, rows, columns, size, rollout.items)
 
@@ -235,7 +239,7 @@ def _refuse_few(
 
 def _notes(read: Reading, totals: Floats, is_split: bool) -> tuple[str, ...]:
     notes = []
-    if unplaced := totals[read.unplaced, WEIGHT]:
+    if unplaced := totals[read.unplaced, ROWS]:
         notes.append(
             f"{unplaced:,.0f} treated rows are in the estimate and not in the curve: their item has a gap just before "
             f"its start, or they come over {MOST_LATER} steps after it."

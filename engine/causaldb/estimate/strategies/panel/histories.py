@@ -29,7 +29,8 @@ class Reading:
     peers: tuple[str, ...]
     events: range
     is_weighted: bool
-    """Whether rows have a `weight`, and an `observed` response beside the adjusted one."""
+    """Whether rows have a `weight`, the `rows` that they stand for, and an `observed` response beside the adjusted
+    one."""
     covariates: Terms = field(default_factory=Terms)
     changing: tuple[tuple[int, float], ...] = ()
     """The places of the terms that change within an item, and by how much they typically do."""
@@ -79,6 +80,7 @@ class Histories:
         self.y = np.where(self.seen, y, 0.0)
         self.observed = np.nan_to_num(grid.of("observed")) if read.is_weighted else self.y
         self.weight = grid.of("weight", 0.0) * self.seen if read.is_weighted else self.seen.astype(np.float64)
+        self.rows = grid.of("rows", 0.0) * self.seen if read.is_weighted else self.weight
         self.shares = [np.nan_to_num(grid.of(name)) for name in read.peers]
         self.start = _first(dose == 1)
         self.reach = np.minimum.reduce([self.start, *(_first(share > 0) for share in self.shares)])

@@ -70,7 +70,7 @@ def rollout(study: Study, rows: PanelRows) -> Rollout:
         "off": dose.eq(0),
         "base": exp.and_(is_seen, exp.not_(trees.coalesce(rows.is_reached, exp.false()))),
     }
-    lasts["asked"] = exp.and_(column("asked"), dose.eq(1))
+    lasts["asked"] = exp.and_(column("asked"), dose.eq(1), is_seen)
 
     def merged(values: dict[str, exp.Expr], rest: list[str]) -> dict[str, exp.Expr]:
         ends = {name: (exp.Min if name in firsts else exp.Max)(this=value) for name, value in values.items()}
@@ -123,9 +123,9 @@ def rollout(study: Study, rows: PanelRows) -> Rollout:
         counts,
     )
     if not found.treated:
-        problem = (
-            "is treated from its first step, or has a treated peer by then" if treated else "is untreated"
-        )
+        problem = "is untreated, or has no response while it is treated"
+        if any(cohorts["asked"]):
+            problem = "is treated from its first step" + ", or has a treated peer by then" * bool(rows.peers)
         raise DataError(
             f"Every {study.plan.treatment.owner} that could show the effect {problem}. A panel needs some that are "
             "seen both before and after treatment begins.",
@@ -142,6 +142,7 @@ def is_usable() -> exp.Expr:
 
 def _cohorts(study: Study, units: trees.Source) -> Any:
     tests = {"usable": is_usable(), "off": column("off") > column("start")}
+    tests["asked"] = trees.is_known(column("asked"))
     counts = {"n": trees.count()} | {name: trees.count(trees.when(test, 1)) for name, test in tests.items()}
     return study.backend.fetch(trees.select(counts, units, by=trees.columns(["start", "reach"]))).to_pydict()
 

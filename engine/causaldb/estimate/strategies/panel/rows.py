@@ -13,7 +13,7 @@ from causaldb.compiler.embedding import Feature
 from causaldb.compiler.exposures import matching
 from causaldb.compiler.trees import column
 from causaldb.estimate import scoring
-from causaldb.estimate.strategies.designs import Census, census, dosed_rows
+from causaldb.estimate.strategies.designs import Census, census, dosed_rows, is_sampled
 from causaldb.estimate.study import Study
 from causaldb.frames.frame import Floats, Frame, Integers, floats, sampled, stratum_numbers
 from causaldb.inference.dependence import Dependence
@@ -27,7 +27,8 @@ _SAMPLE_ITEMS, _MOST_SAMPLE_CELLS = 5000, 6_000_000
 @dataclass(frozen=True)
 class PanelRows:
     query: exp.Select
-    """The layout's columns, with the `dose`, whether a row is `asked` about, and its `weight`."""
+    """The layout's columns, with the `dose`, whether a row is `asked` about, the `rows` that it stands for and
+    their `weight`."""
     census: Census
     steps: Floats
     """Those at which any response is recorded, in order."""
@@ -67,7 +68,8 @@ def panel_rows(study: Study, borrows: bool = False) -> PanelRows:
     items = (*items, *units) if is_nested else units
     is_filter = study.coding.is_continuous or (not design(study).follows_rows and _splits_cells(study))
     every = dosed_rows(study, group if is_filter else ())
-    added = {"asked": trees.all_of(() if is_filter else group), "weight": trees.literal(1.0)}
+    added = {"asked": trees.all_of(() if is_filter else group), "rows": trees.literal(1.0)}
+    added["weight"] = column("sampled", "s") if is_sampled(study) else trees.literal(1.0)
     shown, joins = trees.columns(every.named_selects, "s") | added, []
     if group and not (is_filter or borrows):
         members = trees.select(trees.columns(items), every, where=group, distinct=True)

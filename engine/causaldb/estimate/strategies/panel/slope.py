@@ -16,7 +16,7 @@ from causaldb.compiler import trees
 from causaldb.compiler.trees import column
 from causaldb.errors import DataError, ModelError
 from causaldb.estimate.analysis import Analysis, Rival
-from causaldb.estimate.strategies.designs import Terms
+from causaldb.estimate.strategies.designs import Terms, is_sampled
 from causaldb.estimate.strategies.panel.rows import (
     PanelRows,
     by_item,
@@ -51,7 +51,7 @@ def common_slope(study: Study) -> Analysis:
     rows = replace(rows, query=trees.select(None, rows.query, where=[trees.is_known(column("y"))]))
     size, columns = (
         round(rows.census.total()),
-        trees.columns(["y", "dose", *rows.peers, *carried(study, rows)]),
+        trees.columns(["y", "dose", *rows.peers, *carried(study, rows), *["weight"] * is_sampled(study)]),
     )
     frame = by_item(study, rows, columns, size, max(1, size // len(rows.steps)))
     read = _Reading(rows.items, rows.steps, rows.peers, _terms(study, rows, frame))
@@ -108,7 +108,9 @@ def _analysis(
 
     def terms(values: Values) -> dict[Term, Any]:
         own = change * values[0]
-        peers = change * sum(values[at] * share / size for at, share in enumerate(sums["peers"], 1))
+        peers = change * sum(
+            values[at] * share / sums["rows"].sum() for at, share in enumerate(sums["peers"], 1)
+        )
         return {"overall": own + peers} | ({"isolated": own, "relational": peers} if rows.peers else {})
 
     # Items under one unit each put back their own leverage, which leaves the unit's.
@@ -141,17 +143,20 @@ class _Reading:
 
     def sums(self, batch: pa.RecordBatch) -> Sums:
         (item, step), steps = self.places(batch), len(self.steps)
-        values = _centred(self.values(batch), item)
-        sums: dict[str, Any] = {"gram": values @ values.T, "steps": _by(step, values, steps).T}
-        sums["rows"] = np.bincount(step, minlength=steps)
-        sums["peers"] = np.array([len(batch) - batch.column(name).null_count for name in self.peers])
+        weight = _weight(batch)
+        values = _centred(self.values(batch), item, weight)
+        weighted = _times(values, weight)
+        sums: dict[str, Any] = {"gram": weighted @ values.T, "steps": _by(step, weighted, steps).T}
+        sums["rows"] = np.bincount(step, weight, steps)
+        sums["peers"] = np.array([_times(~np.isnan(floats(batch, n)), weight).sum() for n in self.peers])
         if steps <= _MOST_HELD_STEPS:
-            sums["links"] = np.diag(sums["rows"]) - _together(item, step, steps)
+            sums["links"] = np.diag(sums["rows"]) - _together(item, step, steps, weight)
         return sums
 
     def product(self, effects: Floats, batch: pa.RecordBatch) -> Sums:
-        item, step = self.places(batch)
-        return {"product": _by(step, _centred(effects.T[:, step], item), len(self.steps)).T}
+        (item, step), weight = self.places(batch), _weight(batch)
+        values = _times(_centred(effects.T[:, step], item, weight), weight)
+        return {"product": _by(step, values, len(self.steps)).T}
 
 
 @dataclass(frozen=True)
@@ -164,8 +169,8 @@ class _Scorer:
 
     def __call__(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         item, step = self.read.places(batch)
-        values = _centred(self.read.values(batch) - self.effects.T[:, step], item)
-        pulls, items = self.weights.T @ values[1:], item.max() + 1
+        values = _centred(self.read.values(batch) - self.effects.T[:, step], item, _weight(batch))
+        pulls, items = _times(self.weights.T @ values[1:], _weight(batch)), item.max() + 1
         leverage = np.clip(_by(item, pulls * values[1 : len(pulls) + 1], items), 0, _MOST_LEVERAGE)
         scores = _by(item, pulls * (values[0] - self.slopes @ values[1:]), items) / np.sqrt(1 - leverage)
         firsts = np.unique(item, return_index=True)[1]
@@ -179,17 +184,25 @@ def _by(group: Integers, values: Floats, groups: int) -> Floats:
     return np.array([np.bincount(group, line, groups) for line in values])
 
 
-def _centred(values: Floats, item: Integers) -> Floats:
-    sizes = np.bincount(item)
-    return np.asarray(values - (_by(item, values, len(sizes)) / sizes).take(item, axis=1))
+def _weight(batch: pa.RecordBatch) -> Floats | None:
+    return floats(batch, "weight") if "weight" in batch.schema.names else None
 
 
-def _together(item: Integers, step: Integers, steps: int) -> Floats:
-    """For each two steps, summed over items: the rows at one times those at the other, over all the item has."""
+def _times(values: Floats, weight: Floats | None) -> Floats:
+    return values if weight is None else values * weight
+
+
+def _centred(values: Floats, item: Integers, weight: Floats | None) -> Floats:
+    sizes = np.bincount(item, weight)
+    return np.asarray(values - (_by(item, _times(values, weight), len(sizes)) / sizes).take(item, axis=1))
+
+
+def _together(item: Integers, step: Integers, steps: int, weight: Floats | None) -> Floats:
+    """For each two steps, summed over items: the weight at one times that at the other, over all the item has."""
     from scipy.sparse import csr_array
 
-    sizes = np.bincount(item)
-    roots = 1 / np.sqrt(sizes)[item]
+    sizes = np.bincount(item, weight)
+    roots = _times(1 / np.sqrt(sizes)[item], weight)
     if len(sizes) * steps > 10 * len(item):
         sparse = csr_array((roots, (item, step)), (len(sizes), steps))
         return np.asarray((sparse.T @ sparse).toarray())

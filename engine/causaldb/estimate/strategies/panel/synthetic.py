@@ -48,6 +48,8 @@ class _Panel:
     observed: Floats
     weight: Floats
     """Of the treated items' steps. Zero for one that is not recorded, or not asked about."""
+    rows: Floats
+    """How many rows each of those steps stands for."""
     cohorts: Sequence[Cohort]
     spent: float
     """The share of the donors' degrees of freedom that went on covariates."""
@@ -67,7 +69,7 @@ def synthetic_control(study: Study, rollout: Rollout) -> Analysis:
     events = [e for e in np.unique(event[weight > 0]).tolist() if -MOST_EARLIER <= e < MOST_LATER]
     weights: dict[Term, Floats] = {"overall": weight * (event >= 0)}
     weights |= {Point(e): weight * (event == e) for e in events}
-    size = float(weights["overall"].sum())
+    size, used = float(weights["overall"].sum()), round(panel.rows[weights["overall"] > 0].sum())
     mixtures = np.array([(each / each.sum()).ravel() for each in weights.values()])
 
     gap, shares = gaps(panel.y[:treated], panel.y[donors], panel.cohorts)
@@ -103,7 +105,7 @@ def synthetic_control(study: Study, rollout: Rollout) -> Analysis:
     )
     lost = {"too many gaps to be a donor": {"treated": 0, "control": panel.sparse}}
     if not study.subset.rows:
-        lost[THROUGHOUT] = {"treated": census.by_arm()["treated"] - round(size), "control": 0}
+        lost[THROUGHOUT] = {"treated": census.by_arm()["treated"] - used, "control": 0}
     notes = [
         f"Treatment began for {treated} {rollout.called(study)} item{'s' * (treated > 1)}, so the interval comes from "
         f"{len(errors)} placebos among {len(donors)} untreated ones."
@@ -118,7 +120,7 @@ def synthetic_control(study: Study, rollout: Rollout) -> Analysis:
         )
     return Analysis(
         influence=influence.map(terms),
-        account=census.account(round(size), sum(rollout.counts.values()), rollout.counts, lost),
+        account=census.account(used, sum(rollout.counts.values()), rollout.counts, lost),
         naive=census.naive,
         notes=tuple(notes),
         is_isolated=not rollout.rows.peers,
@@ -164,9 +166,10 @@ def _panel(study: Study, rollout: Rollout) -> _Panel:
         filled,
         grid.of("observed").T[treated, window],
         (grid.of("weight", 0.0) * grid.of("asked", 0.0)).T[treated, window],
+        grid.of("rows", 0.0).T[treated, window],
         [Cohort(np.flatnonzero([each == pair for each in pairs]), *pair) for pair in sorted(set(pairs))],
         spent,
-        round(grid.of("weight", 0.0).T[~is_treated & ~is_dense].sum()),
+        round(grid.of("rows", 0.0).T[~is_treated & ~is_dense].sum()),
     )
 
 

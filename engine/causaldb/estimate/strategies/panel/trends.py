@@ -72,7 +72,8 @@ def log_odds(read: Reading, sample: pa.RecordBatch, bases: Sequence[int]) -> dic
             sizes = [arm.shape[1] for arm in arms]
             if min(sizes) >= _FEWEST_PER_TERM * (read.width - 1):
                 target = np.repeat([0.0, 1.0], sizes)
-                data = Data([], target, np.ones(len(target)), np.arange(len(target)))
+                weight = np.concatenate([e.weight[step][e.weight[step] > 0] for e in (controls, cohort)])
+                data = Data([], target, weight / weight.mean(), np.arange(len(target)))
                 found[base][step] = start = fit(data, np.hstack(arms).T, "logistic", start)
     return found
 

@@ -15,7 +15,7 @@ from causaldb.errors import DataError
 from causaldb.estimate import scoring
 from causaldb.estimate.analysis import Analysis, Rival
 from causaldb.estimate.findings import SUSPICIOUS, Findings
-from causaldb.estimate.strategies.designs import Census, Terms, census, dosed_rows, refuse_options
+from causaldb.estimate.strategies.designs import Census, Terms, census, dosed_rows, is_sampled, refuse_options
 from causaldb.estimate.strategies.threshold.bandwidth import FEW_VALUES, Bins, bin_sums, pilot_width, widths
 from causaldb.estimate.strategies.threshold.density import binned, heaping_p_value
 from causaldb.estimate.strategies.threshold.jumps import OUTCOMES, Reading, Scorer, Summary
@@ -106,6 +106,7 @@ def _rows(study: Study) -> _Near:
     known = [trees.is_known(column(name)) for name in ("running", "y", "dose")]
     shown = trees.columns(["y", "dose", "code", *layout.covariates, *layout.clusters]) | {"x": x}
     has_units = "unit" in layout.rows
+    shown |= trees.columns(["sampled"] * is_sampled(study))
     shown |= {"stratum": column("unit")} if has_units else {}
     query = trees.select(shown, rows, where=known)
     is_above = column("x") > 0 if design.is_defined and _has_ties_below(study, query) else column("x") >= 0
@@ -116,7 +117,9 @@ def _rows(study: Study) -> _Near:
         strata = study.backend.fetch(trees.select({"n": units}, query))[0][0].as_py()
     frame = sampled(study.backend, query, round(counted.total()), study.options.random_state, strata)
     inputs = encoding(frame.sample, layout.covariates, frame.size)
-    read = Reading(Terms(inputs, tuple(core_terms(inputs))), counted.total("y") / counted.total(), has_units)
+    read = Reading(
+        Terms(inputs, tuple(core_terms(inputs))), counted.total("y") / counted.total("w"), has_units
+    )
     return _Near(study, design, counted, frame, read)
 
 
@@ -147,7 +150,9 @@ def _holding_clusters(near: _Near) -> list[float]:
 
 def _bin_sums(read: Reading, mixtures: Floats, scale: float, batch: pa.RecordBatch) -> Sums:
     return {
-        side: bin_sums(rows.x, np.vstack([mixtures[:2] @ rows.values, rows.values[0]]), rows.unit, scale)
+        side: bin_sums(
+            rows.x, np.vstack([mixtures[:2] @ rows.values, rows.values[0]]), rows.weight, rows.unit, scale
+        )
         for side, rows in enumerate(read(batch))
     }
 

@@ -16,20 +16,20 @@ FEW_VALUES = 10
 """On a side. The pilot windows hold at least so many."""
 
 
-def bin_sums(x: Floats, outcomes: Floats, unit: Integers | None, scale: float) -> Sums:
+def bin_sums(x: Floats, outcomes: Floats, weight: Floats, unit: Integers | None, scale: float) -> Sums:
     """Of one side's rows. The rows of a `unit` in a bin count as one in the variance."""
     place = np.minimum(np.arcsinh(np.abs(x) / scale) * _FINENESS, _BINS - 1).astype(np.int64)
-    n: Floats = np.ones(len(x))
+    lines = [np.ones(len(x)), x * weight, weight, *(outcomes * weight)]
     if unit is not None:
         cells, cell = np.unique(unit * _BINS + place, return_inverse=True)
-        place, n, x = cells % _BINS, np.bincount(cell).astype(float), np.bincount(cell, x).astype(float)
-        outcomes = np.array([np.bincount(cell, each) for each in outcomes])
-    sized = np.array([n, *outcomes[:2]])
+        place, lines = cells % _BINS, [np.bincount(cell, each).astype(float) for each in lines]
+    rows, x, *sized = lines
     values: dict[str, Iterable[Floats]] = {
-        "rows": [n],
-        "units": [np.ones(len(n))],
+        "rows": [rows],
+        "weight": sized[:1],
+        "units": [np.ones(len(rows))],
         "x": [x],
-        "totals": outcomes,
+        "totals": sized[1:],
     }
     values["products"] = [sized[a] * sized[b] for a in range(3) for b in range(a + 1)]
     return {
@@ -43,6 +43,7 @@ class Bins:
 
     x: Floats
     rows: Floats
+    weight: Floats
     units: Floats
     means: Floats
     """A line for the adjusted response, the dose, and the response as it is."""
@@ -52,15 +53,14 @@ class Bins:
     @classmethod
     def of(cls, sums: Sums) -> "Bins":
         held = np.flatnonzero(sums["rows"][0])
-        rows, products = sums["rows"][0, held], np.zeros((3, 3, len(held)))
+        rows, weight, units, x = (sums[name][0, held] for name in ("rows", "weight", "units", "x"))
+        products = np.zeros((3, 3, len(held)))
         lower = np.tril_indices(3)
         products[lower] = products[lower[::-1]] = sums["products"][:, held]
-        return cls(
-            sums["x"][0, held] / rows, rows, sums["units"][0, held], sums["totals"][:, held] / rows, products
-        )
+        return cls(x / weight, rows, weight, units, sums["totals"][:, held] / weight, products)
 
     def fit(self, window: Window) -> Fit:
-        return Fit.of(window, window.sums(self.x, self.means, self.rows))
+        return Fit.of(window, window.sums(self.x, self.means, self.weight))
 
     def holding(self, values: int) -> float:
         """A width at which so many of the nearest values, or all there are, have a fair weight."""

@@ -35,8 +35,8 @@ def binned(sides: list[Bins], window: Window, cutoff: float, centre: float) -> p
     for side, name in zip(sides, ("below", "above"), strict=True):
         is_near = np.abs(side.x) < window.width
         place = np.unique((np.abs(side.x[is_near]) * _SHOWN // window.width), return_inverse=True)[1]
-        rows = np.bincount(place, side.rows[is_near])
-        x, mean = (np.bincount(place, (each * side.rows)[is_near]) / rows for each in (side.x, side.means[2]))
+        rows, weight = (np.bincount(place, each[is_near]) for each in (side.rows, side.weight))
+        x, mean = (np.bincount(place, (e * side.weight)[is_near]) / weight for e in (side.x, side.means[2]))
         at: Floats = np.concatenate([[0.0], x])
         fitted = side.fit(window).predicted(at)[2] + centre
         points = zip(at + cutoff, [0, *map(int, rows)], [None, *mean + centre], fitted, strict=True)

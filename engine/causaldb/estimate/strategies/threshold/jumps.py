@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from causaldb.estimate.sampling_weights import sampling_weights
 from causaldb.estimate.strategies.designs import Terms
 from causaldb.estimate.strategies.threshold.local import Fit, Side, Window
 from causaldb.frames.frame import Floats, Integers, Sums, floats, stratum_numbers
@@ -24,6 +25,7 @@ class Rows:
     x: Floats
     values: Floats
     """A line for each of the OUTCOMES, and then for each term of the covariates."""
+    weight: Floats
     unit: Integers | None
     """Rows with one number share their treatment, or their running variable."""
 
@@ -46,9 +48,11 @@ class Reading:
         y, dose = floats(batch, "y") - self.centre, floats(batch, "dose")
         values = np.array([y, dose, y * dose, *self.covariates(batch).T])
         unit, is_near = stratum_numbers(batch) if self.has_units else None, np.abs(x) < width
+        weight = np.broadcast_to(sampling_weights(batch), len(x))
         for side in 0, 1:
             places = np.flatnonzero(is_near & (above == side))
-            yield Rows(places, x[places], values.take(places, 1), None if unit is None else unit[places])
+            units = None if unit is None else unit[places]
+            yield Rows(places, x[places], values.take(places, 1), weight[places], units)
 
 
 @dataclass(frozen=True)
@@ -60,9 +64,9 @@ class Summary:
     def __call__(self, batch: pa.RecordBatch) -> Sums:
         sums = {}
         for side, rows in enumerate(self.read(batch, self.pilot.width)):
-            kernel, dose = self.main.kernel(rows.x), rows.values[1]
+            kernel, dose = self.main.kernel(rows.x) * rows.weight, rows.values[1]
             sums[side] = {
-                name: getattr(self, name).sums(rows.x, rows.values) for name in ("main", "pilot")
+                name: getattr(self, name).sums(rows.x, rows.values, rows.weight) for name in ("main", "pilot")
             } | {
                 "products": (rows.values * kernel) @ rows.values.T,
                 "rows": np.array([len(dose), np.count_nonzero(dose)]),
@@ -107,11 +111,11 @@ class Scorer:
         for sign, side, rows in zip((-1, 1), self.sides, self.read(batch), strict=True):
             residual, leverage = (
                 self.mixtures @ (rows.values - side.pilot.predicted(rows.x)),
-                side.pilot.leverage(rows.x),
+                side.pilot.leverage(rows.x) * rows.weight,
             )
             if rows.unit is not None:
                 leverage = np.bincount(rows.unit, leverage).astype(float)[rows.unit]
-            weights = sign * side.weights(rows.x)
+            weights = sign * side.weights(rows.x) * rows.weight
             scores[:, rows.places] = weights * residual / np.sqrt(1 - np.minimum(leverage, _MOST_LEVERAGE))
             z[rows.places] = sign * side.main.window.kernel(rows.x)
         columns = {name: batch.column(name) for name in self.carried} | {
