@@ -294,19 +294,45 @@ def test_an_amount_through_a_mediator_with_gaps(levels, change):
         assert abs(part.estimate - change * truth) < 3 * part.std_error < 0.3 * change
 
 
+BENT = pytest.mark.xfail(
+    strict=True,
+    reason="The reference is linear. The default adds a square of the mediator and a step in it that varies with "
+    "a covariate, both with |z| > 3, and gives -0.009: 0.56 standard errors away.",
+)
+
+
 @pytest.mark.skipif(not JOBS.exists(), reason="the reference data are not here")
-@pytest.mark.parametrize(("estimator", "errors"), [("regression", 0.5), ("auto", 1)])
-def test_jobs_is_near_its_reference(estimator, errors):
-    """The reference is linear in the mediator. The default finds that the response bends with it."""
+@pytest.mark.parametrize(
+    ("estimator", "part"),
+    [
+        ("regression", "direct"),
+        ("regression", "indirect"),
+        ("auto", "direct"),
+        pytest.param("auto", "indirect", marks=BENT),
+    ],
+)
+def test_jobs_is_within_half_a_standard_error_of_its_reference(estimator, part):
     model = "job_seek <= treat, age, sex, econ_hard\ndepress2 <= treat, job_seek, age, sex, econ_hard"
-    effect = ask(
-        {"data": pq.read_table(JOBS).to_pydict()},
-        model,
-        "depress2 <= treat? THROUGH job_seek",
-        estimator=estimator,
+    tables, question = {"data": pq.read_table(JOBS).to_pydict()}, "depress2 <= treat? THROUGH job_seek"
+    reference, error = {"direct": (-0.040, 0.043), "indirect": (-0.016, 0.013)}[part]
+    effect = ask(tables, model, question, estimator=estimator)
+    assert effect.further[part].estimate == pytest.approx(reference, abs=error / 2)
+
+
+@pytest.mark.parametrize("levels", [("none", "drug"), (2, 1)])
+def test_a_condition_gives_the_other_of_two_levels(levels):
+    tables, question = feedback(400, 2), "Y[P] <= T[P] FROM {!r} TO (L[P] > 0)? FOR 2 STEPS"
+    plain = ask(tables, FEEDBACK, question.format(0))
+    tables["data"]["t"] = np.array(levels)[tables["data"]["t"].astype(int)]
+    assert ask(tables, FEEDBACK, question.format(levels[0])).estimate == pytest.approx(
+        plain.estimate, abs=1e-3
     )
-    assert effect.direct.estimate == pytest.approx(-0.040, abs=0.043 / 2)
-    assert effect.indirect.estimate == pytest.approx(-0.016, abs=0.013 * errors)
+
+
+def test_the_split_of_each_joint_treatment_is_checked():
+    a, b, y = np.random.default_rng(0).integers(2, size=(3, 400))
+    with pytest.raises(DataError, match="split"):
+        ask({"data": {"a": a, "b": b, "y": y}}, "RANDOMIZED b 0 80%, 1 20%\ny <= a, b", "y <= a, b?")
 
 
 def leavers(seed=0, size=6000):

@@ -9,7 +9,19 @@ from sqlglot import exp
 from causaldb.compiler import tables, trees
 from causaldb.compiler.aggregates import Request, aggregate
 from causaldb.compiler.joins import reach
-from causaldb.compiler.values import ROW, STEP, Calc, Field, Lookup, Over, Read, Value, definition, identity
+from causaldb.compiler.values import (
+    ROW,
+    STEP,
+    Calc,
+    Field,
+    Joined,
+    Lookup,
+    Over,
+    Read,
+    Value,
+    definition,
+    identity,
+)
 from causaldb.errors import ModelError
 from causaldb.model.dates import as_sql
 from causaldb.model.expressions import passes_nan
@@ -89,6 +101,8 @@ class Scope:
                 return self._lookup(value)
             case Over():
                 return self._over(value)
+            case Joined(table, by, name):
+                return trees.column(name, self.attach(table, by))
 
     def values(self, values: Sequence[Value]) -> list[exp.Expr]:
         return [self.value(value) for value in values]

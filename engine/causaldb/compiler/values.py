@@ -66,7 +66,16 @@ class Over:
     """For the function NTH: which value, from the largest."""
 
 
-Value = Read | Field | Calc | Lookup | Over
+@dataclass(frozen=True)
+class Joined:
+    """A column of a stored table, at the row whose k0, k1, ... equal this item's `by`."""
+
+    table: exp.Table
+    by: tuple["Value", ...]
+    name: str
+
+
+Value = Read | Field | Calc | Lookup | Over | Joined
 ONE = Calc(exp.convert(1))
 
 

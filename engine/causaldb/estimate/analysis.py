@@ -39,6 +39,8 @@ class Account:
     """What a mean of the response can be. There is a ratio only if it cannot be negative."""
     selected: int | None = field(default=None, kw_only=True)
     """The response units that meet the WHERE, if they were counted on the way."""
+    dropouts: int = field(default=0, kw_only=True)
+    """The units, used or left out, that have no row in the response's table."""
 
 
 @dataclass(frozen=True)

@@ -73,7 +73,7 @@ class Conclusion:
                 analysis.robustness,
             ),
             notes=gravest_first((*self.notes, *notes)),
-            flow=flow(plan, account.units, account.left_out, account.counts, *table),
+            flow=flow(plan, account.units, account.left_out, account.counts, account.dropouts, *table),
             peer_curve=analysis.peer_curve,
             at_risk=analysis.at_risk,
             **vars(analysis.findings),

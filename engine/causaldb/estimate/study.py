@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from sqlglot import exp
 
@@ -111,9 +111,7 @@ class Study:
     def lay_out(self, plan: Plan) -> Layout:
         return self.once(("layout", plan), lambda: laid_out(self.reader, plan, self.options))
 
-    def stage(
-        self, plan: Plan, columns: Mapping[str, Value] | None = None, *, keyed: bool = False
-    ) -> "Study":
+    def stage(self, plan: Plan, columns: Mapping[str, Value] | None = None, *, keyed: bool = False) -> Self:
         """The same rows and coding under another plan, with more columns for its rows. These may replace `y`.
 
         `keyed` gives its scores a key in any case, so that they can be stacked with those of other stages.

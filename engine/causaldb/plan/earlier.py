@@ -4,25 +4,41 @@ from dataclasses import replace
 
 from sqlglot import exp
 
+from causaldb.graph import open_path
 from causaldb.model.pattern import Item, Link, Pattern, Step, alias, position
 from causaldb.model.schema import Schema
-from causaldb.plan.plan import Plan
+from causaldb.plan.class_graph import class_graph, node
+from causaldb.plan.detour import Counting, Detour, FrontDoor, Instrument, Passage
+from causaldb.plan.detours import following
+from causaldb.plan.plan import Covariate, Plan
 from causaldb.plan.route import Route, extend, is_timed, lag
 
 
 def from_treatment_step(plan: Plan) -> Plan | None:
-    """Without WHERE, BY and the covariates of later steps. None if the exposures follow links that are made later."""
-    schema, steps = plan.model.schema, plan.question.lag
+    """Without WHERE, BY and the covariates of later steps.
+
+    None if the exposures follow links that are made later, or every detour reads a step other than the treatment's.
+    """
+    steps, moved = plan.question.lag, _moved(plan, plan.question.lag)
+    detours = tuple(filter(None, (_moved_detour(plan.model.schema, each, steps) for each in plan.detours)))
+    if moved is None or not plan.detours:
+        return moved
+    return following(moved, *detours) if detours else None
+
+
+def _moved(plan: Plan, steps: int) -> Plan | None:
+    schema = plan.model.schema
     exposures = [earlier(schema, route, steps) for route in plan.exposures]
     routes = [route for route in exposures if route is not None]
-    if len(routes) < len(exposures):
+    is_apart = is_timed(schema, plan.treatment.owner) and plan.question.lag != steps
+    if len(routes) < len(exposures) or is_apart:
         return None
-    covariates = []
-    for each in plan.covariates:
-        is_lasting = each.attribute is None or not is_timed(schema, each.attribute.owner)
-        route = earlier(schema, each.route, steps)
-        if route is not None and (lag(each.route) >= steps or is_lasting or each.role == "selection"):
-            covariates.append(replace(each, route=route))
+    held = [each for each in plan.covariates if _is_known_by(schema, each, steps) or each.role == "selection"]
+    covariates = [
+        replace(each, route=route)
+        for each in (*held, *_foreshadowed(plan, held, steps))
+        if (route := earlier(schema, each.route, steps)) is not None
+    ]
     own = None if plan.own is None else routes.pop(0)
     return replace(
         plan,
@@ -33,6 +49,56 @@ def from_treatment_step(plan: Plan) -> Plan | None:
         covariates=tuple(dict.fromkeys(covariates)),
         carriers=(),
     )
+
+
+def _is_known_by(schema: Schema, covariate: Covariate, steps: int) -> bool:
+    attribute = covariate.attribute
+    return attribute is None or not is_timed(schema, attribute.owner) or lag(covariate.route) >= steps
+
+
+def _foreshadowed(plan: Plan, held: list[Covariate], steps: int) -> list[Covariate]:
+    """The covariates of later steps whose values at the treatment's step can be adjusted for in their place.
+
+    A column that never changes seldom has a rule to say so, and may then be a confounder only by its later value.
+    """
+    model, later = plan.model, [each for each in plan.covariates if each not in held]
+    if not later or plan.detours:
+        return []
+    asked = [plan.treatment, plan.outcome, *(each.attribute for each in later if each.attribute)]
+    graph = class_graph(model, asked, steps, summed_over_time=False).graph
+    t, y = node(model, plan.treatment, steps), node(model, plan.outcome)
+    given = {node(model, each.attribute, lag(each.route)) for each in held if each.attribute}
+    given, cut, found = given.intersection(graph.nodes), graph.cut(out_of=[t]), []
+    for each in later:
+        assert each.attribute is not None
+        name = node(model, each.attribute, steps)
+        if name == t or name in graph.descendants(t):
+            continue
+        if name not in graph.nodes or not open_path(cut, t, y, given | {name}):
+            given |= {name}.intersection(graph.nodes)
+            found.append(each)
+    return found
+
+
+def _moved_detour(schema: Schema, detour: Detour, steps: int) -> Detour | None:
+    read = tuple(
+        replace(each, route=route)
+        for each in detour.covariates
+        if _is_known_by(schema, each, steps) and (route := earlier(schema, each.route, steps)) is not None
+    )
+    match detour:
+        case Instrument():
+            reduced = _moved(detour.reduced, steps)
+            return reduced and replace(detour, covariates=read, reduced=reduced)
+        case FrontDoor():
+            stages = [(_moved(each.into, steps), _moved(each.onward, steps)) for each in detour.passages]
+            passages = tuple(Passage(into, onward) for into, onward in stages if into and onward)
+            return (
+                replace(detour, covariates=read, passages=passages) if len(passages) == len(stages) else None
+            )
+        case Counting() if len(read) == len(detour.covariates):
+            return replace(detour, covariates=read)
+    return None
 
 
 def earlier(schema: Schema, route: Route, steps: int) -> Route | None:

@@ -137,5 +137,10 @@ def boundary(parents: Mapping[str, Collection[str]], targets: Iterable[str], kno
     return reached & known
 
 
+def is_lasting(schema: Schema, cls: str, route: Route) -> bool:
+    """Whether a route reaches the same items from any of an item's rows, as from a visit to its patient."""
+    return is_timed(schema, cls) and lag(extend(schema, step_back(cls, 1), *route)) == lag(route)
+
+
 def _is_step(hop: Pattern) -> bool:
     return bool(hop.steps) and len(hop.items) == 2 and not hop.conditions

@@ -81,6 +81,16 @@ def make_plan(model: Model, question: Question, *, detours: bool = True) -> Plan
         raise
 
 
+def unrolled_plan(plan: Plan) -> Plan | None:
+    """For an average or a sum: the plan that takes it as one value of its unit, if there is one."""
+    question = plan.question
+    if question.row_selections or any(by.on_rows for by in question.by):
+        return None
+    with suppress(NotIdentifiable, ModelError):
+        return _planned(plan.model, question, None, True)
+    return None
+
+
 def _planned(model: Model, question: Question, rollup: Rule | None, detours: bool) -> Plan:
     schema, treatment = model.schema, question.treatment.in_graph
     outcome = rollup.cause if rollup else question.response

@@ -3,14 +3,16 @@
 The back doors of each treatment are checked in turn, as in Pearl and Robins (1995).
 """
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from causaldb.errors import ModelError
 from causaldb.model.kinds import kind_of
 from causaldb.model.model import Model
-from causaldb.model.question import Question
+from causaldb.model.question import Question, Treatment
 from causaldb.model.rule import Rule
 from causaldb.plan import clusters, selection, staging
+from causaldb.plan.history import is_lasting
 from causaldb.plan.intervention import Intervention
 from causaldb.plan.plan import Covariate, Plan
 from causaldb.plan.refusals import (
@@ -35,12 +37,7 @@ def sequential_plan(model: Model, question: Question) -> Plan:
     assumptions = ["The rules name every common cause of each treatment and the response."]
     if pathless := asked.pathless():
         # As for one treatment, a missing rule is allowed for, so that the model's zero can be tested.
-        owner = question.response.owner
-        direct = (
-            Rule(question.response, t.attribute.in_graph, next(iter(step_back(owner, t.lag)), here(owner)))
-            for t in pathless
-        )
-        asked = Intervention.of(replace(model, rules=(*model.rules, *direct)), question)
+        asked = _with_direct_effects(asked, pathless)
         names = " or ".join(each.attribute.name for each in pathless)
         assumptions.append(f"No rule lets {names} affect the response. A direct effect is allowed for.")
     sequence, schema, classes = staging.sequence(asked), model.schema, asked.classes
@@ -91,12 +88,31 @@ def sequential_plan(model: Model, question: Question) -> Plan:
     )
 
 
-def leaving(plan: Plan, earlier: Plan) -> Sequence:
+def _with_direct_effects(asked: Intervention, treatments: Iterable[Treatment]) -> Intervention:
+    model, question, owner = asked.model, asked.question, asked.owner
+    direct = (
+        Rule(question.response, t.attribute.in_graph, next(iter(step_back(owner, t.lag)), here(owner)))
+        for t in treatments
+    )
+    return Intervention.of(replace(model, rules=(*model.rules, *direct)), question)
+
+
+def leaving(plan: Plan, earlier: Plan | None) -> Sequence:
     """The stages of one treatment with a lag. Each holds all that the plan reads at the treatment's step, `earlier`."""
     asked = Intervention.of(plan.model, plan.question)
+    if asked.y not in asked.affected:  # As for a negative control.
+        asked = _with_direct_effects(asked, asked.treatments)
     sequence, back = staging.sequence(asked, checked=False), step_back(asked.owner, plan.question.lag)
-    exposures = (Covariate(route, plan.treatment, "predictor") for route in earlier.exposures)
-    read = [replace(each, route=(*back, *each.route)) for each in (*exposures, *earlier.covariates)]
+    known = []
+    if earlier:
+        known = [Covariate(route, plan.treatment, "predictor") for route in earlier.exposures]
+        known += [*earlier.covariates, *(c for each in earlier.detours for c in each.covariates)]
+    read = [
+        each
+        if is_lasting(plan.model.schema, asked.owner, each.route)
+        else replace(each, route=(*back, *each.route))
+        for each in known
+    ]
     stages = (
         replace(
             stage,

@@ -8,7 +8,7 @@ from causaldb.errors import ModelError
 from causaldb.model.schema import ROW, Attribute
 from causaldb.plan.class_graph import node
 from causaldb.plan.covariates import has_no_window, sizes, with_dates
-from causaldb.plan.history import Variable, boundary, unrolled
+from causaldb.plan.history import Variable, boundary, is_lasting, unrolled
 from causaldb.plan.intervention import Intervention, conditions
 from causaldb.plan.plan import Covariate
 from causaldb.plan.route import Route, is_to_one, lag, step_back
@@ -65,6 +65,10 @@ class _Staging:
         self.deciding = [{history.names[each] for each in variables} for variables in deciding]
         self.chosen = {history.names[each] for each in chosen}
         self.recorded = set(self.variables) - {self.y}
+        # What belongs to the item as a whole is known from the start, also of one that leaves.
+        for name in self._unaffected(self.treated) if asked.is_followed else ():
+            if is_lasting(model.schema, owner, self.variables[name].route):
+                self.step[name] = self.span
         self.confounders = {name for each in self.treated for name in self.graph.parents(each)}
         self.mediators = set(self._mediators())
 
@@ -76,6 +80,10 @@ class _Staging:
         before = self._since(
             usable & {name for each in inside for name in graph.parents(each)}, self.span + 1
         )
+        # If all that decides the treatments and mediators is known, the rest of the past only adds precision.
+        deciding = {name for each in (*self.treated, *self.mediators) for name in graph.parents(each)}
+        if deciding <= usable and not asked.question.course:
+            before &= deciding | self.chosen
         read = {each.route for stage in stages for each in stage.causes}
         past = [self.variables[name].route for name in sorted(before)]
         time = asked.model.schema.item_class(asked.owner).time

@@ -81,6 +81,7 @@ def account(effect: Effect) -> list[str]:
     flow, owner = effect.flow, effect.plan.question.response.owner
     return [
         f"{flow.start:,} {owner} rows{' in this group' * bool(effect.group)}",
+        *[f"Added, as they dropped out before such a row: {flow.dropouts:,}"] * bool(flow.dropouts),
         *(f"Left out, {loss.reason}: {_counted(loss.count, loss.arms)}" for loss in flow.losses),
         *(f"Left out under them, {loss.reason}: {_counted(loss.count, loss.arms)}" for loss in flow.beneath),
         f"{_counted(flow.end, flow.arms)} in the estimate",

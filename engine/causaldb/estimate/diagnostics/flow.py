@@ -16,7 +16,7 @@ class Loss:
 
 @dataclass(frozen=True)
 class Flow:
-    """`start`, less every loss, is `end`."""
+    """`start` and the `dropouts`, less every loss, are `end`."""
 
     start: int
     losses: tuple[Loss, ...]
@@ -25,6 +25,8 @@ class Flow:
     """Of those at the end, if each has a treatment of its own."""
     beneath: tuple[Loss, ...]
     """For an average or a sum: the rows under it that were left out, though their units were not."""
+    dropouts: int = 0
+    """Units that have no row in the table, as they left before the response's step."""
 
 
 def flow(
@@ -32,6 +34,7 @@ def flow(
     units: int,
     left_out: Mapping[str, Mapping[str, int]],
     counts: Mapping[str, int] | None,
+    dropouts: int = 0,
     table: int | None = None,
     outside: int = 0,
 ) -> Flow:
@@ -41,15 +44,16 @@ def flow(
     losses = [Loss("outside the WHERE", outside)] * bool(outside) + [
         loss for loss in every if loss not in beneath
     ]
-    accounted, among = units + sum(loss.count for loss in losses), plan.question.among
+    accounted, among = units - dropouts + sum(loss.count for loss in losses), plan.question.among
     arms = _arms(counts or {}) if plan.own == () and not plan.rollup else {}
     if table is not None and table > accounted:
         other = {"TREATED": "control", "UNTREATED": "treated"}.get(among or "")
         reason = f"not among the {among.lower()}" if other and among else "not needed by this design"
         losses.append(Loss(reason, table - accounted, {other: table - accounted} if other and arms else {}))
         arms = {arm: count for arm, count in arms.items() if arm != other}
-    start = units + sum(loss.count for loss in losses)
-    return Flow(start, tuple(losses), units, arms if sum(arms.values()) == units else {}, tuple(beneath))
+    start = units - dropouts + sum(loss.count for loss in losses)
+    arms = arms if sum(arms.values()) == units else {}
+    return Flow(start, tuple(losses), units, arms, tuple(beneath), dropouts)
 
 
 def _arms(counts: Mapping[str, int]) -> dict[str, int]:

@@ -21,7 +21,7 @@ from causaldb.estimate.conclusion import Conclusion, conclude
 from causaldb.estimate.diagnostics.missing import with_complete_cases
 from causaldb.estimate.result import Effect
 from causaldb.estimate.rows import exposed_rows
-from causaldb.estimate.strategies.sequential.dropout import with_dropout
+from causaldb.estimate.strategies.sequential.dropout import as_if_none_left, with_dropout
 from causaldb.estimate.study import Study
 from causaldb.frames.frame import folds, integers
 from causaldb.frames.reader import Tables
@@ -107,10 +107,10 @@ class Refutation:
 
 
 def refute(study: Study, negative_controls: Sequence[str] = ()) -> Refutation:
-    backend, tables = study.backend, study.tables
     controls = {name: control_plan(study.plan, name) for name in negative_controls}
     whole = _concluded(study)
-    effect = whole.effect(study)
+    effect, asked, study = whole.effect(study), study, as_if_none_left(study)
+    backend, tables = study.backend, study.tables
 
     def tried(variants: list[Study]) -> list[Conclusion] | str:
         try:
@@ -144,7 +144,7 @@ def refute(study: Study, negative_controls: Sequence[str] = ()) -> Refutation:
         else Attempt(tuple(f.estimates["overall"] for f in found), *judge(found))
         for found, judge in ((placebos, placebo), (noisy, random_cause), (parts, subsets))
     ]
-    return Refutation(effect, *attempts, *[_negative_controls(study, controls)] if controls else ())
+    return Refutation(effect, *attempts, *[_negative_controls(asked, controls)] if controls else ())
 
 
 def _concluded(study: Study) -> Conclusion:

@@ -6,6 +6,7 @@ residuals over the item's own propensity (Kennedy 2023; with peers, Hu, Li and W
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -27,6 +28,7 @@ from causaldb.estimate.outcome import Outcome
 from causaldb.estimate.result import Effect
 from causaldb.estimate.solution import Block, Solution
 from causaldb.estimate.strategies.adjustment import adjustment
+from causaldb.estimate.strategies.sequential.dropout import without_weights
 from causaldb.estimate.study import Study, laid_out
 from causaldb.estimate.units import Units
 from causaldb.frames.frame import Floats, Integers, floats
@@ -103,7 +105,7 @@ def gains(reader: Reader, found: Items, options: Options) -> Gains:
             f"{study.plan.treatment} a yes or a no with ATTRIBUTE."
         )
     refuse_other_designs(study)
-    whole = conclude(with_complete_cases(adjustment, study))
+    whole = conclude(with_complete_cases(partial(without_weights, adjustment), study))
     fit, _ = remembered_fit(study, ("y",), ())
     exposed, outcome, solution = fit.exposed, fit.blocks[None][0].outcome, fit.solutions[None][0]
     dependence = scoring.dependence(study, exposed.units)

@@ -4,143 +4,245 @@ Each row at the treatment's step gets a doubly robust stand-in for its later res
 whose mean given the history is what it would have been had none left. The question is then answered on those.
 """
 
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
 
+import numpy as np
 from sqlglot import exp
 
 from causaldb.compiler import trees
 from causaldb.compiler.exposures import matching
+from causaldb.compiler.layout import Layout
 from causaldb.compiler.trees import column
-from causaldb.compiler.values import ONE, identity
+from causaldb.compiler.values import ONE, Joined, Value, calc, identity
 from causaldb.compiler.windows import at_end, windows
+from causaldb.errors import DataError
 from causaldb.estimate.analysis import Analysis, Strategy
-from causaldb.estimate.diagnostics.attrition import NO_PAST, REASONS
 from causaldb.estimate.options import Options
+from causaldb.estimate.paired_totals import paired_totals
+from causaldb.estimate.strategies.ratio_of_totals import TOTALS
 from causaldb.estimate.strategies.sequential.attendance import SIDES, attendance
+from causaldb.estimate.strategies.sequential.models import Choices, propensity
 from causaldb.estimate.strategies.sequential.reading import read_windows
+from causaldb.estimate.strategies.sequential.refusals import unsupported_starts
 from causaldb.estimate.strategies.sequential.regression import Scorer, Summary, chain, solved
-from causaldb.estimate.strategies.sequential.strategy import leaving_note, used_rows
+from causaldb.estimate.strategies.sequential.strategy import leaving_note, used_rows, with_table
 from causaldb.estimate.strategies.sequential.windows import Windows
-from causaldb.estimate.study import Study, Subset
+from causaldb.estimate.study import Study, Subset, with_columns
 from causaldb.inference.dependence import FEWEST_UNITS
+from causaldb.plan.detour import Instrument
+from causaldb.plan.detours import following, together
 from causaldb.plan.earlier import from_treatment_step
 from causaldb.plan.intervention import is_followed
 from causaldb.plan.plan import Plan
+from causaldb.plan.planner import unrolled_plan
 from causaldb.plan.sequential import LEAVING, leaving
+
+_WEIGHTED = ("adjustment", "instrument", "front door", "formula")
+_INFORMATIVE = 0.001
+"""The level of the test that leaving depends on the recorded history."""
+
+
+@dataclass(frozen=True)
+class _Completed(Study):
+    """A study at the treatment's step. Every plan that it lays out has the stand-ins as its response."""
+
+    columns: Mapping[str, Value] = field(default_factory=dict)
+    asked: Plan | None = None
+    """The plan with the lag."""
+
+    def lay_out(self, plan: Plan) -> Layout:
+        assert self.asked is not None
+        found = super().lay_out(replace(plan, question=replace(plan.question, by=())))
+        question = replace(found.plan.question, by=self.asked.question.by)
+        return replace(
+            found, plan=replace(found.plan, question=question), rows={**found.rows, **self.columns}
+        )
 
 
 def with_dropout(strategy: Strategy, study: Study) -> Analysis:
     """A strategy's analysis, as if no item had left between its treatment and its response."""
-    plan = study.plan
-    if plan.sequence or not is_followed(plan.model, plan.question):
-        return strategy(study)
-    began, stayed = study.once("dropout", partial(_count, study))
-    if stayed == began or stayed < 2 * FEWEST_UNITS:
-        return strategy(study)
-    is_plain = plan.route == "adjustment" and not (plan.rollup or plan.question.denominator)
-    earlier = from_treatment_step(plan) if is_plain else None
-    if earlier is None:
-        analysis = strategy(study)
-        note = (
-            f"{began - stayed:,} of {began:,} dropped out: they have no {plan.question.response.owner} row at the "
-            "response's step. This kind of question cannot be weighted for that, so the answer is for those who "
-            "stayed, and holds only if the treatment has no bearing on who does."
-        )
-        return replace(analysis, notes=(*analysis.notes, note))
-    whole = replace(study, subset=Subset(), groups=(), group=None)
-    read, completed = study.once("completed", partial(_completed, whole, earlier))
-    analysis = strategy(replace(study, tables=completed.tables, shared=None))
+    if not (found := _completed(study)):
+        return without_weights(strategy, study)
+    read, whole = found
+    study = replace(study, subset=_on_rows(study.subset), groups=tuple(map(_on_rows, study.groups)))
+    analysis = strategy(replace(whole, subset=study.subset, groups=study.groups, group=study.group))
     attended = attendance(replace(study, subset=replace(study.subset, needed=frozenset())), read)
-    own, account = attended.account(), analysis.account
-    counts = account.counts and {
-        **account.counts,
-        **{k: n for k, n in (own.counts or {}).items() if "_" in k},
-    }
-    left_out = dict(account.left_out)
-    if early := _without_start(study):
-        arms = dict(left_out.get(REASONS[NO_PAST], dict.fromkeys(own.missing_outcomes, 0)))
-        arms[list(arms)[-1]] += early
-        left_out[REASONS[NO_PAST]] = arms
+    own, account, plan = attended.account(), analysis.account, _as_asked(whole, analysis.plan)
+    is_plain = not plan.question.denominator
+    events = {name: n for name, n in (own.counts or {}).items() if "_" in name and is_plain}
+    account = replace(
+        account,
+        counts=account.counts and {**account.counts, **events},
+        missing_outcomes=own.missing_outcomes,
+        limits=own.limits if is_plain else (own.limits[0], np.inf),
+    )
     means = [attended.mean(side) for side in SIDES]
     return replace(
         analysis,
         plan=replace(plan, assumptions=(*plan.assumptions, LEAVING)),
-        account=replace(
-            account,
-            counts=counts,
-            left_out=left_out,
-            missing_outcomes=own.missing_outcomes,
-            limits=own.limits,
-        ),
-        naive=means[1] - means[0] if attended.has_arms else analysis.naive,
+        account=with_table(study, attended, account),
+        naive=means[1] - means[0] if attended.has_arms and is_plain else analysis.naive,
         notes=(*analysis.notes, *filter(None, [leaving_note(study, attended)])),
     )
 
 
-def _count(study: Study) -> tuple[int, int]:
-    """The rows at the treatment's step, and those of them that have one at the response's."""
-    model, question = study.plan.model, study.plan.question
-    cls = question.response.owner
-    rows = windows(model, cls, [question.lag], {"stayed": at_end(model.schema, cls, ONE)})
-    counts = trees.select({"n": trees.count(), "stayed": trees.count(column("stayed"))}, rows)
-    began, stayed = study.backend.fetch(counts).to_pylist()[0].values()
-    return began, stayed
+def _on_rows(subset: Subset) -> Subset:
+    """An average's units are now rows themselves."""
+    return replace(subset, rows=(*subset.rows, *subset.units), units=())
 
 
-def _without_start(study: Study) -> int:
-    """The responses whose item has no row at the treatment's step."""
-    read: Windows = study.memo["completed"][0]
-    every = trees.select({"n": trees.count()}, study.tables.select(study.tables.rows, study.subset.rows))
-    ends = trees.select(
-        {"n": trees.count(column("stayed"))}, read.tables.select(read.tables.rows, study.subset.rows)
+def as_if_none_left(study: Study) -> Study:
+    """The study that `with_dropout` runs its strategy on. It has no lag, unless nothing is weighted for."""
+    found = _completed(study)
+    return found[1] if found else study
+
+
+def without_weights(strategy: Strategy, study: Study) -> Analysis:
+    """The analysis of those who stayed. They speak for all only if the weights would have been equal."""
+    plan, (began, left) = study.plan, _leavers(study)
+    if not left:
+        return strategy(study)
+    owner = plan.question.response.owner
+    dropped = f"{left:,} of {began:,} dropped out: they have no {owner} row at the response's step."
+    # A design compares an item with its own past, or with its neighbours, so who leaves matters in other ways.
+    is_tested = plan.route in (*_WEIGHTED, "survival") and not study.options.extrapolate
+    if is_tested and study.once(("informative", plan), partial(_is_informative, study)):
+        raise DataError(
+            f"{dropped} Who leaves depends on the recorded history, and causaldb cannot weight for that with "
+            f"{_obstacle(plan)}. Pass extrapolate=True for the answer among those who stayed.",
+            count=left,
+        )
+    note = (
+        "Nothing recorded is seen to tell who leaves, so those who stayed speak for all."
+        if is_tested
+        else "The answer is for those who stayed, and holds only if the treatment has no bearing on who does."
     )
-    first, second = (study.backend.fetch(query)[0][0].as_py() for query in (every, ends))
-    return int(first - second)
+    analysis = strategy(study)
+    return replace(analysis, notes=(*analysis.notes, f"{dropped} {note}"))
 
 
-def _completed(study: Study, earlier: Plan) -> tuple[Windows, Study]:
-    """The study of the rows at the treatment's step, with the stand-in as their response."""
+def _obstacle(plan: Plan) -> str:
+    if plan.route == "survival":
+        return "both EVENT and a lag. A course, with FOR, is weighted"
+    if plan.detours:
+        return f"{plan.detours[0]}, which reads another step than the treatment's"
+    if plan.rollup:
+        return f"a question about the rows under {plan.question.response.name}"
+    if from_treatment_step(plan) is None:
+        return f"peers by links of a later step. If the links at @-{plan.question.lag} will do, name those"
+    return "unit effects or a policy"
+
+
+def _leavers(study: Study) -> tuple[int, int]:
+    """The rows at the treatment's step, and those of them that have none at the response's."""
+    model, question = study.plan.model, study.plan.question
+    if study.plan.sequence or not is_followed(model, question):
+        return 0, 0
+
+    def count() -> tuple[int, int]:
+        cls = question.response.owner
+        rows = windows(model, cls, [question.lag], {"stayed": at_end(model.schema, cls, ONE)})
+        counts = trees.select({"n": trees.count(), "stayed": trees.count(column("stayed"))}, rows)
+        began, stayed = study.backend.fetch(counts).to_pylist()[0].values()
+        return began, (began - stayed) * (stayed >= 2 * FEWEST_UNITS)
+
+    return study.once("leavers", count)
+
+
+def _is_informative(study: Study) -> bool:
+    """A likelihood ratio test of each step's model of staying, which has lines alone, against a constant."""
+    from scipy.special import chdtrc, xlogy
+
+    plan, options = study.plan, Options("regression", random_state=study.options.random_state)
+    response = replace(plan.question.response, event=None)
+    question = replace(
+        plan.question, response=response, horizon=None, selections=(), row_selections=(), by=()
+    )
+    plan = replace(plan, question=question)
+    bare = replace(
+        plan, outcome=response, rollup=None, own=(), peers=(), causes=(), covariates=(), carriers=()
+    )
+    unit = study.lay_out(replace(bare, detours=()))
+    # Only the row is needed, so its presence stands for the response.
+    unit = replace(unit, rows={**unit.rows, "y": calc(trees.double, ONE)})
+    whole = replace(study, tables=replace(study.tables, layout=unit), subset=Subset())
+    attended = attendance(whole, read_windows(study.reader, unit, leaving(plan, None), options))
+    rows, statistic, terms = used_rows(whole, attended), 0.0, 0
+    for step in (step for step in attended.steps if not step.decision):
+        fitted = propensity(step, None, rows, options)
+        data, (model,) = Choices(fitted.read)(rows.sample), fitted.models
+        full, null = (
+            data.weight @ (xlogy(data.target, chance) + xlogy(1 - data.target, 1 - chance))
+            for each in (model.mean(data), np.average(data.target, weights=data.weight))
+            for chance in [np.clip(each, 1e-12, 1 - 1e-12)]
+        )
+        statistic, terms = statistic + 2 * (full - null), terms + len(model.terms) - 1
+    return bool(terms and chdtrc(terms, max(statistic, 0.0)) < _INFORMATIVE)
+
+
+def _as_asked(whole: _Completed, taken: Plan | None) -> Plan:
+    """The plan with the lag, by the detour that the strategy took."""
+    plan = whole.asked
+    assert plan is not None
+    if not (taken and taken.detours):
+        return plan
+    first = taken.detours[0]
+    same = [
+        each for each in plan.detours if type(each) is type(first) and {*each.through} <= {*first.through}
+    ]
+    instruments = [each for each in same if isinstance(each, Instrument)]
+    return following(plan, together(instruments) if instruments else same[0])
+
+
+def _completed(study: Study) -> tuple[Windows, _Completed] | None:
+    """None if no item left, or the plan cannot be moved to the treatment's step."""
+
+    def complete() -> tuple[Windows, _Completed] | None:
+        plan = unrolled_plan(study.plan) if study.plan.rollup else study.plan
+        earlier = plan and from_treatment_step(plan)
+        if not (plan and earlier):
+            return None
+        whole = replace(study, subset=Subset(), groups=(), group=None)
+        if plan is not study.plan:
+            whole = replace(whole, tables=replace(whole.tables, layout=whole.lay_out(plan)))
+        read, columns = _stand_ins(whole, earlier)
+        parts = vars(whole) | {"shared": None, "memo": {}}
+        return read, _Completed(**parts, columns=columns, asked=plan).stage(earlier)
+
+    is_needed = study.plan.route in _WEIGHTED and _leavers(study)[1]
+    return study.once(("completed", study.plan), complete) if is_needed else None
+
+
+def _stand_ins(study: Study, earlier: Plan) -> tuple[Windows, dict[str, Value]]:
+    """For a row at the treatment's step: its responses, and what WHERE and BY make of it."""
     plan, backend = study.plan, study.backend
     options = Options(random_state=study.options.random_state, embedding=study.options.embedding)
     read = read_windows(study.reader, study.layout, leaving(plan, earlier), options)
+    if plan.question.denominator and (paired := paired_totals(backend, read.tables)[0]):
+        read = replace(read, tables=with_columns(read.tables, paired))
     attended = attendance(study, read)
     rows, steps = used_rows(study, attended), [step for step in attended.steps if not step.decision]
     key = trees.numbered("item", len(parts := identity(plan.model.schema, plan.outcome.owner)))
-    y: exp.Expr
+    names = [name for name in TOTALS if name in read.tables.layout.rows]
+    outputs = trees.columns([*names, "selected", *trees.numbered("by", len(plan.question.by))], "w")
+    joins = []
     if steps:
-        built = chain(steps, [(None, None)], [0], rows, options, str(plan.outcome))
-        solution = solved(built, rows.total(Summary(built)), 0)
-        scorer = Scorer([(built, [solution])], key)
-        scores, y = (
-            rows.transform(scorer),
-            column("s0", "p") + trees.literal(float(solution.means[0] + built.centre)),
-        )
-    else:
-        scores, y = backend.store(trees.select(trees.columns([*key, "y"]), rows.query)), column("y", "p")
-    staged = study.stage(earlier, dict(zip(key, parts, strict=True)))
-    tables, asked = staged.tables, trees.numbered("by", len(plan.question.by))
-    is_one_table = tables.treated is tables.rows
-    names = [*tables.layout.rows, *(tables.layout.treated if is_one_table else ())]
-    outputs = trees.columns(names, "s") | trees.columns(asked, "w")
-    outputs |= {"y": y, "selected": trees.coalesce(column("selected", "w"), exp.false())}
-    joins = [
-        trees.join(
-            table,
-            name,
-            [
-                *matching(key[:-1], "s", key[:-1], name),
-                column(key[-1], name).eq(column(key[-1], "s") + plan.question.lag),
-            ],
-            "LEFT",
-        )
-        for table, name in ((read.tables.rows, "w"), (scores, "p"))
-    ]
-    table = backend.store(trees.select(outputs, tables.rows, joins=joins))
-    layout = replace(
-        tables.layout,
-        plan=replace(tables.layout.plan, question=plan.question),
-        rows={**tables.layout.rows, **dict.fromkeys(asked, ONE)},
-    )
-    tables = replace(tables, layout=layout, rows=table, treated=table if is_one_table else tables.treated)
-    return read, replace(staged, tables=tables)
+        fits = []
+        for name in names:
+            built = chain(steps, [(None, None)], [0], rows, options, str(plan.outcome), name)
+            sums = rows.total(Summary(built))
+            unsupported_starts(study, built, sums)
+            fits.append((built, [solution := solved(built, sums, 0)]))
+            outputs[name] = column(f"s{len(fits) - 1}", "p") + trees.literal(
+                float(solution.means[0] + built.centre)
+            )
+        joins = [trees.join(rows.transform(Scorer(fits, key)), "p", matching(key, "w", key, "p"), "LEFT")]
+    first = [*(column(name, "w") for name in key[:-1]), column(key[-1], "w") - plan.question.lag]
+    keys = dict(zip(trees.numbered("k", len(key)), first, strict=True))
+    table = backend.store(trees.select(keys | outputs, read.tables.rows, "w", joins=joins))
+    columns: dict[str, Value] = {name: Joined(table, parts, name) for name in outputs}
+    return read, columns | {
+        "selected": calc(lambda kept: trees.coalesce(kept, exp.false()), columns["selected"])
+    }

@@ -15,15 +15,18 @@ from causaldb.compiler.values import ONE, STEP, Field, Read, Value, calc, follow
 from causaldb.compiler.windows import as_last_seen, at_end, windows
 from causaldb.errors import DataError, ModelError
 from causaldb.estimate.diagnostics.gaps import gap_notes
+from causaldb.estimate.diagnostics.split import check_split
 from causaldb.estimate.options import Options
 from causaldb.estimate.strategies.sequential import events
 from causaldb.estimate.strategies.sequential.windows import Decision, Step, Windows
 from causaldb.estimate.study import Study
-from causaldb.estimate.treatment import Coding, coding, yes_or_no
+from causaldb.estimate.treatment import FEW_VALUES, Coding, coding, is_level, yes_or_no
 from causaldb.frames.reader import Reader, Tables
-from causaldb.model.question import Level
+from causaldb.model.question import Level, spell_level
 from causaldb.model.schema import Attribute
+from causaldb.model.tokens import quote
 from causaldb.plan import clusters
+from causaldb.plan.history import is_lasting
 from causaldb.plan.plan import Cluster, Covariate
 from causaldb.plan.route import Route, lag, step_back
 from causaldb.plan.sequence import Sequence, Setting
@@ -35,6 +38,8 @@ def sequential_study(reader: Reader, found: Layout, options: Options) -> Study:
         raise ModelError(
             f"The estimator {options.estimator} is for one treatment at one step. Use auto, aipw or regression."
         )
+    for each in found.plan.question.joint:
+        check_split(reader, found.plan.model, each.attribute.in_graph)
     read = read_windows(reader, found, found.plan.sequence, options)
     own = next(each for each in read.decisions if each.setting.treatment == found.plan.question.treatments[0])
     return Study(
@@ -66,7 +71,8 @@ def read_windows(reader: Reader, found: Layout, sequence: Sequence, options: Opt
         )
         for name, back in earlier.items()
     ]
-    return Windows(sequence, tables, steps, tuple(decisions.values()), tied, exp.or_(exp.false(), *gaps))
+    gap = exp.or_(exp.false(), *gaps)
+    return Windows(sequence, tables, steps, tuple(decisions.values()), tied, gap, found.rows["selected"])
 
 
 class _Columns:
@@ -88,7 +94,7 @@ class _Columns:
         name = name or f"x{len(self._names)}"
         self._names.setdefault(value, name)
         is_earlier = bool(route and route[0].steps and len(route[0].items) == 2)
-        is_plain = is_earlier or not self.sequence.is_followed
+        is_plain = is_earlier or not self.sequence.is_followed or is_lasting(self.schema, self.cls, route)
         self.outputs[name] = value if is_plain else at_end(self.schema, self.cls, value)
         return name
 
@@ -107,35 +113,55 @@ class _Columns:
             raw = label(treatment) if treatment.kind == "text" else number(Read(treatment), treatment)
             raw = self.found.treated["raw"] if treatment == question.treatment else raw
             self.beyond(setting.route, raw, f"a{at}")
+            is_ruled = bool(
+                course and course.treated is not None and not levels and treatment == question.treatment
+            )
             if (treatment, levels) not in codings:
                 every = exp.Subquery(this=frame(self.plan.model, treatment.owner, {"raw": raw}))
-                asked = replace(question, treatment=treatment, levels=levels)
+                arms = self._arms(treatment, every) if is_ruled else levels
+                asked = replace(question, treatment=treatment, levels=arms)
                 codings[treatment, levels] = coding(self.reader.backend, asked, every)
             coded, sides = codings[treatment, levels], list[int | str]([0, 1])
-            if course and course.treated is not None and not levels and treatment == question.treatment:
+            if course and is_ruled:
                 sides = [
                     self._side(setting, coded, each, f"if{side}_{at}")
                     for side, each in enumerate((course.control, course.treated))
                 ]
+                coded = replace(coded, contrast="")
             yield Decision(at, setting, coded, (sides[0], sides[1]))
+
+    def _arms(self, treatment: Attribute, every: trees.Source) -> tuple[Level, Level] | None:
+        """Under a condition: the levels for not treating and for treating, unless they are a no and a yes."""
+        course, raw = self.question.course, column("raw")
+        assert course is not None
+        is_given = trees.is_known(raw) if treatment.kind != "text" else exp.Trim(this=raw.copy()).neq("")
+        distinct = trees.select({"raw": raw}, every, where=[is_given], distinct=True).order_by(raw)
+        values = self.reader.backend.fetch(distinct.limit(FEW_VALUES)).column(0).to_pylist()
+        if None not in map(yes_or_no, values):
+            return None
+        others = [each for each in values if not is_level(each, course.control)]
+        if len(values) == 2 and len(others) == 1 and not isinstance(course.control, Attribute):
+            assert course.control is not None
+            return course.control, others[0]
+        name = f"{quote(f'on_{treatment.name}')}[{quote(treatment.owner)}]"
+        raise DataError(
+            f"A condition says whether to treat, and it is not clear which value of {treatment} that means. Ask about "
+            f"a yes or a no, such as: ATTRIBUTE {name} = {quote(treatment.name)} = {spell_level(values[-1])}",
+            column=treatment.name,
+        )
 
     def _side(
         self, setting: Setting, coded: Coding, choice: Level | Attribute | None, name: str
     ) -> int | str:
         """One side of a course with a condition. One that is unknown does not hold."""
-        treatment = setting.treatment.attribute
-        if coded.is_continuous:
-            raise DataError(
-                f"A condition says whether to treat, and {treatment} is an amount. Make it a yes or a no with "
-                "ATTRIBUTE.",
-                column=treatment.name,
-            )
         if isinstance(choice, Attribute):
             holds = calc(lambda test: trees.double(trees.when(test, 1, 0)), Read(choice))
             return self.beyond(setting.route, holds, name)
+        if coded.contrast:  # The level after FROM is what not treating means.
+            return 0
         if (arm := yes_or_no(choice)) is None:
             raise ModelError(
-                f"Beside a condition, {treatment} is set to a yes or a no, and not to {choice!r}."
+                f"Beside a condition, {setting.treatment.attribute} is set to a yes or a no, and not to {choice!r}."
             )
         return int(arm)
 
@@ -174,7 +200,9 @@ class _Columns:
                 self.beyond(step_back(self.cls, back), ending, f"e{back}")
             return
         for name in (
-            name for name in ("y", "unrecorded", *gap_columns(self.plan)) if name in self.found.rows
+            name
+            for name in ("y", "denominator", "unrecorded", *gap_columns(self.plan))
+            if name in self.found.rows
         ):
             self.named(self.found.rows[name], name=name)
 

@@ -64,7 +64,7 @@ def refuse_few(study: Study, attended: Attendance) -> None:
             f"at least {FEWEST_UNITS} of each."
         ) + (f" Left out: {', '.join(reasons)}." if reasons else "")
     else:
-        ends = f", and ends a stretch of {span + 1} steps in the data" * bool(span)
+        ends = f" that ends a stretch of {span + 1} steps in the data" * bool(span)
         problem = f"No {question.response.owner} row is selected{ends}."
     longest = _longest(study) if question.course and study.group is None and not study.subset.needed else 0
     raise DataError(
@@ -130,14 +130,26 @@ def unsupported_starts(study: Study, built: Chain, sums: Sums) -> set[int]:
 
 def _no_overlap(study: Study, built: Chain, at: int, regime: int, share: float) -> DataError:
     link, question = built.links[at], study.plan.question
-    assert link.step.decision is not None
-    setting, side = link.step.decision.setting, link.side(built.regimes[regime])
     causes = {
         each.covariate.attribute: None for each in link.step.causes.values() if each.covariate.attribute
     }
-    names = ", ".join(each.name for each in causes)
-    advice = f"Narrow the question with WHERE to values of {names} at which both arms are seen."
-    if question.course and not at and question.treatment in causes:
+    acting = {each.attribute for each in (*question.treatments, *question.through)}
+    names = ", ".join(each.name for each in causes if each not in acting)
+    if link.step.decision is None:
+        return DataError(
+            f"There is no overlap: {share:.0%} of the units drop out with next to no one like them staying, so "
+            f"nothing shows what their {question.response.name} would have been. "
+            + f"Narrow the question with WHERE to earlier values of {names} at which some stay, or pass "
+            * bool(names)
+            + "Pass " * (not names)
+            + "extrapolate=True to let the model speak for them.",
+            column=question.response.name,
+        )
+    setting, side = link.step.decision.setting, link.side(built.regimes[regime])
+    advice = f"Narrow the question with WHERE to values of {names} at which both arms are seen." * bool(names)
+    if link.step.stage.is_mediated:
+        advice = "The mediator all but tells the treatment, so their parts cannot be told apart. Leave out THROUGH."
+    elif question.course and not at and question.treatment in causes:
         advice = f"If treatment seldom stops, ask about those who had not begun: {with_new_users(question)}"
     elif question.course and at:
         advice = (

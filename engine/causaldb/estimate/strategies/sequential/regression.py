@@ -147,7 +147,7 @@ class _Block:
     arriving: Floats
     weights: Floats
     chance: Floats | None
-    """Of the arm that the regime gives."""
+    """Of the arm that the regime gives, or of staying."""
     residual: Floats | float
     """Of the treatment, in standard deviations."""
 
@@ -164,7 +164,13 @@ def _blocks(built: Chain, batch: pa.RecordBatch, with_designs: bool = True) -> I
         there = reach >= link.step.place
         settled = there & ~is_open
         seen = data.weight + settled
+        staying_chance = None
         if dose is None:
+            if (
+                "stayed" in batch.schema.names
+            ):  # A value that is only not recorded at this step is no dropout.
+                is_blank = (data.weight == 0) & (floats(batch, "stayed") == 1)
+                staying_chance = np.where(settled | is_blank, 1.0, expected[1])
             kept = np.where(settled, 1.0, data.weight / np.maximum(expected[1], _LEAST_CHANCE))
             staying = staying * kept
         residual = (
@@ -176,7 +182,7 @@ def _blocks(built: Chain, batch: pa.RecordBatch, with_designs: bool = True) -> I
             if at in built.starts:
                 product, tilt, arriving = (np.vstack([each, there]) for each in (product, tilt, arriving))
             if dose is None:
-                product = product * kept
+                product, chance = product * kept, staying_chance
             elif (side := link.side(regime)) is not None:
                 observed, target = data.inputs[0], dose.target(batch, side, data.inputs[0])
                 if link.step.stage.is_mediated:

@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from causaldb.compiler import trees
+from causaldb.compiler.scope import frame
 from causaldb.compiler.trees import column
+from causaldb.compiler.values import ONE
 from causaldb.errors import DataError
 from causaldb.estimate import scoring
 from causaldb.estimate.analysis import Account, Analysis, Point
-from causaldb.estimate.diagnostics.attrition import NO_PAST, REASONS, USED
+from causaldb.estimate.diagnostics.attrition import NO_PAST, REASONS, USED, by_arm
 from causaldb.estimate.means import PRECISION, WIDENED
 from causaldb.estimate.strategies.sequential import refusals
 from causaldb.estimate.strategies.sequential.attendance import SIDES, Attendance, attendance
@@ -47,7 +49,8 @@ def sequential(study: Study) -> Analysis:
     refusals.refuse_ambiguous(study, windows)
     attended = attendance(study, windows)
     refusals.refuse_few(study, attended)
-    rows, steps, account = used_rows(study, attended), attended.steps, _account(study, attended)
+    rows, steps = used_rows(study, attended), attended.steps
+    account = with_table(study, attended, attended.account())
     regimes, starts = [TREATED, CONTROL, *[CROSSED] * bool(question.through)], _starts(question, steps)
     built = chain(steps, regimes, list(starts.values()), rows, options, name)
     refusals.refuse_far_amounts(study, built, rows)
@@ -177,16 +180,21 @@ def _means(study: Study, windows: Windows, fits: Sequence[Fit], sums: Sums, rows
     return Influence(tuple(means), values, errors)
 
 
-def _account(study: Study, attended: Attendance) -> Account:
-    """Rows that end no window are left out too. They can be counted where the question selects none."""
-    account, question, counted = attended.account(), study.plan.question, attended.counted
-    if not attended.windows.sequence.is_followed or question.selections or study.group is not None:
+def with_table(study: Study, attended: Attendance, account: Account) -> Account:
+    """An account of windows, tied to the response's table. Some of its rows end no window, and some windows no row."""
+    windows, counted, plan = attended.windows, attended.counted, study.plan
+    if not windows.sequence.is_followed:
         return account
     ends = sum(cell["stayed"] for cell in counted.cells)
-    early = study.reader.integrity.size(study.plan.model, question.response.owner) - ends
-    counts = counted.by_arm(status=NO_PAST)
-    counts[list(counts)[-1]] += early
-    return replace(account, left_out={**account.left_out, REASONS[NO_PAST]: counts}) if early else account
+    account = replace(account, dropouts=counted.rows - ends)
+    if study.group is not None:
+        return account
+    rows = frame(plan.model, plan.question.response.owner, {"found": ONE}, [windows.selection])
+    selected = study.backend.fetch(trees.select({"n": trees.count()}, rows))[0][0].as_py()
+    counts = dict(account.left_out.get(REASONS[NO_PAST], by_arm(counted.is_continuous)))
+    counts[list(counts)[-1]] += selected - ends
+    early = {REASONS[NO_PAST]: counts} if selected > ends else {}
+    return replace(account, left_out={**account.left_out, **early}, selected=selected)
 
 
 def _naive(built: Chain, rows: Frame) -> float:
@@ -228,9 +236,9 @@ def _notes(study: Study, attended: Attendance, unsupported: Sequence[int]) -> tu
 def leaving_note(study: Study, attended: Attendance) -> str | None:
     if not attended.windows.sequence.is_followed:
         return None
-    left = round(attended.counted.total("dropped"))
+    left, owner = round(attended.counted.total("dropped")), study.plan.question.response.owner
     return (
-        f"{left:,} of {attended.size:,} dropped out: they have no {study.plan.outcome.owner} row at a later step. "
+        f"{left:,} of {attended.size:,} dropped out: they have no {owner} row at a later step. "
         "Those who stayed stand in for them, by their recorded history."
         if left
         else None

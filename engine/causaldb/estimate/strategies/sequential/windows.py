@@ -12,6 +12,7 @@ from sqlglot import exp
 from causaldb.compiler import trees
 from causaldb.compiler.embedding import Feature
 from causaldb.compiler.trees import column
+from causaldb.compiler.values import Value
 from causaldb.estimate.diagnostics.attrition import NO_PAST, UNKNOWN, USED
 from causaldb.estimate.strategies.sequential import events
 from causaldb.estimate.strategies.stages import coded
@@ -71,6 +72,8 @@ class Windows:
     """The groupings whose rows share a treatment or a stretch of history."""
     gap: exp.Expr
     """Whether a row lacks an earlier step that it needs."""
+    selection: Value
+    """The WHERE, of a row of the response's own table."""
 
     def rows(self, study: Study) -> exp.Select:
         """Those of a study, with their `status`, `reach` and coded treatments."""
