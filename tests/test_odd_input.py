@@ -1,9 +1,7 @@
 """Broken text, odd databases and two threads at once: each gives a right answer or one of causaldb's errors."""
 
-import json
 import random
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 
 import duckdb
 import numpy as np
@@ -17,18 +15,21 @@ from tests.model.test_parser import mangled
 
 MODEL = WARDS + "T[P] <= X[P]\nY[P] <= T[P], X[P], G[W] WHERE Lives(P, W)"
 QUESTION = "Y[P] <= T[P]?"
+# Each says whether its answer is right for so many people and wards.
 CALLS = {
-    "effect": lambda db: json.dumps(
-        db.effect(QUESTION + " BY G[W] WHERE Lives(P, W)").to_dict(), allow_nan=False
+    "effect": lambda db, people, _: db.effect(QUESTION + " BY G[W] WHERE Lives(P, W)").units == people,
+    "refute": lambda db, *_: db.refute(QUESTION).passed,
+    "unit_table": lambda db, people, _: len(db.unit_table(QUESTION).fetchall()) == people,
+    "flatten": lambda db, people, wards: (
+        [len(values) for _, values in db.flatten("[Ward, Lives, Person].X").fetchall()]
+        == [people // wards] * wards
     ),
-    "refute": lambda db: db.refute(QUESTION),
-    "unit_table": lambda db: db.unit_table(QUESTION).fetchall(),
-    "flatten": lambda db: db.flatten("[Ward, Lives, Person].X").fetchall(),
-    "ground_graph": lambda db: db.ground_graph(),
-    "test_independence": lambda db: db.test_independence("[Person].X", "[Person].Y"),
-    "check": lambda db: db.check(),
-    "discover": lambda db: db.discover(),
+    "ground_graph": lambda db, people, _: len(db.ground_graph().edges) == 4 * people,
+    "test_independence": lambda db, *_: db.test_independence("[Person].X", "[Person].Y").p_value < 1e-6,
+    "check": lambda db, *_: not db.check().failures,
+    "discover": lambda db, *_: len(db.discover().model.rules) == 4,
 }
+NO_CONTRAST = dict.fromkeys(["effect", "refute"], "never varies")
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
 
@@ -120,22 +121,39 @@ def test_what_would_give_a_wrong_number_is_refused(connection, column, formula, 
 
 
 @pytest.mark.parametrize(
-    "change",
+    ("change", "refusals"),
     [
-        {"where": "false"},
-        {"where": "sound.person = 0"},
-        dict.fromkeys("xty", "NULL::DOUBLE"),
-        dict.fromkeys("xy", "if(sound.person = 3, 'inf'::DOUBLE, {})"),
-        {"x": "{{'a': {}}}", "y": "{} * 1e160"},
-        {"person": "[{}]", "ward": "to_days({}::INT)", "t": "1"},
+        ({"where": "false"}, dict.fromkeys(CALLS, "has no rows")),
+        (
+            {"where": "sound.person = 0"},
+            {**NO_CONTRAST, "test_independence": "needs 20 units", "discover": "at least 20 items"},
+        ),
+        (dict.fromkeys("xty", "NULL::DOUBLE"), {**NO_CONTRAST, "test_independence": "needs 20 units"}),
+        (
+            dict.fromkeys("xy", "if(sound.person = 3, 'inf'::DOUBLE, {})"),
+            dict.fromkeys(["effect", "refute"], "infinite values"),
+        ),
+        (
+            {"x": "{{'a': {}}}", "y": "{} * 1e160"},
+            dict.fromkeys(["effect", "refute", "unit_table", "test_independence"], "not a number")
+            | {"discover": "values beyond"},
+        ),
+        (
+            {"person": "[{}]", "ward": "to_days({}::INT)", "t": "1"},
+            NO_CONTRAST | dict.fromkeys(["test_independence", "check", "discover"], "cannot be put in order"),
+        ),
     ],
     ids=["empty", "one unit", "all NULL", "infinite", "a struct", "odd keys"],
 )
-def test_every_call_answers_or_raises_its_own_error(connection, change):
+def test_every_call_answers_rightly_or_names_the_fault(connection, change, refusals):
     db = changed(connection, **change)
-    for call in CALLS.values():
-        with suppress(causaldb.Error):
-            str(call(db))
+    people, wards = connection.sql("SELECT count(*), count(DISTINCT ward) FROM people").fetchall()[0]
+    for name, is_right in CALLS.items():
+        if name in refusals:
+            with pytest.raises(causaldb.Error, match=refusals[name]):
+                is_right(db, people, wards)
+        else:
+            assert is_right(db, people, wards), name
 
 
 def test_names_in_any_script(right):

@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from scipy import stats
 
@@ -29,6 +30,18 @@ def rows(rng, strength=2.0, size=3000, effect=1.0):
     return {"z": z, "t": t, "y": effect * t + 1.5 * u + rng.normal(size=size)}
 
 
+def two_stage(path, y, t, instruments, controls):
+    """The two-stage least-squares slope on the complete rows, and its robust standard error."""
+    rows = pq.read_table(path, columns=[y, t, *instruments, *controls]).drop_null()
+    x, z = (
+        np.column_stack([*(rows[name].to_numpy() for name in [*first, *controls]), np.ones(len(rows))])
+        for first in ([t], instruments)
+    )
+    weights = np.linalg.pinv(z @ np.linalg.lstsq(z, x)[0])
+    slopes = weights @ rows[y].to_numpy()
+    return slopes[0], np.linalg.norm(weights[0] * (rows[y].to_numpy() - x @ slopes))
+
+
 def test_cards_return_to_schooling(shared):
     controls = "exper, black, south, married, smsa"
     model = f"""LATENT ability
@@ -38,8 +51,10 @@ def test_cards_return_to_schooling(shared):
     with causaldb.connect(shared / "data" / "close_college" / "close_college.parquet", model=model) as db:
         effect = db.effect("lwage <= educ? WHERE married IS NOT NULL")
         straight = db.effect("lwage <= educ? WHERE married IS NOT NULL", estimator="regression")
-    assert effect.estimate == pytest.approx(0.124, abs=0.01)
-    assert effect.std_error == pytest.approx(0.049, abs=0.003)
+    path = shared / "data" / "close_college" / "close_college.parquet"
+    slope, error = two_stage(path, "lwage", "educ", ["nearc4"], controls.split(", "))
+    assert effect.estimate == pytest.approx(slope, abs=0.01)
+    assert effect.std_error == pytest.approx(error, abs=0.003)
     assert straight.first_stage.f == pytest.approx(16.5, abs=1)
 
 
@@ -152,7 +167,10 @@ def test_the_fish_markets_elasticity(shared):
         "mon, tues, wed, thurs"
     )
     with causaldb.connect(shared / "data" / "fish" / "fish.parquet", model=model) as db:
-        assert db.effect("ltotqty <= lavgprc?").estimate == pytest.approx(-0.816, abs=0.334 / 2)
+        effect = db.effect("ltotqty <= lavgprc?")
+    path = shared / "data" / "fish" / "fish.parquet"
+    slope, error = two_stage(path, "ltotqty", "lavgprc", ["wave2", "wave3"], ["mon", "tues", "wed", "thurs"])
+    assert effect.estimate == pytest.approx(slope, abs=error / 2)
 
 
 def test_the_compliers_means_and_the_treatments_own_arms(rng):

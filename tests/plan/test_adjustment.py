@@ -52,7 +52,7 @@ def plans(kind, seeds):
 def test_covariates_block_every_back_door_path(kind):
     confounded = 0
     for seed, rng, plan in plans(kind, range(120)):
-        if plan.within or getattr(plan, "detour", None):
+        if plan.within or plan.detours:
             continue
         skeleton = lifted.random_skeleton(plan.model.schema, 4, random_state=rng)
         ground, name = lifted.ground_graph(plan.model, skeleton), lifted.node_names(plan.model.schema)

@@ -80,8 +80,8 @@ def check(
     """Test the independences that the model implies, or that one answer rests on. Exit 1 if any fails."""
     from causaldb.report.output import require_page
 
-    options = {"alpha": alpha, "min_effect": min_effect, "hops": hops, "units": units, "random_state": seed}
-    options |= _known(require, forbid, tier, knowledge, context)
+    options: dict[str, Any] = {"alpha": alpha, "min_effect": min_effect, "hops": hops, "units": units}
+    options |= {"random_state": seed} | _known(require, forbid, tier, knowledge, context)
     answering: dict[str, Any] = {
         "estimator": estimator,
         "cluster": cluster or None,
