@@ -80,6 +80,8 @@ def coding(
                 f"{treatment.name} FROM {shown_level(values[0])} TO {shown_level(values[1])}.",
                 example=values[0],
             )
+        if len(values) == 2 and values[1] - values[0] == 1:  # A yes/no under other codes, such as 1 and 2.
+            return arms(values[:1], values[1:], f"from {shown_level(values[0])} to {shown_level(values[1])}")
         return Coding("shift", raw, "by one unit more", len(values))
     start, end = question.levels
     contrast = f"from {shown_level(start)} to {shown_level(end)}"

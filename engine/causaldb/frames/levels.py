@@ -48,6 +48,12 @@ class Levels:
         """Each row's level's value, and zero without one."""
         return np.append(by_level, 0.0)[self.index]
 
+    def repeated(self) -> "Levels":
+        """Without the levels that one row alone holds."""
+        kept = self.sizes > 1
+        index = np.append(np.where(kept, np.cumsum(kept) - 1, -1), -1)[self.index]
+        return Levels(index, self.sizes[kept], None if self.values is None else self.values[kept])
+
     def blocks(self, count: int) -> "Levels":
         """Neighbouring values merged into stretches of about equal size."""
         _, block = np.unique(
@@ -77,6 +83,12 @@ def clustering(levels: Levels, values: Floats) -> float:
         (first @ first - second.sum())
         / np.sqrt(2 * max(second @ second - fourth.sum(), 1e-9 * fourth.sum()) + 1e-300)
     )
+
+
+def within_product(levels: Levels, first: Floats, second: Floats) -> float:
+    """The z-score of two series' covariance within levels. Of a fit's residuals it is Hausman's (1978) test."""
+    products = levels.sums(first * second) - levels.sums(first) * levels.sums(second) / levels.sizes
+    return float(products.sum() / np.sqrt(products @ products + 1e-300))
 
 
 def goes_with(column: pa.Array, arms: pa.Array) -> bool:
@@ -123,11 +135,17 @@ def smoothed(levels: Levels, values: Floats, knots: int, steps: int = 0) -> tupl
     return basis @ (basis.T @ means) / weights, basis.shape[1]
 
 
-def roughness(levels: Levels, values: Floats) -> tuple[float, float]:
-    """How far the levels' means lie off a curve with a few steps: a z-score, and a share of how far they differ."""
+def off_curve(levels: Levels, values: Floats) -> tuple[Floats, int]:
+    """Values less a curve with a few steps through the levels' means, and how many terms that took."""
     knots = min(len(levels) // _LEVELS_PER_KNOT, _MOST_KNOTS) if len(levels) > 10 else 0
     curve, terms = smoothed(levels, values, knots, min(_MOST_STEPS, len(levels) // _LEVELS_PER_STEP))
-    rest, degrees = values - levels.spread(curve), len(levels) - terms
+    return values - levels.spread(curve), terms
+
+
+def roughness(levels: Levels, values: Floats) -> tuple[float, float]:
+    """How far the levels' means lie off a curve with a few steps: a z-score, and a share of how far they differ."""
+    rest, terms = off_curve(levels, values)
+    degrees = len(levels) - terms
     if degrees < 1:
         return 0.0, 0.0
     sums, squares = levels.sums(rest), levels.sums(rest * rest)

@@ -68,15 +68,17 @@ def read_plan(reader: Reader, model: Model, question: str) -> Plan:
     notes = [Note(each.note, each.share) for each in unknown]
     notes += [Note(each.note, each.count / each.rows) for each in reader.check_links(plan)]
     reader.read_as(marked.values())
+    clusters: list[Cluster] = []
     for cls in sorted(units):
-        found, said = _roles(reader, plan, with_marks(plan.model, marked), cls, profiles)
+        found, said, shared = _roles(reader, plan, with_marks(plan.model, marked), cls, profiles)
+        clusters += shared
         marked |= {attribute: attribute for attribute in found}
         notes += said
     once = _seen_once(reader, plan)
     if marked or once:
         model = with_marks(model, marked, once)
         plan = make_plan(model, parse_question(question, model))
-    return replace(plan, readings=tuple(notes))
+    return replace(plan, readings=tuple(notes), clusters=(*plan.clusters, *clusters))
 
 
 def on_their_clocks(reader: Reader, model: Model, question: str) -> tuple[Model, Plan]:
@@ -169,8 +171,11 @@ def _seen_once(reader: Reader, plan: Plan) -> list[Relationship]:
 
 def _roles(
     reader: Reader, plan: Plan, model: Model, cls: str, profiles: Mapping[Attribute, Profile]
-) -> tuple[list[Attribute], list[Note]]:
-    """The attributes of a class of units, or of their parents, that are codes or groupings, with notes on them."""
+) -> tuple[list[Attribute], list[Note], list[Cluster]]:
+    """The attributes of a class of units, or of their parents, that are codes or groupings, with notes on them.
+
+    Then the treatment itself, if its values mark groups.
+    """
     sample, is_treated = reader.sample(model, cls), cls == plan.treatment.owner
     covariates = [*plan.causes] * is_treated + [*plan.covariates] * (cls == plan.outcome.owner)
     named = {
@@ -192,13 +197,21 @@ def _roles(
         is_open = [
             opened and c.role == "confounder" for opened, c in zip(is_open, named.values(), strict=True)
         ]
-    if sample.rows < _FEWEST_ROWS or not (any(is_open) or own):
-        return [], []
+    # Within a panel's items, or peers' groups, comparisons would be biased.
+    is_flat = (
+        is_treated and plan.is_flat and plan.route == "adjustment" and not model.schema.item_class(cls).time
+    )
+    may_share = is_flat and _is_repeated_amount(plan.treatment, profiles)
+    if sample.rows < _FEWEST_ROWS or not (any(is_open) or own or may_share):
+        return [], [], []
     try:
         columns, targets = _read(reader, plan, model, cls, sample, named, own, profiles)
     except DataError:
-        return [], []  # What cannot be computed is refused, in its own words, when the estimate reads it.
+        return [], [], []  # What cannot be computed is refused, in its own words, when the estimate reads it.
     coded = {each: each for each in roles.coded_columns(columns, targets)}
+    if is_flat:
+        rest = [replace(each, attribute=coded.get(each.attribute, each.attribute)) for each in columns]
+        coded |= {each: each for each in roles.confounding_codes(rest, targets)}
     columns = [replace(each, attribute=coded.get(each.attribute, each.attribute)) for each in columns]
     notes = [
         Note(
@@ -213,7 +226,18 @@ def _roles(
         hints, doubts = roles.groupings(linked, targets)
         coded |= {each: replace(each, hints=tuple(sorted(kinds))) for each, kinds in hints.items()}
         notes += [Note(note, 1.0) for note in doubts]
-    return list(coded.values()), notes
+    dose = model.attribute(plan.treatment.owner, plan.treatment.name)
+    by_dose = Cluster(dose.name, (), (dose,), declared=False, hint="treatment")
+    is_shared = (
+        may_share and len(targets.treatment) >= _FEWEST_ROWS and roles.is_shared_dose(columns, targets)
+    )
+    return list(coded.values()), notes, [by_dose] * is_shared
+
+
+def _is_repeated_amount(treatment: Attribute, profiles: Mapping[Attribute, Profile]) -> bool:
+    known = profiles.get(treatment)
+    is_amount = treatment.kind in ("integer", "real") and not (treatment.category or treatment.randomized)
+    return bool(is_amount and known and known.repeats and known.distinct > 2 * roles.FEWEST_GROUPS)
 
 
 def _is_cheap(model: Model, attribute: Attribute) -> bool:

@@ -16,10 +16,12 @@ from causaldb.frames.levels import (
     clustering,
     clustering_beyond,
     explained,
+    off_curve,
     persistence,
     residuals,
     roughness,
     smoothed,
+    within_product,
 )
 from causaldb.frames.profile import Profile
 from causaldb.frames.screening import standardised
@@ -98,6 +100,53 @@ def coded_columns(columns: Sequence[Column], targets: Targets) -> Iterator[Attri
         in_response = y_z > _SURE and y_share > _ARBITRARY and (confounds or len(levels) <= _MOST_HELD_LABELS)
         if in_treatment or in_response:
             yield replace(column.attribute, category=True)
+
+
+def confounding_codes(columns: Sequence[Column], targets: Targets) -> Iterator[Attribute]:
+    """The confounders whose rows with one value share both a treatment and a response.
+
+    A family's number may seldom repeat, above all in a sample, and a diagnosis may have a decimal point.
+    """
+    candidates = [
+        each
+        for each in columns
+        if each.role == "confounder"
+        and each.parent is None
+        and each.profile.may_group
+        and each.attribute.kind in ("integer", "real")
+        and not (each.attribute.amount or each.is_label)
+    ]
+    if not (candidates and targets.treatment.shape[1] and targets.response.shape[1]):
+        return
+    t, y = (part[:, 0] for part in _residuals(columns, targets))
+    for column in candidates:
+        levels = Levels.of(column.values).repeated()
+        if (
+            len(levels) >= FEWEST_GROUPS
+            and abs(within_product(levels, t, y)) > _SUSPECT
+            and explained(levels, targets.treatment[:, 0]) <= _BY_LEVEL
+            and _is_rough(levels, t)
+            and are_arbitrary(levels, y)
+        ):
+            yield replace(column.attribute, category=True)
+
+
+def are_arbitrary(levels: Levels, values: Floats) -> bool:
+    """Whether the levels' means surely differ in ways that no smooth curve follows."""
+    z, share = roughness(levels, values)
+    # Products within levels are the sharper test where those hold two or three rows.
+    return share > _ROUGH and (z > _SURE or clustering(levels, off_curve(levels, values)[0]) > _SURE)
+
+
+def is_shared_dose(columns: Sequence[Column], targets: Targets) -> bool:
+    """Whether a treatment's own values mark the groups that it was set for, as a regional tax rate does.
+
+    The responses at each value then lie off any smooth curve together (Lee and Card, 2008).
+    """
+    if not (targets.treatment.shape[1] and targets.response.shape[1]) or _assigned_by(columns, targets):
+        return False
+    dose = Levels.of(pa.array(targets.treatment[:, 0]))
+    return are_arbitrary(dose, _residuals(columns, targets)[1][:, 0])
 
 
 def _assigned_by(columns: Sequence[Column], targets: Targets) -> list[Levels]:

@@ -102,6 +102,8 @@ def sides(effect: Effect) -> dict[str, tuple[str, str, str]]:
         names = several_sides(effect.plan)
     elif question.levels:
         names = [f"at {t} = {level}" for level in reversed(question.levels)]
+    elif effect.contrast.startswith("from "):
+        names = [f"at {t} = {level}" for level in effect.contrast.split()[::-2]]
     elif effect.contrast:
         names = [f"with one more {t}", "as observed"]
     else:
@@ -197,7 +199,8 @@ def headline(effect: Effect) -> str:
     question, (low, high) = effect.plan.question, effect.ci
     cause = question.treatment.name
     if effect.contrast:
-        cause = f"Changing {cause} {effect.contrast}" if question.levels else f"One unit more of {cause}"
+        has_levels = question.levels or effect.contrast.startswith("from ")
+        cause = f"Changing {cause} {effect.contrast}" if has_levels else f"One unit more of {cause}"
     asides = [f"{question.lag} step{'s' * (question.lag > 1)} earlier"] * bool(question.lag)
     asides += ["own and peers' together"] * bool(effect.plan.peers and effect.plan.unit_own is not None)
     cause = ", ".join([cause, *asides]) + "," * bool(asides)
