@@ -279,3 +279,16 @@ def test_an_instrumented_sum_over_children(rng):
     model = WARDS + "LATENT Need[Ward]\nT[W] <= Z[W], Need[W]\nY[P] <= T[W], Need[W] WHERE Lives(P, W)"
     assert_right(ask(tables, model, "SUM_Y[W] <= T[W]?"), len(ward) / 1500, wrong=1)
     assert_right(ask(tables, model, "AVG_Y[W] <= T[W]?"), 1, wrong=3)
+
+
+@pytest.mark.parametrize("spell", [lambda judge: judge, lambda judge: [f"judge {each}" for each in judge]])
+def test_every_label_of_an_instrument_is_used(spell):
+    rng = np.random.default_rng(0)
+    judge, (u, noise, error) = rng.integers(30, size=3000), rng.normal(size=(3, 3000))
+    t = (rng.uniform(-1, 1, 30)[judge] + u / 2 + noise / 2 > 0).astype(float)
+    y = t + u + error
+    rows = {"judge": spell(judge), "t": t, "y": y}
+    effect = ask({"rows": rows}, "LATENT u\nt <= judge, u\ny <= t, u", "y <= t?")
+    fitted = (np.bincount(judge, t) / np.bincount(judge))[judge]
+    assert effect.estimate == pytest.approx(np.polyfit(fitted, y, 1)[0], abs=0.2 * effect.std_error)
+    assert effect.first_stage.instruments == 29 and effect.ci[0] < 1 < effect.ci[1] < effect.naive

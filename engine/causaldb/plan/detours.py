@@ -20,7 +20,7 @@ from causaldb.plan.detour import Counting, Detour, FrontDoor, Instrument, Passag
 from causaldb.plan.plan import Covariate, Plan
 from causaldb.plan.route import Route, extend, here, is_to_one, moves
 
-MAX_INSTRUMENTS = 5
+MAX_INSTRUMENTS = 30
 MAX_MEDIATORS = 12
 """How many are tried, nearest to the treatment first."""
 _EVERYONE = "all the response units"

@@ -17,6 +17,7 @@ from causaldb.compiler.values import Value, calc
 from causaldb.errors import DataError, ModelError
 from causaldb.estimate.analysis import Analysis, Rival
 from causaldb.estimate.means import contrasts, means
+from causaldb.estimate.strategies.first_stage import fitted_exposure
 from causaldb.estimate.strategies.stages import added, combined, dose, exposures, naive
 from causaldb.estimate.study import Study
 from causaldb.estimate.treatment import OTHER, Coding, coding
@@ -42,6 +43,8 @@ class _Stage:
     detour: Instrument
     coding: Coding
     analysis: Analysis
+    instruments: int = 1
+    """How many it counts as: one for each of its labels but the first."""
 
     @property
     def name(self) -> str:
@@ -116,7 +119,7 @@ def _stage(study: Study, detour: Instrument, exposure: Value, keyed: bool) -> _S
     selected = calc(lambda kept, d: exp.and_(kept, trees.is_known(d)), rows["selected"], exposure)
     reduced = study.stage(detour.reduced, columns | {"selected": selected}, keyed=keyed)
     codings, found, refusals = study.once(("codings", reduced.tables), lambda: _codings(reduced)), [], []
-    for each in codings:
+    for each, instruments in codings:
         # The effect of an amount is a weighted average of slopes in any case, and these weights are the most precise.
         is_weighted = study.coding.is_continuous and each.kind == "arms" and not detour.reduced.peers
         try:
@@ -144,7 +147,7 @@ def _stage(study: Study, detour: Instrument, exposure: Value, keyed: bool) -> _S
                 )
             )
             continue
-        found.append(_Stage(detour, each, replace(fitted, influence=influence)))
+        found.append(_Stage(detour, each, replace(fitted, influence=influence), instruments))
         if (
             len(codings) == 1
             or _strength(found[-1], ["isolated", "relational"] * found[-1].splits(plan)) >= WEAK
@@ -159,11 +162,25 @@ def _strength(stage: _Stage, parts: Sequence[str] = ()) -> float:
     """The least first-stage F."""
     terms = [(stage.name, "exposure", part) for part in parts or ["overall"]]
     first = infer(stage.analysis.influence.only(terms), terms[1:])
-    return min((first[term].estimate / (first[term].std_error or 1e-300)) ** 2 for term in terms)
+    least = min((first[term].estimate / (first[term].std_error or 1e-300)) ** 2 for term in terms)
+    return least / stage.instruments
 
 
-def _codings(reduced: Study) -> list[Coding]:
-    """Ways to read the instrument, in the order in which to try them."""
+def _codings(reduced: Study) -> list[tuple[Coding, int]]:
+    """Ways to read the instrument, in the order in which to try them, with how many instruments each counts as."""
+    if fitted := fitted_exposure(reduced):
+        amount, instruments = fitted
+        change = _LONG_SHIFT * _spread(reduced, amount)
+        return [(Coding("shift", amount, "", instruments + 1, change=change), instruments)]
+    return [(each, 1) for each in _plain_codings(reduced)]
+
+
+def _spread(reduced: Study, amount: exp.Expr) -> float:
+    query = trees.select({"sd": exp.StddevPop(this=amount.copy())}, reduced.tables.treated)
+    return float(reduced.backend.fetch(query)[0][0].as_py())
+
+
+def _plain_codings(reduced: Study) -> list[Coding]:
     plan, treated = reduced.plan, reduced.tables.treated
     try:
         found = coding(reduced.backend, plan.question, treated)
@@ -175,9 +192,7 @@ def _codings(reduced: Study) -> list[Coding]:
         return [found]
     # A slope in the share of a set needs no row whose items all have the instrument, and none whose items all lack it.
     amount = found.coded if found.is_continuous else trees.when(found.coded < OTHER, found.coded)
-    scale = reduced.backend.fetch(trees.select({"sd": exp.StddevPop(this=amount.copy())}, treated))[0][
-        0
-    ].as_py()
+    scale = _spread(reduced, amount)
     short, long = (
         replace(found, kind="shift", coded=amount, change=n * scale) for n in (_SHORT_SHIFT, _LONG_SHIFT)
     )
@@ -231,7 +246,7 @@ def _ratio(study: Study, plain: Analysis, stages: Sequence[_Stage], asked: Mappi
         is_isolated=is_isolated,
         incomplete={each: n for stage in stages for each, n in stage.analysis.incomplete.items()},
         first_stages=first_stages,
-        instruments=len(stages),
+        instruments=sum(stage.instruments for stage in stages),
     )
 
 
@@ -274,7 +289,9 @@ def _notes(stage: _Stage, plan: Plan) -> list[str]:
     )
     change = f"Changing {z} {stage.coding.contrast}" if stage.coding.contrast else z
     return [
-        f"{change} moves a row's exposure to {plan.treatment.name} by {moved / stage.coding.change:.3g}.",
+        f"{change} moves a row's exposure to {plan.treatment.name} by {moved / stage.coding.change:.3g}."
+        if stage.instruments == 1
+        else f"{z} was read as {stage.instruments + 1:,} labels, each with its own exposure to {plan.treatment.name}.",
         *(f"As to {z}: {note}" for note in stage.analysis.notes),
     ]
 
