@@ -11,6 +11,9 @@ from causaldb.frames.frame import Floats, Integers, folds
 from causaldb.learn.glm import Data, Family
 
 _FOLDS = 3
+_INPUTS = (
+    "It is given an array without column names: numbers are scaled and filled, and labels are indicators."
+)
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,8 @@ def learn(
     from sklearn.base import clone, is_classifier
     from sklearn.utils.validation import has_fit_parameter
 
+    if isinstance(learner, type):
+        raise ModelError(f"A learner is an estimator, not its class. Pass {learner.__name__}().")
     name, target, fitted = type(learner).__name__, data.target, data.weight > 0
     if is_classifier(learner):
         if not hasattr(learner, "predict_proba"):
@@ -78,7 +83,7 @@ def learn(
         except ValueError as error:
             raise ModelError(
                 f"{name} could not be fitted to two thirds of the rows. Change it, or leave it out for the default "
-                f"learner. {error}"
+                f"learner. {_INPUTS} {error}"
             ) from error
     logit = family == "logistic"
     centre, scale = (
@@ -93,6 +98,9 @@ def _columns(inputs: Sequence[Floats]) -> Any:
 
 
 def _predict(model: Any, columns: Floats) -> Any:
-    if hasattr(model, "predict_proba"):
-        return model.predict_proba(columns) @ (model.classes_ == 1)
-    return model.predict(columns)
+    try:
+        if hasattr(model, "predict_proba"):
+            return model.predict_proba(columns) @ (model.classes_ == 1)
+        return np.ravel(model.predict(columns))
+    except ValueError as error:
+        raise ModelError(f"{type(model).__name__} could not predict new rows. {_INPUTS} {error}") from error
