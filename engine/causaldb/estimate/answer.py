@@ -31,7 +31,7 @@ from causaldb.estimate.strategies.survival import survival
 from causaldb.estimate.strategies.threshold import discontinuity
 from causaldb.estimate.strategies.unrecorded import first_supported
 from causaldb.estimate.study import Study, laid_out
-from causaldb.estimate.summaries.groups import is_small, subsets
+from causaldb.estimate.summaries.groups import band_notes, is_small, subsets
 from causaldb.frames.reader import Reader, Tables
 from causaldb.frames.readings import read_plan
 from causaldb.inference.estimates import equality_p_value
@@ -125,6 +125,7 @@ def _effect(
     size = reader.integrity.size(plan.model, plan.question.response.owner)
     outside = _unselected(backend, study.tables, size, whole.analysis.account.selected)
     notes += [*weight_notes(reader, plan), *carry_over_notes(plan)]
+    notes += band_notes(backend, study.tables, groups, len(unanswered))
     shown, by = whole.analysis.plan or plan, ", ".join(each.attribute.name for each in plan.question.by)
     labels = {attribute: reader.shares(plan)(attribute) for attribute in shared_labels(shown)}
     is_weak = any(each.estimates["overall"].is_weak for each in answered.values())

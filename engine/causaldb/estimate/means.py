@@ -95,6 +95,9 @@ def _analysis(fit: Fit, part: Part) -> Analysis:
     scenarios = support.supported(study, exposed, solutions[0], sample)
 
     sizes, effective, squares = _precision(fit.residuals[part])
+    if counted.is_yes_no and (side := counted.unseen_side(outcome.read.column)):
+        # Where nothing varies, the residuals cannot show an event's size. In a group, the whole's may.
+        sizes[0] = side * max(1.0, side * _precision(fit.residuals[None])[0][0])
     jumps = np.kron(np.diag(sizes), sums["typical"] / np.maximum(sums["sizes"], 1e-300)[:, None])
     scores = Scores(table, len(terms), scoring.dependence(study, exposed.units), jumps)
     values = np.concatenate([s.means + b.outcome.read.centre for s, b in zip(solutions, blocks, strict=True)])

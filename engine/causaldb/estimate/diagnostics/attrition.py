@@ -74,6 +74,11 @@ class Attrition:
         """Whether the outcome is."""
         return not any(self.total("between", status) for status in (USED, UNLINKED))
 
+    def unseen_side(self, outcome: str) -> int:
+        """For a yes/no outcome: 1 if it is never a yes, -1 if it is never a no, and otherwise 0."""
+        events, recorded = self.total("events"), self.count(USED) - self.total(f"missing {outcome}")
+        return (events == 0) - (events == recorded)
+
     @property
     def limits(self) -> tuple[float, float]:
         """What a mean of the outcome can be."""

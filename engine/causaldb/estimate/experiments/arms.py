@@ -116,6 +116,14 @@ def arm_means(
     moved = loadings @ found.scatter
     squares = found.scatter[:, y, y]
     size = _event_size(found, y, least - centres[0])
+    seen = found.means[:, y] + centres[0]
+    # With never a yes, or never a no, the residuals cannot show an event's size.
+    if np.allclose(seen, 1, 0, _ROUNDING) and squares.sum() < _ROUNDING * n:
+        size = -1.0
+    elif (
+        np.abs(seen).max() <= _ROUNDING * abs(centres[0]) and squares.sum() <= _ROUNDING * n * centres[0] ** 2
+    ):
+        size = 1.0
     errors: dict[Scores | Known, Floats] = {}
     for arm in np.unique(found.arm):
         own = found.arm == arm

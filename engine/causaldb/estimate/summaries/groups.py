@@ -1,5 +1,6 @@
 """BY: the groups that a question is also answered for."""
 
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from sqlglot import exp
@@ -9,12 +10,12 @@ from causaldb.compiler import trees
 from causaldb.errors import DataError
 from causaldb.estimate.halves import upper_half
 from causaldb.estimate.study import Subset
-from causaldb.estimate.treatment import FEW_VALUES
 from causaldb.frames.frame import RARE_LABEL_ROWS
 from causaldb.frames.reader import Tables
 from causaldb.plan.rewording import with_group_tests
 
 MAX_GROUPS = 500
+_MOST_UNBANDED = 8
 
 
 def subsets(backend: Backend, tables: Tables) -> dict[Any, Subset]:
@@ -32,7 +33,7 @@ def subsets(backend: Backend, tables: Tables) -> dict[Any, Subset]:
                 ) from None
             found = [first | second for first in found for second in values]
     if len(found) > MAX_GROUPS:
-        raise _too_many(backend, tables, found)
+        raise _too_many(backend, tables, [tuple(row[name] for name in names) for row in found])
     result = {}
     for values in found:
         tests = {
@@ -45,18 +46,30 @@ def subsets(backend: Backend, tables: Tables) -> dict[Any, Subset]:
     return result
 
 
-def _too_many(backend: Backend, tables: Tables, found: list[dict[str, Any]]) -> DataError:
-    question, tests = tables.layout.plan.question, {}
-    for at, name in enumerate(trees.numbered("by", len(question.by))):
-        table = tables.rows if name in tables.layout.rows else tables.units
-        is_number = (
-            question.by[at].attribute.kind in ("integer", "real") and not question.by[at].attribute.category
-        )
-        if table is not None and is_number and len({row[name] for row in found}) > FEW_VALUES:
-            tests[at] = upper_half(backend, tables.select(table), name)
-    advice = f"as in: {with_group_tests(question, tests)}" if tests else "made with ATTRIBUTE."
-    by = ", ".join(str(by.attribute) for by in question.by)
+def band_notes(backend: Backend, tables: Tables, groups: Collection[Any], unanswered: int) -> list[str]:
+    """Where a number's values make groups that are too small, the question with bands in their place."""
+    keys = [group if isinstance(group, tuple) else (group,) for group in groups]
+    banded = _banded(backend, tables, keys) if unanswered else None
+    note = f"{unanswered:,} of {len(groups):,} groups have no answer. For wider groups, ask: {banded}"
+    return [note] if banded else []
+
+
+def _too_many(backend: Backend, tables: Tables, keys: Sequence[tuple[Any, ...]]) -> DataError:
+    banded = _banded(backend, tables, keys)
+    advice = f"as in: {banded}" if banded else "made with ATTRIBUTE."
+    by = ", ".join(str(by.attribute) for by in tables.layout.plan.question.by)
     return DataError(f"BY {by} makes more than {MAX_GROUPS} groups. Group by something coarser, {advice}")
+
+
+def _banded(backend: Backend, tables: Tables, keys: Sequence[tuple[Any, ...]]) -> str | None:
+    """The question with each number after BY that has many values cut in two, if there is one."""
+    question, tests = tables.layout.plan.question, {}
+    for at, by in enumerate(question.by):
+        table = tables.rows if f"by{at}" in tables.layout.rows else tables.units
+        is_number = by.attribute.kind in ("integer", "real") and not by.attribute.category
+        if table is not None and is_number and len({key[at] for key in keys}) > _MOST_UNBANDED:
+            tests[at] = upper_half(backend, tables.select(table), f"by{at}")
+    return with_group_tests(question, tests) if tests else None
 
 
 def is_small(backend: Backend, tables: Tables, group: Subset) -> bool:
