@@ -15,7 +15,7 @@ from causaldb.backends import mirror, open_source
 from causaldb.backends.postgresql.link import Link
 from causaldb.backends.sqlite.link import SQLiteLink
 from causaldb.compiler import codes, trees
-from causaldb.frames import reader, readings, sampling
+from causaldb.frames import reader, sampling
 from tests.backends.postgres import execute, load, postgres  # noqa: F401
 from tests.backends.reading import query, rows
 from tests.cli.running import command
@@ -269,14 +269,13 @@ def test_one_scan_counts_the_events_and_those_that_link_to_nothing(postgres, cli
     sent, batches = [], Link.batches
     monkeypatch.setattr(Link, "batches", lambda link, text: sent.append(text) or batches(link, text))
     monkeypatch.setattr(mirror, "LONG_ROWS", 10_000)
-    monkeypatch.setattr(readings, "MOST_PROFILED_ROWS", 10_000)
     monkeypatch.setattr(reader, "_WORTH_KEEPING", 10_000)
     load(postgres, clinic)
     execute(postgres, "DELETE FROM stays WHERE stay < 2; INSERT INTO events (item) VALUES (1)")
     with connect(postgres, MODEL.replace(", Value[E] WHERE During(E, S), Item[E] = 2", "")) as database:
         notes = database.effect("Y[S] <= T[S]?").notes
     assert any("401 of the rows of During link to no Stay" in note for note in notes)
-    assert sum('"events"' in text for text in sent) == 2  # The other is for the medians.
+    assert sum('"events"' in text for text in sent) == 3  # The others are for the profile and the medians.
 
 
 def test_sqlite_picks_the_events(clinic, travelled, monkeypatch, tmp_path):

@@ -119,6 +119,18 @@ def test_a_read_only_file_is_let_go(tmp_path):
     )
 
 
+def test_a_read_only_table_is_not_scanned_but_cannot_be_hidden(tmp_path, monkeypatch):
+    with duckdb.connect(tmp_path / "a.duckdb") as writer:
+        load(writer)
+    with duckdb.connect(tmp_path / "a.duckdb", read_only=True) as connection:
+        causaldb.register(connection, model=MODEL)
+        monkeypatch.delattr("causaldb.udf.witness._links")
+        assert in_sql(connection) == pytest.approx(in_python(connection))
+        connection.execute(f"CREATE TEMP TABLE submissions AS {DOUBLED.replace('memory.', 'a.')}")
+        with pytest.raises(duckdb.Error, match="register again"):
+            in_sql(connection)
+
+
 def test_a_table_named_in_a_call_is_guarded_too(connection):
     connection.execute(
         "CREATE TABLE other AS SELECT sin(range) AS x, x + sin(range ^ 2) AS y FROM range(200)"

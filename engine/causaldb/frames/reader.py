@@ -22,8 +22,8 @@ from causaldb.errors import DataError
 from causaldb.frames.frame import RARE_LABEL_ROWS
 from causaldb.frames.integrity import Integrity
 from causaldb.frames.links import Dangling
-from causaldb.frames.sampling import TableSample, stored_attributes, table_sample
-from causaldb.frames.sets import can_be_listed, with_statistics
+from causaldb.frames.sampling import TableSample, Thinning, stored_attributes, table_sample, thinning
+from causaldb.frames.sets import LastListed, can_be_listed, with_statistics
 from causaldb.model.model import Model
 from causaldb.model.schema import Attribute
 from causaldb.plan.plan import Plan
@@ -67,7 +67,8 @@ class Reader:
         self._labels: dict[Attribute, pa.Table] = {}
         self._values: dict[tuple[str, Value], tuple[exp.Table, str]] = {}
         self._labelled: set[Attribute] = set()
-        self._samples: dict[tuple[str, frozenset[str]], TableSample] = {}
+        self._samples: dict[tuple[str, Thinning | None, frozenset[str]], TableSample] = {}
+        self._sets = LastListed()
         self._readings: dict[Attribute, object] = {}
         self._recalled: dict[exp.Query, list[dict[str, Any]]] = {}
         self._cells = 0
@@ -87,6 +88,8 @@ class Reader:
                 yield
             finally:
                 self._depth -= 1
+                if not self._depth:
+                    self._sets = LastListed()
                 if not self._depth and self._version is None:
                     self._forget()
 
@@ -98,22 +101,22 @@ class Reader:
 
     def sample(self, model: Model, cls: str, wanted: Iterable[Attribute] | None = None) -> TableSample:
         """Some rows of a class's stored columns, or of the `wanted` ones, and so their profiles."""
-        attributes = stored_attributes(model, cls)
+        attributes, size = stored_attributes(model, cls), self.integrity.size(model, cls)
         names = frozenset(each.name for each in (attributes if wanted is None else wanted))
-        held = next((key for key in self._samples if key[0] == cls and names <= key[1]), None)
+        thinned = None if wanted is None else thinning(model, cls, self.integrity.size)
+        held = next((key for key in self._samples if key[:2] == (cls, thinned) and names <= key[2]), None)
         if held is None:
             key = getattr(model.schema.item_class(cls), "key", ())
             read = [each for each in attributes if each.name in names or each.name in key]
-            self._samples[cls, names] = table_sample(
-                self.backend, model, cls, self.integrity.size(model, cls), read
-            )
-        return self._samples[held or (cls, names)]
+            self._samples[cls, thinned, names] = table_sample(self.backend, model, cls, size, read, thinned)
+        return self._samples[held or (cls, thinned, names)]
 
     def read_as(self, attributes: Iterable[Attribute]) -> None:
         """Forgets what was computed while any of these attributes was read in another way."""
         readings = {each: (each.missing, each.has_gaps) for each in attributes}
         if any(self._readings.get(each) != reading for each, reading in readings.items()):
             self._labels.clear()
+            self._sets = LastListed()
             self._forget_values()
         self._readings |= readings
 
@@ -134,7 +137,7 @@ class Reader:
         histories = [each for each in _confounding_sets(plan) if not self._has_few_labels(plan.model, each)]
         if embedding != "auto" and not histories:
             return plan
-        found = with_statistics(self.backend, plan, histories, self.integrity.size, self.kept)
+        found = with_statistics(self.backend, plan, histories, self.integrity.size, self.kept, self._sets)
         if embedding == "auto":
             return found
         # A plain embedding has no way of its own to hold thousands of codes.
@@ -269,7 +272,7 @@ class Reader:
         """From a flat table's profiled rows: some of its columns, a floor on the selected rows, and whether their
         codes are nearly all different."""
         model, cls = plan.model, plan.outcome.owner
-        held = [each for (owner, _), each in self._samples.items() if owner == cls and each.rows]
+        held = [each for key, each in self._samples.items() if key[:2] == (cls, None) and each.rows]
         sample = max(held, key=lambda each: len(each.columns), default=None)
         if "code" not in values:
             return None, 0, False

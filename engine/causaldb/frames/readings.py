@@ -36,8 +36,6 @@ from causaldb.plan.plan import Cluster, Covariate, Plan
 from causaldb.plan.rewording import with_response_test
 from causaldb.plan.route import is_to_one
 
-MOST_PROFILED_ROWS = 20_000_000
-"""A longer table is profiled only if it holds the units, since drawing a sample takes a pass over it."""
 _FEWEST_ROWS = 20
 _SPARSE = 0.5
 """A column of child rows that is emptier than this is one that most rows are not meant to have."""
@@ -50,9 +48,8 @@ def read_plan(reader: Reader, model: Model, question: str) -> Plan:
     read = read_columns(plan)
     for cls in dict.fromkeys(attribute.owner for attribute in read):
         wanted = [attribute for attribute in read if attribute.owner == cls]
-        if cls in units or reader.integrity.size(model, cls) <= MOST_PROFILED_ROWS:
-            sample = reader.sample(model, cls, None if cls in units else wanted)
-            profiles |= {each: sample.profile(each) for each in wanted if each in sample.columns}
+        sample = reader.sample(model, cls, None if cls in units else wanted)
+        profiles |= {each: sample.profile(each) for each in wanted if each in sample.columns}
     _refuse_labels_as_response(plan, profiles)
     unknown = list(unknown_codes(plan, profiles))
     marked = {each.attribute: each.attribute for each in unknown}

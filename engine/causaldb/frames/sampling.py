@@ -1,7 +1,8 @@
 """A bounded sample of a class's stored columns, drawn by their values, with the profile of each."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -23,6 +24,13 @@ PROFILED_ROWS = 60_000
 _MOST_CELLS = 3_000_000
 _FEWEST_ROWS = 10_000
 _MOST_HASHED = 16
+_THINNINGS, _FEWEST_PARENTS = (1021, 251, 31), 100
+"""A long table of child rows is first cut to those of one parent in so many: a prime, which few ids step by."""
+
+
+class Thinning(NamedTuple):
+    link: Attribute
+    step: int
 
 
 @dataclass(frozen=True)
@@ -74,24 +82,61 @@ def stored_attributes(model: Model, cls: str) -> list[Attribute]:
 
 
 def table_sample(
-    backend: Backend, model: Model, cls: str, size: int, attributes: Sequence[Attribute]
+    backend: Backend,
+    model: Model,
+    cls: str,
+    size: int,
+    attributes: Sequence[Attribute],
+    thinned: Thinning | None = None,
 ) -> TableSample:
-    """One pass. A column that cannot be read is left out, and fails only the question that needs it."""
+    """One pass. A column that cannot be read is left out, and fails only the question that needs it.
+
+    Of a `thinned` table, only some parents' rows are hashed.
+    """
+    step = thinned.step if thinned else 1
+    some = [calc(lambda key: (key % step).eq(1), Read(thinned.link))] if thinned else []
     readable = list(attributes)
     while readable:
         values = {f"a{at}": label(attribute) for at, attribute in enumerate(readable)}
         share = max(_FEWEST_ROWS, min(PROFILED_ROWS, _MOST_CELLS // len(values))) / max(size, 1)
-        query = frame(model, cls, values | {"code": row_code(model, cls, readable)})
+        query = frame(model, cls, values | {"code": row_code(model, cls, readable)}, some)
         try:
-            rows = drawn_rows(backend, query, size, share)
+            rows = (
+                _copies(backend, query, share * step) if thinned else drawn_rows(backend, query, size, share)
+            )
         except DataError as error:
             if not any(attribute.name == error.column for attribute in readable):
                 raise
             readable = [attribute for attribute in readable if attribute.name != error.column]
             continue
+        if thinned and len(rows) < size * share / 4:
+            return table_sample(backend, model, cls, size, readable)
         columns = (rows.column(name).combine_chunks() for name in values)
         return TableSample(size, len(rows), dict(zip(readable, columns, strict=True)))
     return TableSample(size, 0, {})
+
+
+def thinning(model: Model, cls: str, size: Callable[[Model, str], int]) -> Thinning | None:
+    """For a long table whose rows name one of many parents by a whole number."""
+    steps = [step for step in _THINNINGS if size(model, cls) >= step * PROFILED_ROWS]
+    links = {link: size(model, parent) for link, parent in _parent_links(model, cls).items() if steps}
+    options = (
+        Thinning(link, step) for step in steps for link, n in links.items() if n >= step * _FEWEST_PARENTS
+    )
+    return next(options, None)
+
+
+def _parent_links(model: Model, cls: str) -> dict[Attribute, str]:
+    """A class's whole-number columns that link its rows, each with the entity that it names."""
+    named = {
+        column: participant.entity
+        for each in model.schema.relationships
+        if each.own is not None and each.participants[each.own].entity == cls
+        for participant in each.participants
+        for column in participant.columns
+    }
+    stored = stored_attributes(model, cls)
+    return {each: named[each.name] for each in stored if each.name in named and each.kind == "integer"}
 
 
 def drawn_rows(backend: Backend, query: exp.Select, size: int, share: float) -> pa.Table:
@@ -103,7 +148,12 @@ def drawn_rows(backend: Backend, query: exp.Select, size: int, share: float) -> 
     rows = backend.fetch(drawn.limit(int(2 * expected), copy=False))
     if pc.count_distinct(rows.column("code")).as_py() > expected / 2 and len(rows) < int(2 * expected):
         return rows
-    # Equal rows would be drawn all or none. Each distinct row gets its share of copies instead.
+    return _copies(backend, query, share)
+
+
+def _copies(backend: Backend, query: exp.Select, share: float) -> pa.Table:
+    """Equal rows would be drawn all or none. Here each distinct row gets its share of copies instead."""
+    code = trees.column("code")
     counted = trees.select({"n": trees.count()}, query, by=trees.columns(query.named_selects))
     chance = trees.double(codes.scattered(code)) / codes.PRIME
     copies = trees.bigint(exp.Floor(this=trees.column("n") * trees.literal(share) + chance))
@@ -122,14 +172,7 @@ def row_code(model: Model, cls: str, readable: Sequence[Attribute] | None = None
     """A hash of a row's key and time or, without a key, of its values."""
     declared, stored = model.schema.item_class(cls), readable or stored_attributes(model, cls)
     # A log's readings repeat, and its rows do not: whose each is tells them apart, and spares grouping them all.
-    whose = {
-        c
-        for r in model.schema.relationships
-        if r.own is not None and r.participants[r.own].entity == cls
-        for p in r.participants
-        for c in p.columns
-    }
-    links = [each for each in stored_attributes(model, cls) if each.name in whose and each.kind == "integer"]
+    links = _parent_links(model, cls)
     key = [each for each in stored if each.name in getattr(declared, "key", ())]
     hashed = key or list(dict.fromkeys([*_telling(stored), *links]))
     hashed += [each for each in stored if each.name == declared.time]

@@ -1,7 +1,7 @@
 """Reads the sets of rows of some units, to choose the codes and thresholds that a plan's unit table will hold."""
 
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -47,8 +47,16 @@ Keep = Callable[[Model, str, Sequence[Value]], Stored]
 """Computes those of some values that are costly, for the estimate to use again."""
 
 
+@dataclass
+class LastListed:
+    """The rows of the sets that were last read, which the next question of a job is likely to need too."""
+
+    keys: pa.Table | None = None
+    sets: dict[Covariate, Listed] = field(default_factory=dict)
+
+
 def with_statistics(
-    backend: Backend, plan: Plan, histories: Container[Attribute], size: Size, keep: Keep
+    backend: Backend, plan: Plan, histories: Container[Attribute], size: Size, keep: Keep, last: LastListed
 ) -> Plan:
     """The plan, with the statistics that the data call for beside each set.
 
@@ -78,7 +86,7 @@ def with_statistics(
 
     for cls, covariates, targets in sides:
         for covariate, rows, residuals in _drawn(
-            backend, plan.model, cls, covariates, targets, size, keep_with_counts
+            backend, plan.model, cls, covariates, targets, size, keep_with_counts, last
         ):
             statistics = _statistics(covariate, rows, residuals, covariate.attribute in histories)
             chosen.setdefault(_ending(plan.model, covariate), {}).update(dict.fromkeys(statistics))
@@ -103,6 +111,7 @@ def _drawn(
     targets: Sequence[Value],
     size: Size,
     keep: Keep,
+    last: LastListed,
 ) -> Iterator[tuple[Covariate, Listed, Residuals]]:
     """Each set's rows for some items of a class, with the targets less what the main covariates explain."""
     schema = model.schema
@@ -136,7 +145,10 @@ def _drawn(
     listed: dict[Covariate, Listed] = {}
     for before, parts in keys.items():
         mine = {each: rows for each, rows in sets.items() if rows.before == before}
-        listed |= _listed(backend, model, units.select(list(parts)), mine, stored)
+        owners = units.select(list(parts))
+        if not (last.keys is not None and owners.equals(last.keys) and list(mine) == list(last.sets)):
+            last.keys, last.sets = owners, _listed(backend, model, owners, mine, stored)
+        listed |= last.sets
     columns = [standardised(units.column(name).combine_chunks()) for name in shown]
     given = [np.ones((len(units), 1)), *columns[len(targets) :], *map(_main_summaries, listed.values())]
     basis = orthonormal(np.hstack(given)[:, : len(units) // 4])

@@ -30,7 +30,11 @@ _TEMPORARY = """
 SELECT table_name, NULL FROM duckdb_tables() WHERE temporary
 UNION ALL SELECT view_name, sql FROM duckdb_views() WHERE temporary AND NOT internal ORDER BY 1
 """
-_STORED = "SELECT lower(table_name) FROM duckdb_tables() EXCEPT SELECT lower(view_name) FROM duckdb_views()"
+_STORED = """
+SELECT lower(table_name), bool_and(readonly AND type = 'duckdb')
+FROM duckdb_tables() JOIN duckdb_databases() USING (database_name)
+WHERE lower(table_name) NOT IN (SELECT lower(view_name) FROM duckdb_views()) GROUP BY 1
+"""
 _CONTEXT = """{
     'database': current_database(), 'schema': current_schema(),
     'path': current_setting('search_path'), 'zone': current_setting('TimeZone')
@@ -167,7 +171,7 @@ class Registration:
             if isinstance(default, bool) and not isinstance(arguments[name], bool):
                 raise DataError(f"{request['function']} needs {name} as true or false, without quotes.")
         with self._cursor(request["context"], self.private) as cursor:
-            stored, catalog = {name for (name,) in cursor.execute(_STORED).fetchall()}, open_source(cursor)
+            stored, catalog = dict(cursor.execute(_STORED).fetchall()), open_source(cursor)
             words = " ".join(map(str, arguments.values()))
             if isinstance(function, Computed) and function.every_column:
                 words = " ".join(attribute.name for attribute in self.model.schema.attributes)
