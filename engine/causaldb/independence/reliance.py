@@ -16,6 +16,7 @@ from causaldb.lifted.triples import hops_of
 from causaldb.model import Attribute, Model, parse_question
 from causaldb.plan import make_plan
 from causaldb.plan.class_graph import class_graph, node, sources
+from causaldb.plan.designs import design_of
 from causaldb.plan.route import is_to_one
 
 MOST_ANSWERS = 5
@@ -125,7 +126,20 @@ class Reliance:
                 failures.append(
                     replace(suspect.failure, effect=moved, moved=moved.estimate - answer.estimate)
                 )
+        if design_of(answer.plan):
+            failures = self._beyond_design(failures, answer)
         return sorted(failures, key=lambda failure: -inf if failure.moved is None else -abs(failure.moved))
+
+    def _beyond_design(self, failures: Sequence[Failure], answer: Effect) -> list[Failure]:
+        """A panel allows for whatever is fixed in an item, and a threshold for whatever is smooth across it. So a
+        dependence tells against either only if its rule moves the answer."""
+        moving = [each for each in failures if abs(each.moved or 0) > answer.std_error]
+        if idle := [each.rule for each in failures if each not in moving]:
+            self.notes.append(
+                f"These rules would explain some dependence, but give no clearly different answer by the route "
+                f"{answer.route}: {' | '.join(idle)}"
+            )
+        return moving
 
     def _suspects(self, tests: Tests) -> list[_Suspect]:
         """The rule that gains most is added, and the claims that failed are tested again, until none does."""

@@ -16,6 +16,7 @@ from causaldb.independence.relational import RelationalIndependence, RelationalT
 from causaldb.independence.residuals import Outcome, complete
 from causaldb.independence.roles import roles
 from causaldb.model import Attribute, Dependency, Model, Path, RelationalVariable, Rule, path_pattern, reverse
+from causaldb.plan.panel import with_stable_links
 
 MAX_TESTS = 5_000
 HOPS = 4
@@ -38,7 +39,7 @@ class Claims:
         self.later, self.notes = known.later | self.facts.later, self.facts.notes
         self._barred, self._forbidden = known.barred | self.facts.barred, known.forbidden
         defining = definitions(self.stated, self.facts, known)
-        model = with_marks(replace(self.stated, rules=self.stated.rules + defining), marks)
+        model = with_marks(with_stable_links(replace(self.stated, rules=self.stated.rules + defining)), marks)
         self.model = model = with_groupings(reader, model, self.roles.effects)
         """The stated model, with the definitions and groupings that the data show."""
         self.defined = {rule.effect for rule in defining}
