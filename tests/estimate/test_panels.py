@@ -12,9 +12,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import causaldb
 from benchmarks.coverage import panels
 from benchmarks.coverage.panels import ON_THE_TREATED, RULES, SHOPS, ages, baseline, long
-from causaldb import DataError, ModelError, NotIdentifiable
+from causaldb import DataError, Error, ModelError, NotIdentifiable
 from causaldb.estimate.strategies.panel import slope
 from causaldb.estimate.strategies.panel.donors import simplex_weights
 from causaldb.frames import frame
@@ -242,17 +243,108 @@ def test_refusals(change, rules, question, error, words):
         ask({"shops": long(t=change(age), y=y)}, MODEL + rules, question)
 
 
-@pytest.mark.parametrize("copies", [1, 3])
-def test_a_flat_roll_out_is_refused_with_a_model_that_works(copies):
+def advised(tables, model, question, words, **options):
+    """The answer to what a refusal says to paste."""
+    with pytest.raises(Error, match=words) as refusal:
+        ask(tables, model, question, **options)
+    text = str(refusal.value)
+    if pasted := re.search(r"model:\n(.*)and ask: ", text, re.DOTALL):
+        model = dedent(pasted[1])
+    if line := re.search(r"add the line (.*) for", text):
+        model += line[1]
+    return ask(tables, model, re.split("[Aa]sk: ", text)[-1])
+
+
+@pytest.mark.parametrize(
+    ("copies", "change", "question"),
+    [
+        (1, lambda rows: {}, "y <= t?"),
+        (3, lambda rows: {}, "y <= t?"),
+        (1, lambda rows: {}, "y <= t? AMONG UNTREATED"),
+        (1, lambda rows: {}, "y <= t FROM 1 TO 0? AMONG OVERLAP"),
+        (3, lambda rows: {"t": 5 * np.array(rows["t"])}, "y <= t?"),
+        (1, lambda rows: {"month": [str(month + 7) for month in rows["month"]]}, "y <= t?"),
+    ],
+)
+def test_a_flat_roll_out_is_refused_with_a_model_that_works(copies, change, question):
     rng, age, y = roll_out()
-    tables = {"my data": pa.concat_tables([long(t=age >= 0, y=y, x=rng.normal(size=y.shape))] * copies)}
+    rows = pa.concat_tables([long(t=age >= 0, y=y, x=rng.normal(size=y.shape))] * copies).to_pydict()
     model = "CATEGORY shop, month\nt <= shop, month\ny <= t, shop, month, x"
-    with pytest.raises(DataError, match="STABLE") as refusal:
-        ask(tables, model, "y <= t?", extrapolate=True)
-    pasted, question = re.search(r"model:\n(.*)and ask: (.*)", str(refusal.value), re.DOTALL).groups()
-    r = ask(tables, dedent(pasted), question)
+    r = advised({"my data": rows | change(rows)}, model, question, "STABLE", extrapolate=True)
     assert r.route == "difference in differences"
     assert abs(r.estimate - (1 + age)[age >= 0].mean()) < 3 * r.std_error
+
+
+def test_one_item_that_switches_off_is_named_and_hides_no_roll_out():
+    _, age, y = roll_out()
+    t, item = age >= 0, int(age[:, -1].argmax())
+    t[item, -1] = False
+    tables = {"shops": long(t=t, y=y)}
+    with pytest.raises(DataError, match="STABLE"):
+        ask(tables, "CATEGORY shop, month\ny <= t, shop, month", "y <= t?", extrapolate=True)
+    r = advised(tables, MODEL, f"{SLOPE} WHERE month[S] > 0", "switches off for 1 Shop")
+    others = np.outer(np.arange(120) != item, np.arange(6) > 0)
+    assert r.estimate == pytest.approx(twin(y, t, others)[0])
+
+
+@pytest.mark.parametrize("scale", [1, 5])
+def test_a_treatment_that_ends_is_refused_with_the_question_about_its_ending(scale):
+    _, age, y = roll_out()
+    r = advised({"shops": long(t=scale * (age < 0), y=y)}, MODEL, SLOPE, f"FROM {scale} TO 0")
+    assert r.estimate == pytest.approx(twin(y, age >= 0, np.ones(y.shape, bool))[0])
+
+
+def test_two_values_that_come_and_go_have_a_slope():
+    rng, _, y = roll_out()
+    t = rng.random(y.shape) < 0.5
+    within = [each - each.mean(0) - each.mean(1, keepdims=True) + each.mean() for each in (t * 1.0, y)]
+    slope = (within[0] * within[1]).sum() / (within[0] ** 2).sum()
+    assert advised({"shops": long(t=t, y=y)}, MODEL, SLOPE, "switches off").estimate == pytest.approx(slope)
+    assert ask({"shops": long(t=3 + 2 * t, y=y)}, MODEL, SLOPE).estimate == pytest.approx(slope / 2)
+
+
+@pytest.mark.parametrize("never", [9999, -1])
+def test_a_code_for_never_is_no_unknown(never):
+    _, age, y = roll_out(months=14)
+    tables = {"shops": long(first=np.where(age[:, -1:] < 0, never, 2000 - age[:, :1]), y=y)}
+    r = ask(tables, MODEL + "ATTRIBUTE T[Shop] = first > 0 AND month + 2000 >= first", ON_THE_TREATED)
+    assert r.estimate == pytest.approx(twin(y, age >= 0, np.ones(y.shape, bool))[0])
+
+
+def few_states(states, shock, dose):
+    """No effect. The first state is treated, and each has 20 shops."""
+    rng, state = np.random.default_rng(1), np.repeat(np.arange(states), 20)
+    t = np.outer(state == 0, np.arange(10) > 4)
+    y = shock * rng.normal(size=(states, 10)).cumsum(axis=1)[state] + rng.normal(size=t.shape)
+    t = t + rng.normal(size=(states, 1))[state] if dose else t
+    return {"shops": long(t=t, y=y, state=state[:, None])}, MODEL, SLOPE if dose else ON_THE_TREATED
+
+
+@pytest.mark.parametrize("dose", [False, True])
+def test_a_few_states_that_have_shocks_of_their_own_are_a_few_items(dose):
+    r, independent = ask(*few_states(11, 1, dose)), ask(*few_states(11, 1, dose), cluster=[])
+    assert r.std_error > 4 * independent.std_error and independent.p_value < 0.05 < r.p_value
+    with pytest.raises(DataError, match=r"one state are treated together.*cluster=\[\]"):
+        ask(*few_states(6, 1, dose))
+    assert ask(*few_states(6, 0, dose)).ci == pytest.approx(ask(*few_states(6, 0, dose), cluster=[]).ci)
+
+
+def test_a_slope_that_one_item_decides_has_the_error_of_placebos():
+    rng = np.random.default_rng(0)
+    y, t = rng.normal(size=(40, 20)).cumsum(axis=1), np.zeros((40, 20)) + rng.normal(size=(40, 1))
+    t[0, 10:] += 1
+    changes = y[:, 10:].mean(axis=1) - y[:, :10].mean(axis=1)
+    r = ask({"shops": long(t=t, y=y)}, MODEL, SLOPE)
+    assert r.estimate == pytest.approx(changes[0] - changes[1:].mean())
+    assert r.std_error == pytest.approx(changes[1:].std(ddof=1), rel=0.03)
+
+
+def test_check_passes_a_right_roll_out_and_finds_a_changing_confounder():
+    rng, age, y = roll_out(months=10)
+    z = rng.normal(size=y.shape) + (age >= 0)
+    for columns, rules in ({"y": y, "first": age[:, :1]}, []), ({"y": y + 4 * z, "z": z}, ["y <= z"]):
+        with causaldb.connect({"shops": long(t=age >= 0, **columns)}, model=MODEL) as db:
+            assert [each.rule for each in db.check(ON_THE_TREATED).failures[:1]] == rules
 
 
 def test_a_latent_in_a_panel_is_refused_with_the_line_that_works():

@@ -115,7 +115,7 @@ def test_heaping_is_found():
 @pytest.mark.parametrize(
     ("question", "options", "error", "words"),
     [
-        ("y <= t? NEAR x = 5", {}, DataError, "0 above"),
+        ("y <= t? NEAR x = 5", {}, DataError, "reaches 0, and not at 5"),
         ("y <= t? NEAR x = 0 AMONG TREATED", {}, ModelError, "AMONG TREATED"),
         ("y <= t? NEAR y = 0", {}, ModelError, "an effect of it"),
         (NEAR, {"estimator": "matching"}, ModelError, "matching"),
@@ -147,3 +147,33 @@ def test_a_weight_counts_as_so_many_copies(monkeypatch):
     )
     r = ask(*weighted)
     assert r.estimate == pytest.approx(copied.estimate) and r.std_error > 1.5 * copied.std_error
+
+
+def test_a_stored_treatment_shows_which_side_the_threshold_is_on_and_where():
+    rng = np.random.default_rng(0)
+    x = rng.integers(-10, 11, 3000)
+    tables = {"data": {"x": x, "t": x > 0, "y": x / 10 + (x > 0) + 0.3 * rng.normal(size=3000)}}
+    defined = ask(tables, "ATTRIBUTE u = x > 0\ny <= u, x", "y <= u? NEAR x = 0")
+    assert ask(tables, MODEL, NEAR).ci == pytest.approx(defined.ci)
+    with pytest.raises(DataError, match=r"not at -2\. Ask: y <= t\? NEAR x = 1 WHERE x < 9$"):
+        ask(tables, MODEL, "y <= t? NEAR x = -2 WHERE x < 9")
+
+
+def test_the_treatment_may_be_an_expression_and_the_threshold_a_date():
+    _, data = sharp()
+    days = np.floor(data["x"] * 300)
+    r = ask({"data": data | {"x": days}}, MODEL, NEAR)
+    assert ask(
+        {"data": {"x": days, "y": data["y"]}}, "y <= x", "y <= x >= 0? NEAR x = 0"
+    ).ci == pytest.approx(r.ci)
+    born = np.datetime64("1990-01-01T08:00:00") + days.astype("timedelta64[D]")
+    dated = ask({"data": data | {"x": born}}, MODEL, "y <= t? NEAR x = DATE '1990-01-01'")
+    assert dated.estimate == pytest.approx(r.estimate)
+
+
+def test_a_third_level_is_refused_only_where_the_threshold_moves_units_into_it():
+    rng, data = sharp()
+    question, x = "y <= t FROM 0 TO 1? NEAR x = 0", data["x"]
+    assert_right(ask({"data": data | {"t": np.digitize(x, [0, 0.3])}}, MODEL, question), 1, 0)
+    with pytest.raises(DataError, match="make the treatment t = 1"):
+        ask({"data": data | {"t": (x >= 0) * rng.integers(1, 3, 2000)}}, MODEL, question)

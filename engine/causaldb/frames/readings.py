@@ -18,6 +18,7 @@ from causaldb.compiler.scope import frame
 from causaldb.compiler.values import NO, YES, Read, Value, aggregates, amount, follow, identity
 from causaldb.errors import DataError
 from causaldb.frames import roles
+from causaldb.frames.assignment import sets_treatment
 from causaldb.frames.clocks import refuse_dates_as_digits, whole_days
 from causaldb.frames.profile import Profile, profile
 from causaldb.frames.reader import Reader
@@ -221,6 +222,8 @@ def _roles(
     if is_treated:
         linked = [replace(each, is_link=True) if each.attribute in taken else each for each in columns]
         hints, doubts = roles.groupings(linked, targets)
+        for column in (each for each in linked if each.sets_treatment and not each.is_link):
+            hints.setdefault(column.attribute, set()).add("treatment")
         coded |= {each: replace(each, hints=tuple(sorted(kinds))) for each, kinds in hints.items()}
         notes += [Note(note, 1.0) for note in doubts]
     dose = model.attribute(plan.treatment.owner, plan.treatment.name)
@@ -258,7 +261,7 @@ def _own_columns(plan: Plan, model: Model, sample: TableSample) -> list[Attribut
         if each not in affected
         and each not in used
         and (each.name,) != key
-        and sample.profile(each).distinct > 3
+        and sample.profile(each).distinct > (2 if isinstance(design_of(plan), Panel) else 3)
         and (sample.profile(each).may_group or each.kind != "text")
     ]
 
@@ -285,6 +288,8 @@ def _read(
     if isinstance(design_of(plan), Panel) and schema.is_entity(cls) and schema.entity(cls).key:
         key = tuple(schema.attribute(cls, name) for name in schema.entity(cls).key)
         values["item"] = cluster_code(schema, Cluster(cls, (), key))
+        if time := schema.entity(cls).time:
+            values["step"] = Read(schema.attribute(cls, time))
     treatment, outcome = (model.attribute(each.owner, each.name) for each in (plan.treatment, plan.outcome))
     if cls == treatment.owner:
         values["t"] = single(replace(treatment, category=False))
@@ -309,7 +314,10 @@ def _read(
         if role and "item" in read and pa.types.is_floating(column.type) and _is_fixed(column, read["item"]):
             parent = parent or read["item"]
         is_stratum = role == "confounder" and plan.treatment.in_graph.randomized
-        columns.append(roles.Column(each, column, known, role, parent, each.name in links, is_stratum))
+        is_setting = {"step", "t"} <= read.keys() and f"p{at}" not in read and known.may_group
+        is_setting = is_setting and sets_treatment(column, read["item"], read["step"], read["t"])
+        is_link = each.name in links
+        columns.append(roles.Column(each, column, known, role, parent, is_link, is_stratum, is_setting))
     t, y = (
         standardised(read[name]) if name in read and len(rows) else np.zeros((len(rows), 0)) for name in "ty"
     )

@@ -56,6 +56,8 @@ class Column:
     """It names a parent, which the schema already offers as a grouping."""
     is_stratum: bool = False
     """Of an experiment. Each value may have shares of its own, whole number or not."""
+    sets_treatment: bool = False
+    """Of a panel. The items that share a value are treated alike at each step."""
 
     @property
     def is_label(self) -> bool:

@@ -57,6 +57,8 @@ def unknown_codes(plan: Plan, profiles: Mapping[Attribute, Profile]) -> Iterator
             or _is_structure(model, attribute)
         ):
             continue
+        if attribute in _starts(plan):
+            continue  # 9999 or -1 for the year of a start means never, which is well known.
         named = _named_values(plan, attribute)
         codes = [code for code in profile.unknown if code not in named]
         if not codes or (
@@ -94,6 +96,13 @@ def _is_structure(model: Model, attribute: Attribute) -> bool:
     """Keys, links and times are matched, never measured."""
     owner = model.schema.item_class(attribute.owner)
     return attribute.name in (*getattr(owner, "key", ()), owner.time, *link_columns(model.schema, owner.name))
+
+
+def _starts(plan: Plan) -> list[Attribute]:
+    """The columns that a treatment compares its time with, as in `year >= first_year`."""
+    parts = stored_sources(plan.model, [plan.treatment])
+    is_timed = any(each.name == plan.model.schema.item_class(each.owner).time for each in parts)
+    return parts if is_timed else []
 
 
 def _are_counts(profile: Profile) -> bool:

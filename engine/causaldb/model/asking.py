@@ -137,7 +137,10 @@ def _threshold(tokens: Sql) -> tuple[list[Sql], float]:
     if right[-1].kind == "number" and [token.text for token in right[:-1]] in ([], ["-"], ["+"]):
         return [left], float(level_of(right))
     minus = replace(tokens[signs[0]], text="-")
-    if term_end(right, 0) == len(right) or right[0].keyword in ("DATE", "TIMESTAMP"):
+    if right[0].keyword == "DATE":  # Days from the threshold, also where the dates are stored with a time.
+        opening, closing = ([*tokenize("CAST(x AS DATE)")][part] for part in (slice(2), slice(3, None)))
+        return [(*opening, *left, *closing, minus, *right)], 0.0
+    if term_end(right, 0) == len(right) or right[0].keyword == "TIMESTAMP":
         return [(*left, minus, *right)], 0.0
     raise right[0].error(
         f"A threshold is a number or an attribute. Write NEAR {spell(left)} - ({spell(right)}) = 0."

@@ -1,15 +1,15 @@
 """The model or the question to paste, where a panel or a threshold would answer what an adjustment cannot."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import count, pairwise
+from itertools import count, dropwhile, pairwise
 from textwrap import indent
 
 from sqlglot import exp
 
 from causaldb.model.expressions import DIALECT
 from causaldb.model.model import Model
-from causaldb.model.question import Question
+from causaldb.model.question import Level, Question, spell_level
 from causaldb.model.rule import Rule
 from causaldb.model.schema import Attribute, Entity
 from causaldb.model.tokens import quote, tokenize
@@ -21,12 +21,50 @@ from causaldb.plan.time_zero import made_of
 def near(model: Model, question: Question, running: Attribute, cutoff: float) -> str:
     """The question at a threshold of one of the treated unit's attributes, or its parent's."""
     head, tail = _halves(question)
-    tokens = list(tokenize(head))
-    at = next(at for at, token in enumerate(tokens) if token.text == "<=")
-    names = [token.text for before, token in pairwise(tokens[at:]) if before.text == "["]
-    variable = names[0] if names and running.owner == question.treatment.owner else "Running"
-    where = f"[{variable}]" if names or len(model.schema.classes) > 1 else ""
+    variable = _treated_variable(head)
+    where = f"[{variable if variable and running.owner == question.treatment.owner else 'Running'}]"
+    where *= bool(variable) or len(model.schema.classes) > 1
     return f"{head}? NEAR {quote(running.name)}{where} = {cutoff:.15g}{tail}"
+
+
+def at_cutoff(question: Question, cutoff: float) -> str | None:
+    """The question with another number after NEAR. None if its threshold is no number."""
+    tokens = list(dropwhile(lambda token: token.keyword != "NEAR", tokenize(question.text)))
+    written = list(dropwhile(lambda token: token.text != "=", tokens))[1:]
+    number = next(dropwhile(lambda token: token.text in "+-", written))
+    text = question.text
+    return f"{text[: written[0].start]}{cutoff:.15g}{text[number.end :]}" if number.kind == "number" else None
+
+
+def on_the_treated(question: Question, levels: Sequence[Level] | None = None, among: bool = True) -> str:
+    """The question with other `levels`, and AMONG TREATED or among everyone."""
+    head, tail = _halves(question)
+    if levels:
+        starts = [token.start for token in tokenize(head) if token.keyword == "FROM"]
+        head = head[: starts[-1]].rstrip() if question.levels else head
+        head += " FROM {} TO {}".format(
+            *(f"{x:.15g}" if isinstance(x, float) else spell_level(x) for x in levels)
+        )
+    return f"{head}?{' AMONG TREATED' * among}{tail}"
+
+
+def turned_round(question: Question) -> str:
+    """The question about the end of a treatment."""
+    return on_the_treated(question, (question.levels or (0, 1))[::-1])
+
+
+def without_items(question: Question, key: str, values: Iterable[object]) -> str:
+    """The question about the treated, less the treated units with these values of their key."""
+    text, variable = on_the_treated(question), _treated_variable(_halves(question)[0])
+    listed = ", ".join(exp.convert(value).sql(DIALECT) for value in values)
+    condition = f"{quote(key)}{f'[{variable}]' if variable else ''} NOT IN ({listed})"
+    where = next((token for token in tokenize(text) if token.keyword == "WHERE"), None)
+    return f"{text[: where.end]} {condition},{text[where.end :]}" if where else f"{text} WHERE {condition}"
+
+
+def _treated_variable(head: str) -> str | None:
+    tokens = dropwhile(lambda token: token.text != "<=", tokenize(head))
+    return next((token.text for before, token in pairwise(tokens) if before.text == "["), None)
 
 
 def unblocked(model: Model, question: Question, measure: Iterable[str]) -> str:
@@ -52,11 +90,14 @@ def _stable(latents: Iterable[Attribute]) -> str:
     return f"LATENT {', '.join(f'{quote(each.name)}[{quote(each.owner)}]' for each in latents)} STABLE"
 
 
-def as_panel(plan: Plan, key: Attribute | None, time: Attribute, is_repeated: bool) -> str:
-    """`key` tells the items apart, or is None where they are the plan's parents. Each may be `repeated` at a step."""
+def as_panel(
+    plan: Plan, key: Attribute | None, time: Attribute, is_repeated: bool, levels: Sequence[Level] | None
+) -> str:
+    """`key` tells the items apart, or is None where no column does. Each may be `repeated` at a step, and its
+    treatment moves from one of the `levels` to the other."""
     model, question, treatment = plan.model, plan.question, plan.treatment
-    schema, (head, tail) = model.schema, _halves(question)
-    asked, entity = f"{head}? AMONG TREATED{tail}", schema.item_class(treatment.owner)
+    schema, asked = model.schema, on_the_treated(question, levels)
+    entity = schema.item_class(treatment.owner)
     is_declared = isinstance(entity, Entity) and bool(entity.key and entity.time)
     is_repeated &= not is_declared
     if plan.within and is_declared:
@@ -78,7 +119,8 @@ def as_panel(plan: Plan, key: Attribute | None, time: Attribute, is_repeated: bo
     name = next(name for at in count() if (name := f"Level{at or ''}").casefold() not in taken)
     if is_repeated:
         text = _cross_sections(plan, entity, key, time, name)
-        asked = f"{quote(question.response.name)}[R] <= {quote(treatment.name)}[C]? AMONG TREATED"
+        head = f"{quote(question.response.name)}[R] <= {quote(treatment.name)}[C]?"
+        asked = on_the_treated(replace(question, text=head, levels=None), levels or question.levels)
     else:
         level = Attribute(entity.name, name, latent=True, stable=True)
         panel = entity if is_declared else replace(entity, key=(key.name,), time=time.name)
@@ -95,8 +137,14 @@ def as_panel(plan: Plan, key: Attribute | None, time: Attribute, is_repeated: bo
                 model, schema=replace(schema, entities=entities, attributes=attributes), rules=tuple(rules)
             )
         )
-    lines = "\n".join(filter(None, text.splitlines()))
+    # An ATTRIBUTE line that defines nothing only lists the table's columns, which the database supplies.
+    written = [line for line in text.splitlines() if line and not _lists_columns(line)]
+    lines = "\n".join(written)
     return f"Use this model:\n\n{indent(lines, '    ')}\n\nand ask: {asked}"
+
+
+def _lists_columns(line: str) -> bool:
+    return line.startswith("ATTRIBUTE ") and all(token.text != "=" for token in tokenize(line))
 
 
 def _cross_sections(plan: Plan, entity: Entity, key: Attribute, time: Attribute, latent: str) -> str:

@@ -15,6 +15,7 @@ from causaldb.plan.time_zero import made_of
 
 def threshold_plan(model: Model, question: Question, adjusted: Adjusted) -> Plan:
     """What would be adjusted for if the treatment were random narrows the interval, and does no more."""
+    model, question = _apart(model, question)
     assert question.near is not None
     schema, treatment, running = model.schema, question.treatment.in_graph, question.near.attribute
     classes, treated = whole_graph(model, question)
@@ -71,6 +72,21 @@ def threshold_plan(model: Model, question: Question, adjusted: Adjusted) -> Plan
         detours=(design,),
         assumptions=plan.assumptions[1:],
     )
+
+
+def _apart(model: Model, question: Question) -> tuple[Model, Question]:
+    """In `y <= x > 0? NEAR x = 0` the treatment cannot take the running variable's place, and stands beside it."""
+    assert question.near is not None
+    written, base = question.treatment, question.treatment.stands_for
+    if base is None or base not in made_of(model, question.near.attribute):
+        return model, question
+    treatment = replace(written, stands_for=None)
+    attributes = tuple(treatment if each == written else each for each in model.schema.attributes)
+    copies = (
+        replace(rule, cause=treatment) for rule in model.rules if rule.cause == base and not rule.aggregate
+    )
+    model = replace(model, schema=replace(model.schema, attributes=attributes), rules=(*model.rules, *copies))
+    return model, replace(question, treatment=treatment)
 
 
 def _refuse_other_shapes(plan: Plan) -> None:

@@ -15,6 +15,7 @@ from sqlglot import exp
 
 from causaldb.compiler import trees
 from causaldb.compiler.trees import column
+from causaldb.compiler.values import text_as_number
 from causaldb.errors import DataError
 from causaldb.estimate.study import Study
 from causaldb.frames.frame import Floats
@@ -26,11 +27,15 @@ from causaldb.plan.time_zero import made_of
 _FIRST_ROWS = 2000
 _FEWEST_VALUES = 6
 """A discontinuity needs three on each side."""
+_POPULATIONS = {"AMONG UNTREATED", "AMONG OVERLAP"}
+_EXCEPTIONS = 0.05
+"""A roll-out stays one if so many items go back, for each that goes forward."""
 
 
 def refuse_other_designs(study: Study) -> None:
     layout, plan, tables = study.layout, study.plan, study.tables
-    if plan.route != "adjustment" or study.coding.kind != "arms" or plan.question.clauses:
+    is_two_valued = study.coding.kind == "arms" or (study.coding.kind == "shift" and study.coding.values == 2)
+    if plan.route != "adjustment" or not is_two_valued or set(plan.question.clauses) - _POPULATIONS:
         return
     features = {**(layout.covariates if tables.treated is tables.rows else {}), **layout.causes}
     single = {
@@ -49,24 +54,39 @@ def refuse_other_designs(study: Study) -> None:
     if not single:
         return
     selected = [column("selected")] * (tables.treated is tables.rows)
-    shown = trees.columns([*single, *units]) | {"dose": study.coding.coded}
+    dose, levels = study.coding.coded, None
+    if study.coding.is_continuous:
+        ends = {"low": exp.Min(this=dose.copy()), "high": exp.Max(this=dose.copy())}
+        levels = tuple(study.backend.fetch(trees.select(ends, tables.treated)).to_pylist()[0].values())
+        dose = trees.double(trees.when(dose > trees.literal(levels[0]), 1, 0))
+    shown = trees.columns([*single, *units]) | {"dose": dose}
+    shown |= {f"{n} in time": text_as_number(column(n)) for n, a in single.items() if a.kind == "text"}
     rows = trees.select(shown, tables.treated, where=[trees.is_known(study.coding.coded), *selected])
     first = study.backend.fetch(rows.limit(_FIRST_ROWS))
     if not len(first):
         return
-    dose = first["dose"].to_numpy()
+    doses = first["dose"].to_numpy()
     ranks = {name: _ranks(first[name]) for name in shown}
-    everyone = np.zeros(len(dose))
+    # Times that are stored as text go in the order of the numbers or dates that they spell.
+    spelled = {n for n in single if f"{n} in time" in shown and not first[f"{n} in time"].null_count}
+    clocks = {f"{n} in time" if n in spelled else n: (n, a) for n, a in single.items()}
+    everyone = np.zeros(len(doses))
     numbers = [
         n
         for n, f in layout.causes.items()
         if f.form == "number" and n in single and single[n].kind in ("integer", "real")
     ]
-    suspects = [n for n in numbers if any(_only_rises(everyone, sign * ranks[n], dose) for sign in (1, -1))]
+    suspects = [n for n in numbers if not all(_moves(everyone, ranks[n], doses))]
     for unit, attribute in units.items():
-        times = {n: a for n, a in single.items() if n != unit and not features[n].covariate.route}
-        if times := {n: a for n, a in times.items() if _only_rises(ranks[unit], ranks[n], dose)}:
-            _refuse_rollout(study, rows, unit, attribute, times)
+        times = {
+            clock: time
+            for clock, (name, time) in clocks.items()
+            if name != unit
+            and not features[name].covariate.route
+            and _is_one_way(*_moves(ranks[unit], ranks[clock], doses), 4 * _EXCEPTIONS)
+        }
+        if times:
+            _refuse_rollout(study, rows, unit, attribute, times, levels)
     if suspects and not study.options.extrapolate:
         _refuse_threshold(study, rows, {name: single[name] for name in suspects})
 
@@ -78,11 +98,19 @@ def _ranks(values: pa.ChunkedArray) -> Floats:
     return np.where(values.is_null(), np.nan, ranks.to_numpy().astype(np.float64))
 
 
-def _only_rises(unit: Floats, time: Floats, dose: Floats) -> bool:
-    """Whether, within each unit, every treated row is later than every untreated one."""
-    order = np.lexsort((-dose, time, unit))
-    order = order[~np.isnan(time[order])]
-    return not ((np.diff(unit[order]) == 0) & (np.diff(dose[order]) < 0)).any()
+def _moves(unit: Floats, time: Floats, dose: Floats) -> tuple[int, int]:
+    """How many units have a treated row no earlier than an untreated one, and how many the reverse."""
+    counts = []
+    for sign in 1, -1:
+        order = np.lexsort((sign * dose, time, unit))
+        order = order[~np.isnan(time[order])]
+        is_move = (np.diff(unit[order]) == 0) & (sign * np.diff(dose[order]) > 0)
+        counts.append(len(np.unique(unit[order][1:][is_move])))
+    return counts[0], counts[1]
+
+
+def _is_one_way(on: int, off: int, allowed: float = _EXCEPTIONS) -> bool:
+    return min(on, off) <= allowed * max(on, off)
 
 
 def _ends(name: str, arm: int) -> tuple[exp.Expr, exp.Expr]:
@@ -106,7 +134,7 @@ def _refuse_threshold(study: Study, rows: exp.Select, suspects: Mapping[str, Att
         counts = {"values": _distinct(name), "treated": trees.total(column("dose")), "n": trees.count()}
         values, treated, size = study.backend.fetch(trees.select(counts, rows)).to_pylist()[0].values()
         if values >= _FEWEST_VALUES and min(treated, size - treated) >= FEWEST_UNITS:
-            cutoff, treatment = _roundest(min(arms)[1], max(arms)[0]), study.plan.treatment
+            cutoff, treatment = roundest(min(arms)[1], max(arms)[0]), study.plan.treatment
             raise DataError(
                 f"There is no overlap: {treatment.name} is decided by whether {attribute.name} reaches {cutoff:.15g}, "
                 f"so no treated and untreated units are alike in it. For the effect at that threshold, ask: "
@@ -115,7 +143,7 @@ def _refuse_threshold(study: Study, rows: exp.Select, suspects: Mapping[str, Att
             )
 
 
-def _roundest(below: float, above: float) -> float:
+def roundest(below: float, above: float) -> float:
     """The number with the fewest digits that is over `below`, and no more than `above`."""
     for digits in range(-math.ceil(math.log10(max(abs(below), abs(above)))) - 1, 17):
         for rounded in round(above, digits), round(below, digits):
@@ -125,18 +153,25 @@ def _roundest(below: float, above: float) -> float:
 
 
 def _refuse_rollout(
-    study: Study, rows: exp.Select, unit: str, key: Attribute | None, times: Mapping[str, Attribute]
+    study: Study,
+    rows: exp.Select,
+    unit: str,
+    key: Attribute | None,
+    times: Mapping[str, Attribute],
+    levels: tuple[Any, ...] | None,
 ) -> None:
-    treated, size = trees.total(column("dose")), trees.count()
-    each: dict[str, exp.Expr] = {f"rises {name}": _ends(name, 0)[1] < _ends(name, 1)[0] for name in times}
+    """`levels` are the two values of a treatment that is an amount."""
+    treated, size, plan = trees.total(column("dose")), trees.count(), study.plan
+    each: dict[str, exp.Expr] = {
+        f"{arm} {name}": _ends(name, 1 - arm)[0] <= _ends(name, arm)[1] for name in times for arm in (0, 1)
+    }
+    sums = {name: trees.count(trees.when(column(name), 1)) for name in each}
     each["pairs"] = exp.Least(this=treated, expressions=[size - treated], ignore_nulls=True)
-    sums = {name: trees.count(trees.when(exp.not_(column(f"rises {name}")), 1)) for name in times}
+    sums |= {"pairs": trees.total(column("pairs")), "units": size}
     by_unit = trees.select(each, rows, by=trees.columns([unit]))
-    (found,) = study.backend.fetch(
-        trees.select(sums | {"pairs": trees.total(column("pairs"))}, by_unit)
-    ).to_pylist()
+    (found,) = study.backend.fetch(trees.select(sums, by_unit)).to_pylist()
     # So many treated rows would all come after their item's untreated ones less than once in a thousand.
-    for name in (name for name in times if not found[name] and found["pairs"] >= 10):
+    for name in (n for n in times if _is_one_way(found[f"1 {n}"], found[f"0 {n}"]) and found["pairs"] >= 10):
         cells = trees.select(
             {"n": size, "dose": exp.Max(this=column("dose"))}, rows, by=trees.columns([unit, name])
         )
@@ -149,12 +184,15 @@ def _refuse_rollout(
         counts = {"mixed": trees.count(trees.when(is_mixed, 1)), "most": exp.Max(this=column("most"))}
         mixed, most = study.backend.fetch(trees.select(counts, steps)).to_pylist()[0].values()
         if mixed:
-            plan, time = study.plan, times[name]
+            time, is_rising = times[name], found[f"1 {name}"] > found[f"0 {name}"]
+            moved = levels if is_rising else (levels or plan.question.levels or (0, 1))[::-1]
+            # A few groups are no panel by themselves. Their members may be, if each is seen more than once.
+            named = key if found["units"] > FEWEST_UNITS else None
             item = key.name if key else plan.within and plan.within.name
             raise DataError(
-                f"There is no overlap: within each {item}, {plan.treatment.name} switches on at some {time.name} and "
-                "stays on. Adjusting for both would compare late starters with early ones, and can get even the sign "
+                f"There is no overlap: within each {item}, {plan.treatment.name} switches at some {time.name} and "
+                "stays so. Adjusting for both would compare late starters with early ones, and can get even the sign "
                 f"wrong. If what sets one {item} apart adds the same to {plan.question.response.name} at every "
-                f"{time.name} (parallel trends), say so. {as_panel(plan, key, time, is_repeated=most > 1)}",
+                f"{time.name} (parallel trends), say so. {as_panel(plan, named, time, most > 1, moved)}",
                 column=plan.treatment.name,
             )

@@ -13,10 +13,11 @@ from causaldb.estimate.strategies.panel.differences import difference_in_differe
 from causaldb.estimate.strategies.panel.rollout import Rollout, rollout
 from causaldb.estimate.strategies.panel.rows import design, panel_rows
 from causaldb.estimate.strategies.panel.slope import common_slope
+from causaldb.estimate.strategies.panel.switches import switches
 from causaldb.estimate.strategies.panel.synthetic import synthetic_control
 from causaldb.estimate.study import Study
 from causaldb.estimate.treatment import FEW_VALUES, Coding
-from causaldb.model.tokens import quote
+from causaldb.plan.advice import on_the_treated
 from causaldb.plan.panel import FEWEST_TREATED, taking
 
 
@@ -24,11 +25,11 @@ def panel(study: Study) -> Analysis:
     refuse_options(study)
     study = _as_amounts(study)
     if study.coding.is_continuous:
-        _refuse_two_amounts(study)
+        _refuse_roll_out(study)
         plan = taking(study.plan, "common slope")
         return replace(common_slope(study.stage(plan) if design(study).history else study), plan=plan)
-    _refuse_other_questions(study)
     found, notes = _compared(study)
+    _refuse_other_questions(study)
     if found.treated < FEWEST_TREATED:
         analysis = replace(synthetic_control(study, found), plan=taking(study.plan, "synthetic control"))
     else:
@@ -38,9 +39,13 @@ def panel(study: Study) -> Analysis:
 
 
 def _as_amounts(study: Study) -> Study:
-    """Two values of a number that takes only a few are still points on one slope, unless a roll-out is asked for."""
+    """Two values of an AMOUNT, or of a number that takes a few, are on one slope, unless a roll-out is asked for."""
     question, treatment = study.plan.question, study.plan.treatment
-    if study.coding.kind != "levels" or question.among or is_label(treatment) or question.levels is None:
+    if question.among or is_label(treatment):
+        return study
+    if treatment.amount and study.coding.kind == "arms":
+        return replace(study, coding=replace(study.coding, kind="shift"))
+    if study.coding.kind != "levels" or question.levels is None:
         return study
     start, end = map(float, question.levels)
     amounts = Coding("amounts", trees.column("raw"), study.coding.contrast, FEW_VALUES, start, end - start)
@@ -56,15 +61,19 @@ def _compared(study: Study) -> tuple[Rollout, tuple[str, ...]]:
     return rollout(study, panel_rows(study, borrows=True)), (note,)
 
 
-def _refuse_two_amounts(study: Study) -> None:
+def _refuse_roll_out(study: Study) -> None:
     """A slope across a switch that is thrown at different steps can have the wrong sign (Goodman-Bacon 2021)."""
-    if study.coding.values == 2:
-        raw, name = trees.column("raw"), quote(study.plan.treatment.name)
-        ends = {"low": exp.Min(this=raw), "high": exp.Max(this=raw.copy())}
-        low, high = study.backend.fetch(trees.select(ends, study.tables.treated)).to_pylist()[0].values()
+    if study.coding.values != 2 or study.group is not None:
+        return
+    rows, dose, question = panel_rows(study), trees.column("dose"), study.plan.question
+    ends = {"low": exp.Min(this=dose), "high": exp.Max(this=dose.copy())}
+    low, high = study.backend.fetch(trees.select(ends, rows.query)).to_pylist()[0].values()
+    found = switches(study, rows, high)
+    if (found.on or found.off) and not found.goes_both_ways:
+        levels = (question.levels or (low, high))[:: 1 if found.on > found.off else -1]
         raise ModelError(
-            f"{name} takes just two values, so it is a roll-out and has no slope. Ask with "
-            f"{name} FROM {low:.15g} TO {high:.15g}? AMONG TREATED"
+            f"{question.treatment.name} takes just two values and moves one way, so it is a roll-out and has no "
+            f"slope. Ask: {on_the_treated(question, levels)}"
         )
 
 
@@ -73,7 +82,7 @@ def _refuse_other_questions(study: Study) -> None:
     if question.among != "TREATED":
         raise ModelError(
             f"A panel shows what {question.treatment.name} did to the items that had it, and not what it would do to "
-            f"the others. Ask: {question} AMONG TREATED"
+            f"the others. Ask: {on_the_treated(question)}"
         )
     if design(study).acts_at_once:
         raise ModelError(

@@ -231,7 +231,7 @@ def _refuse_few(
         raise DataError(
             f"When {treatment} begins, it has yet to reach {controls:,.0f} {rollout.called(study)} items"
             f"{'' if size or not controls else ', and none is seen at the same steps as a treated one'}. An interval "
-            f"needs at least {FEWEST_UNITS} to compare with.",
+            f"needs at least {FEWEST_UNITS} to compare with.{rollout.advice(study)}",
             column=treatment.name,
             count=round(controls),
         )

@@ -7,13 +7,18 @@ import numpy as np
 from sqlglot import exp
 
 from causaldb.compiler import trees
+from causaldb.compiler.exposures import matching
 from causaldb.compiler.trees import column
 from causaldb.errors import DataError
 from causaldb.estimate import scoring
-from causaldb.estimate.strategies.panel.rows import PanelRows
+from causaldb.estimate.diagnostics.attrition import REASONS, UNKNOWN
+from causaldb.estimate.strategies.panel.rows import PanelRows, as_one_unit
+from causaldb.estimate.strategies.panel.shocks import share_shocks
+from causaldb.estimate.strategies.panel.switches import refuse_switching_off
 from causaldb.estimate.study import Study
 from causaldb.frames.frame import Floats, Integers
 from causaldb.inference.dependence import FEWEST_UNITS
+from causaldb.model.tokens import quote
 
 
 @dataclass(frozen=True)
@@ -26,7 +31,7 @@ class Rollout:
     level: str | None
     """The column of the grouping that is treated as a whole, if the treated units are not each on their own."""
     labels: tuple[str, ...]
-    """The columns of the groupings that only name the cohorts."""
+    """The columns of the groupings that say when an item began, and no more."""
     starts: Integers
     reaches: Integers
     sizes: Integers
@@ -55,6 +60,14 @@ class Rollout:
     def called(self, study: Study) -> str:
         """What a unit is."""
         return study.layout.clusters[self.level].name if self.level else study.plan.treatment.owner
+
+    def advice(self, study: Study) -> str:
+        """What to add to a refusal for too few units."""
+        unknown = self.rows.census.by_arm(status=self.rows.census.reasons.index(REASONS[UNKNOWN]) + 1)
+        if count := sum(unknown.values()):
+            name = quote(study.plan.treatment.name)
+            return f" {name} is unknown in {count:,} rows. If that means untreated, ask about coalesce({name}, false)."
+        return as_one_unit(study, self.level)
 
     def untouched(self) -> Floats:
         """At each step, how many units treatment has yet to reach."""
@@ -92,12 +105,20 @@ def rollout(study: Study, rows: PanelRows) -> Rollout:
             trees.select(merged(trees.columns(marks), kept), items, by=trees.columns(rows.units))
         )
     cohorts = _cohorts(study, units)
-    _refuse_switching_off(study, sum(cohorts["off"]))
+    if any(cohorts["off"]):
+        refuse_switching_off(study, rows)
     treated = sum(n for n, start in zip(cohorts["n"], cohorts["start"], strict=True) if start is not None)
     counts = {"treated": treated, "control": sum(cohorts["n"]) - treated}
     wholes = _treated_as_wholes(study, units, treated)
-    few = len(set(cohorts["start"])) + FEWEST_UNITS
-    labels = tuple(name for name, groups in wholes.items() if groups < few and not clusters[name].declared)
+    # A column with hardly more values than there are cohorts may only name those. Shared shocks show otherwise.
+    starts = len(set(cohorts["start"]))
+    labels = tuple(
+        name
+        for name, groups in wholes.items()
+        if groups < starts + FEWEST_UNITS
+        and not clusters[name].declared
+        and not (groups > starts and _share_shocks(study, rows, units, name))
+    )
     level = min((name for name in wholes if name not in labels), key=wholes.__getitem__, default=None)
     if level:
         outputs = merged(trees.columns(marks), [f"{level}_name"])
@@ -166,13 +187,9 @@ def _treated_as_wholes(study: Study, units: trees.Source, treated: int) -> dict[
     return found
 
 
-def _refuse_switching_off(study: Study, count: int) -> None:
-    if count:
-        treatment = study.plan.treatment
-        raise DataError(
-            f"{treatment} switches off again for {count:,} {treatment.owner} items. With STABLE, a yes/no treatment "
-            "must stay on once it has begun, since its effects may linger. Leave those items out with WHERE or, for "
-            "the effect of having begun, ask about an ATTRIBUTE that stays on.",
-            column=treatment.name,
-            count=count,
-        )
+def _share_shocks(study: Study, rows: PanelRows, units: trees.Source, grouping: str) -> bool:
+    starts = trees.select({"cohort": exp.Min(this=column("start"))}, units, by=trees.columns([grouping]))
+    shown = trees.columns(["item", "step", "y"], "s") | {"group": column(grouping, "s")}
+    join = trees.join(starts, "g", matching([grouping], "s", [grouping], "g"))
+    shown["cohort"] = column("cohort", "g")
+    return share_shocks(study.backend, trees.select(shown, rows.query, joins=[join]))

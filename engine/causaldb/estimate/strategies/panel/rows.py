@@ -121,6 +121,11 @@ def item_numbers(batch: pa.RecordBatch, keys: Sequence[str]) -> Integers:
     return numbers
 
 
+def first_rows(item: Integers) -> Integers:
+    """Of items that are numbered in order of appearance."""
+    return np.flatnonzero(np.diff(np.maximum.accumulate(item), prepend=-1))
+
+
 @dataclass(frozen=True)
 class Grid:
     """Rows laid out with a line for each step and a column for each item."""
@@ -150,8 +155,7 @@ def grids(batch: pa.RecordBatch, keys: Sequence[str], steps: Floats, most_items:
         item, step = item_numbers(part, keys), floats(part, "step")
         line = np.minimum(np.searchsorted(steps, step), len(steps) - 1)
         line[steps[line] != step] = len(steps)
-        firsts = np.empty(item.max() + 1, np.int64)
-        firsts[item[::-1]] = np.arange(len(item))[::-1]
+        firsts = first_rows(item)
         yield Grid(part, line * len(firsts) + item, (len(steps), len(firsts)), firsts)
 
 
@@ -195,6 +199,17 @@ def unit_scores(
     merged |= {"z": exp.Avg(this=column("z"))} | {name: trees.total(column(name)) for name in scores}
     return Scores(
         study.backend.store(trees.select(merged, table, by=trees.columns(rows.units))), width, dependence
+    )
+
+
+def as_one_unit(study: Study, level: str | None) -> str:
+    """Why a grouping that the user did not declare or name was taken for the treated unit."""
+    if level is None or study.layout.clusters[level].declared:
+        return ""
+    name = study.layout.clusters[level].name
+    return (
+        f" The items of one {name} are treated together and move together, so they count as one. To take them as "
+        "independent, pass cluster=[]."
     )
 
 

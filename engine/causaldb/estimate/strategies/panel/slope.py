@@ -6,25 +6,31 @@ by conjugate gradients.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from sqlglot import exp
 
 from causaldb.compiler import trees
 from causaldb.compiler.trees import column
 from causaldb.errors import DataError, ModelError
+from causaldb.estimate import scoring
 from causaldb.estimate.analysis import Analysis, Rival
 from causaldb.estimate.strategies.designs import Terms, is_sampled
+from causaldb.estimate.strategies.panel.leverage import DOMINANT, hidden_noise, leverages
 from causaldb.estimate.strategies.panel.rows import (
     PanelRows,
+    as_one_unit,
     by_item,
     carried,
+    first_rows,
     item_numbers,
     panel_rows,
     unit_scores,
 )
+from causaldb.estimate.strategies.panel.shocks import share_shocks
 from causaldb.estimate.study import Study
 from causaldb.frames.frame import Floats, Frame, Integers, Sums, floats, integers, stratum_numbers
 from causaldb.inference.dependence import FEWEST_UNITS
@@ -41,7 +47,6 @@ _MOST_HELD_STEPS = 1500
 """With more, the matrix of steps by steps is not held, and each product with it is a pass over the rows."""
 _MOST_KNOTS = 40
 _MOST_ITERATIONS = 2000
-_MOST_LEVERAGE = 0.9
 
 
 def common_slope(study: Study) -> Analysis:
@@ -95,15 +100,7 @@ def _analysis(
     inverse = inverse / scale / scale[:, None]
     slopes = inverse @ gram[1:, 0]
     scorer = _Scorer(read, effects, slopes, inverse[:, :doses], carried(study, rows))
-    scores = unit_scores(study, rows, frame.transform(scorer), doses)
-    units = study.backend.fetch(trees.select({"n": trees.count()}, scores.table))[0][0].as_py()
-    if units < FEWEST_UNITS:
-        raise DataError(
-            f"{study.plan.treatment} is recorded for {units} {study.plan.treatment.owner} items. An item's steps go "
-            f"together, so an interval needs at least {FEWEST_UNITS}.",
-            column=study.plan.treatment.name,
-            count=units,
-        )
+    influence, units = _influence(study, rows, frame, scorer)
     change = study.coding.change
 
     def terms(values: Values) -> dict[Term, Any]:
@@ -113,10 +110,8 @@ def _analysis(
         )
         return {"overall": own + peers} | ({"isolated": own, "relational": peers} if rows.peers else {})
 
-    # Items under one unit each put back their own leverage, which leaves the unit's.
-    spare = np.sqrt(units / (units - 1)) if rows.is_nested else 1.0
     return Analysis(
-        influence=Influence.of(dict(enumerate(slopes[:doses])), scores, spare).map(terms),
+        influence=influence.map(terms),
         account=rows.census.account(size, units, None, {}),
         naive=rows.census.naive * change,
         is_slope=True,
@@ -124,6 +119,58 @@ def _analysis(
         is_symmetric=not rows.census.is_yes_no,
         incomplete=rows.census.incomplete(units),
     )
+
+
+def _influence(study: Study, rows: PanelRows, frame: Frame, scorer: "_Scorer") -> tuple[Influence, int]:
+    """Of each dose's slope, with the number of treated units."""
+    doses, items = scorer.weights.shape[1], frame.transform(scorer)
+    by_row = cache(partial(frame.transform, scorer.by_row))
+    level = _level(study, rows, by_row)
+    unit, scores = level or rows.unit_code, unit_scores(study, rows, items, doses, level)
+    shares = leverages(items, unit, doses)
+    counts = {"n": trees.count(), "most": exp.Max(this=column("most"))}
+    groups, most = study.backend.fetch(trees.select(counts, shares)).to_pylist()[0].values()
+    units = study.backend.fetch(trees.select({"n": trees.count()}, scores.table))[0][0].as_py()
+    if (units if study.options.cluster else groups) < FEWEST_UNITS:
+        called = study.layout.clusters[level].name if level else study.plan.treatment.owner
+        raise DataError(
+            f"{study.plan.treatment} is recorded for {groups} {called} items. An item's steps go together, so an "
+            f"interval needs at least {FEWEST_UNITS}.{as_one_unit(study, level)}",
+            column=study.plan.treatment.name,
+            count=groups,
+        )
+    # Items under one unit each put back their own leverage, which leaves the unit's.
+    spare = np.sqrt(groups / (groups - 1)) if rows.is_nested or level else 1.0
+    influence = Influence.of(dict(enumerate(scorer.slopes[:doses])), scores, spare)
+    if most > DOMINANT and (hidden := hidden_noise(study, shares, by_row(), unit, doses)):
+        influence = replace(influence, jacobians={**influence.jacobians, hidden: np.eye(doses)})
+    return influence, units
+
+
+def _level(study: Study, rows: PanelRows, by_row: Callable[[], exp.Table]) -> str | None:
+    """The coarsest grouping whose items all have the same dose. One of few groups must also share shocks."""
+    found, dose = dict[str, int](), column("dose")
+    for name, cluster in scoring.dependence(study).offered.items():
+        group, unit = column(name), column("unit")
+        differs = {
+            "mixed": exp.or_(exp.Min(this=dose.copy()) < exp.Max(this=dose.copy()), trees.is_null(group)),
+            "shared": exp.Min(this=unit.copy()) < exp.Max(this=unit.copy()),
+        }
+        cells = trees.select(differs, rows.query, by=trees.columns([name, "step"]))
+        counts = {each: trees.count(trees.when(column(each), 1)) for each in differs}
+        counts["groups"] = trees.count(exp.Distinct(expressions=[group.copy()]))
+        mixed, shared, groups = study.backend.fetch(trees.select(counts, cells)).to_pylist()[0].values()
+        if mixed or not shared:
+            continue
+        shown = trees.columns(["step", "y"]) | {"cohort": trees.literal(0), "group": group}
+        shown["item"] = column("stratum")
+        if (
+            cluster.declared
+            or groups >= FEWEST_UNITS
+            or share_shocks(study.backend, trees.select(shown, by_row()))
+        ):
+            found[name] = groups
+    return min(found, key=found.__getitem__, default=None)
 
 
 @dataclass(frozen=True)
@@ -168,16 +215,30 @@ class _Scorer:
     carried: tuple[str, ...]
 
     def __call__(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """For each item: its score (s0, ...) and its leverage (h0, ...) in each slope."""
         item, step = self.read.places(batch)
-        values = _centred(self.read.values(batch) - self.effects.T[:, step], item, _weight(batch))
-        pulls, items = _times(self.weights.T @ values[1:], _weight(batch)), item.max() + 1
-        leverage = np.clip(_by(item, pulls * values[1 : len(pulls) + 1], items), 0, _MOST_LEVERAGE)
-        scores = _by(item, pulls * (values[0] - self.slopes @ values[1:]), items) / np.sqrt(1 - leverage)
-        firsts = np.unique(item, return_index=True)[1]
+        doses, pulls, residual = self._fitted(batch, item, step)
+        items = item.max() + 1
+        leverage = np.maximum(_by(item, pulls * doses, items), 0)
+        shrunk = np.where(leverage.max(axis=0) > DOMINANT, 0, leverage)
+        scores, firsts = _by(item, pulls * residual, items) / np.sqrt(1 - shrunk), first_rows(item)
         columns = {name: batch.column(name).take(firsts) for name in self.carried}
         # Doses that drift together show in their items' trends.
-        columns["z"] = np.bincount(item, values[1] * step)
+        columns["z"] = np.bincount(item, doses[0] * step)
+        columns |= {f"h{at}": each for at, each in enumerate(leverage)}
         return pa.record_batch(columns | {f"s{at}": each for at, each in enumerate(scores)})
+
+    def by_row(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """Each row's residual `y`, and its pull on each slope (w0, ...)."""
+        _, pulls, residual = self._fitted(batch, *self.read.places(batch))
+        columns = {name: batch.column(name) for name in (*self.carried, "stratum", "step")} | {"y": residual}
+        return pa.record_batch(columns | {f"w{at}": each for at, each in enumerate(pulls)})
+
+    def _fitted(self, batch: pa.RecordBatch, item: Integers, step: Integers) -> tuple[Floats, Floats, Floats]:
+        """Within items and steps: the doses, the rows' pulls on their slopes, and the residuals."""
+        values = _centred(self.read.values(batch) - self.effects.T[:, step], item, _weight(batch))
+        pulls = _times(self.weights.T @ values[1:], _weight(batch))
+        return values[1 : len(pulls) + 1], pulls, values[0] - self.slopes @ values[1:]
 
 
 def _by(group: Integers, values: Floats, groups: int) -> Floats:

@@ -147,7 +147,8 @@ def _panel(study: Study, rollout: Rollout) -> _Panel:
         raise DataError(
             f"{study.plan.treatment} begins for {len(treated)} {rollout.called(study)} items, which is too few to "
             f"judge by their own spread. A synthetic control needs at least {max(FEWEST_UNITS, len(treated) + 2)} "
-            f"others that treatment never reaches, recorded at the same steps, and there are {len(donors)}.",
+            f"others that treatment never reaches, recorded at the same steps, and there are {len(donors)}."
+            + rollout.advice(study),
             column=study.plan.treatment.name,
             count=len(donors),
         )

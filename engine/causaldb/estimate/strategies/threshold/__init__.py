@@ -20,6 +20,7 @@ from causaldb.estimate.strategies.threshold.bandwidth import FEW_VALUES, Bins, b
 from causaldb.estimate.strategies.threshold.density import binned, heaping_p_value
 from causaldb.estimate.strategies.threshold.jumps import OUTCOMES, Reading, Scorer, Summary
 from causaldb.estimate.strategies.threshold.local import Window
+from causaldb.estimate.strategies.threshold.sides import has_ties_below, refuse_other_levels
 from causaldb.estimate.study import Study, named_clusters
 from causaldb.frames.frame import Floats, Frame, Sums, floats, sampled
 from causaldb.inference.dependence import FEWEST_UNITS, Dependence
@@ -68,6 +69,7 @@ def discontinuity(study: Study) -> Analysis:
     least = max(side.holding(int(np.searchsorted(np.cumsum(side.units), FEWEST_UNITS)) + 1) for side in sides)
     least = max([least, *_holding_clusters(near)])
     width, wider = (max(each, least) for each in widths(sides, pilot))
+    refuse_other_levels(study, design, wider)
 
     analysis = _jumps(near, Window(width, 1), Window(wider, 2))
     if (
@@ -109,30 +111,24 @@ def _rows(study: Study) -> _Near:
     shown |= trees.columns(["sampled"] * is_sampled(study))
     shown |= {"stratum": column("unit")} if has_units else {}
     query = trees.select(shown, rows, where=known)
-    is_above = column("x") > 0 if design.is_defined and _has_ties_below(study, query) else column("x") >= 0
-    query = trees.select(trees.columns(shown) | {"above": trees.when(is_above, 1, 0)}, query)
     strata = 0
     if has_units:
         units = trees.count(exp.Distinct(expressions=[column("stratum")]))
         strata = study.backend.fetch(trees.select({"n": units}, query))[0][0].as_py()
     frame = sampled(study.backend, query, round(counted.total()), study.options.random_state, strata)
+    is_strict = has_ties_below(study, design, query, frame.sample)
+    above = {"above": trees.when(column("x") > 0 if is_strict else column("x") >= 0, 1, 0)}
+    sides = (np.greater if is_strict else np.greater_equal)(floats(frame.sample, "x"), 0).astype(np.int32)
+    frame = replace(
+        frame,
+        query=trees.select(trees.columns(shown) | above, query),
+        sample=frame.sample.append_column("above", pa.array(sides)),
+    )
     inputs = encoding(frame.sample, layout.covariates, frame.size)
     read = Reading(
         Terms(inputs, tuple(core_terms(inputs))), counted.total("y") / counted.total("w"), has_units
     )
     return _Near(study, design, counted, frame, read)
-
-
-def _has_ties_below(study: Study, rows: exp.Select) -> bool:
-    """Whether units on the threshold are treated as those just below it are."""
-    x, dose = column("x"), column("dose")
-    doses = {
-        "below": exp.ArgMax(this=dose.copy(), expression=trees.when(x < 0, x)),
-        "on": exp.Avg(this=trees.when(x.eq(0), dose)),
-        "above": exp.ArgMin(this=dose.copy(), expression=trees.when(x > 0, x)),
-    }
-    below, on, above = study.backend.fetch(trees.select(doses, rows)).to_pylist()[0].values()
-    return bool(on is not None and below == on != above)
 
 
 def _holding_clusters(near: _Near) -> list[float]:
