@@ -71,4 +71,7 @@ def test_a_key_in_brackets_is_refused(rows):
         effect(rows, "sales[s1] <= price[s1]?")
     with causaldb.connect(rows, model="ENTITY Shop KEY id\nsales[s2] <= price[s2], x[s2]") as db:
         answers = db.effects([f"sales[{name}] <= price[{name}]?" for name in ("s1", "s2", "t1")])
+        for call in db.refute, db.check, db.possible_effects, db.unit_scores:
+            with pytest.raises(causaldb.ModelError, match="s1 is the key of one Shop"):
+                call("sales[s1] <= price[s1]?")
     assert [isinstance(each, causaldb.Error) for each in answers] == [True, False, False]

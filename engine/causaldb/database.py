@@ -28,6 +28,7 @@ from causaldb.keywords import CheckOptions, DiscoverOptions, SourceOptions
 from causaldb.model import (
     Model,
     Pattern,
+    Question,
     bind,
     parse_path,
     parse_question,
@@ -187,8 +188,7 @@ class Database:
         options = Options(
             estimator, embedding, random_state, cluster, extrapolate, outcome_model, treatment_model, target
         )
-        with self._job([question]):
-            self._refuse_named_items(question)
+        with self._asking(question):
             try:
                 return effect(self._reader, self.model, question, options)
             except Unoriented as refusal:
@@ -226,7 +226,7 @@ class Database:
         """
         if not isinstance(most, int) or most < 2:
             raise Error(f"most must be a whole number, 2 or more, not {most!r}.")
-        with self._job([question]):
+        with self._asking(question):
             return self._possible(question, Options(**checked(options, Options)), most)
 
     def _possible(self, question: str, options: Options, most: int) -> "PossibleEffects":
@@ -264,7 +264,7 @@ class Database:
             refused: dict[int, Error] = {}
             for at, question in enumerate(questions):
                 try:
-                    self._refuse_named_items(question)
+                    self._refuse_named_items(parse_question(question, self.model))
                 except Error as error:
                     refused[at] = error
             asked = [question for at, question in enumerate(questions) if at not in refused]
@@ -300,7 +300,7 @@ class Database:
         one_arm = [each if each.each_against is None else each.arm("any level") for each in asked]
         with self._job([each.text for each in one_arm]):
             for each in asked:
-                refuse_named_items(self.model, each, lambda q: self.backend.fetch(q).num_rows > 0)
+                self._refuse_named_items(each)
             return scorecard(self._reader, self.model, question, asked, chosen)
 
     def unit_effects(self, question: str, **options: Unpack[EffectOptions]) -> "Relation":
@@ -357,8 +357,7 @@ class Database:
         from causaldb.estimate.targeting.unit_scores import unit_scores
 
         chosen = Options(**checked(options, Options))
-        with self._job([question]):
-            self._refuse_named_items(question)
+        with self._asking(question):
             return self._lasting(unit_scores(self._reader, self.model, question, chosen))
 
     def _lasting(self, query: exp.Query) -> "Relation":
@@ -448,8 +447,7 @@ class Database:
         chosen = Options(**checked(options, Options))
         if chosen.target != "population":
             raise ModelError("Unit effects and policies are for a population. Leave out target.")
-        with self._job([question]):
-            self._refuse_named_items(question)
+        with self._asking(question):
             yield Targeting(self._reader, described(self._reader, self.model, question, chosen), chosen)
 
     def refute(
@@ -483,7 +481,7 @@ class Database:
         if plan.detours or plan.sequence:
             route = plan.detours[0] if plan.detours else "a sequential regression"
             raise ModelError(f"Only an adjustment can be refuted, and this effect goes by {route}.")
-        with self._job([question]):
+        with self._asking(question):
             plan = read_plan(self._reader, self.model, question)
             return refute(Study.of(self._reader, laid_out(self._reader, plan, chosen), chosen), controls)
 
@@ -567,11 +565,11 @@ class Database:
 
     def flatten_query(self, variable: str) -> exp.Query:
         """The query of `flatten`, as a sqlglot tree."""
-        found, schema = parse_variable(variable, self.model), self.model.schema
-        pattern = path_pattern(found.path, schema, self.model.semantics)
+        parsed, schema = parse_variable(variable, self.model), self.model.schema
+        pattern = path_pattern(parsed.path, schema, self.model.semantics)
         with self._reader.job():
             self._check([pattern])
-        return flat_query(self.model, pattern, schema.attribute(found.path.terminal, found.attribute))
+        return flat_query(self.model, pattern, schema.attribute(parsed.path.terminal, parsed.attribute))
 
     def test_independence(
         self,
@@ -695,10 +693,14 @@ class Database:
                 self.backend.source.expect(queries())
             yield
 
-    def _refuse_named_items(self, text: str) -> None:
-        refuse_named_items(
-            self.model, parse_question(text, self.model), lambda q: self.backend.fetch(q).num_rows > 0
-        )
+    @contextmanager
+    def _asking(self, question: str) -> Iterator[None]:
+        with self._job([question]):
+            self._refuse_named_items(parse_question(question, self.model))
+            yield
+
+    def _refuse_named_items(self, question: Question) -> None:
+        refuse_named_items(self.model, question, lambda query: self.backend.fetch(query).num_rows > 0)
 
     def _check(self, patterns: Sequence[Pattern]) -> None:
         self._reader.integrity.check(self.model, [pattern.head_class for pattern in patterns], patterns)
@@ -746,6 +748,8 @@ class Database:
         own = {name: rest.pop(name) for name in signature(Options).parameters if name in options}
         rest["random_state"] = own.get("random_state", 0)
         estimate = partial(effect, self._reader, question=question, options=Options(**own))
+        with self._reader.job():
+            self._refuse_named_items(parse_question(question, self.model))
         return check(self._reader, self.model, (question, estimate), **checked(rest, check))
 
     def discover(self, hops: int = 2, **options: Unpack[DiscoverOptions]) -> "LearnedModel":

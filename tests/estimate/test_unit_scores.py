@@ -140,3 +140,17 @@ def test_rows_without_a_key_keep_their_covariates():
 def test_other_routes_are_refused_by_name(model, question, name):
     with causaldb.connect(pa.table(table()), model) as db, pytest.raises(ModelError, match=name):
         db.unit_scores(question)
+
+
+def test_a_lag_is_scored_unless_items_drop_out():
+    rng = np.random.default_rng(0)
+    t, y = rng.integers(0, 2, (300, 2)), rng.normal(size=(300, 2))
+    y[:, 1] += 2 * t[:, 0]
+    rows = pa.table({"id": np.arange(600) // 2, "step": np.arange(600) % 2, "t": t.ravel(), "y": y.ravel()})
+    model, question = "ENTITY Person FROM data KEY id TIME step\nY[P] <= T[P]@-1", "Y[P] <= T[P]@-1?"
+    with causaldb.connect(rows, model) as db:
+        scored = db.unit_scores(question).order("id").to_arrow_table()
+    assert scored["step"].to_pylist() == [0] * 300 and scored["treatment"].to_pylist() == t[:, 0].tolist()
+    stayed = rows.filter(np.arange(600) % 10 != 1)
+    with causaldb.connect(stayed, model) as db, pytest.raises(ModelError, match="drop out"):
+        db.unit_scores(question)

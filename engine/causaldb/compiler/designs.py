@@ -93,7 +93,7 @@ def _item_code(schema: Schema, route: Route, cls: str, names: tuple[str, ...]) -
 
 def _across_steps(plan: Plan, offered: Mapping[str, Cluster]) -> dict[str, Cluster]:
     """An item's steps always go together, so only groupings of whole items are of use."""
-    schema, found = plan.model.schema, dict[tuple[object, ...], tuple[str, Cluster]]()
+    schema, kept = plan.model.schema, dict[tuple[object, ...], tuple[str, Cluster]]()
     for name, cluster in offered.items():
         parts = tuple(a for a in cluster.attributes if a.name != schema.item_class(a.owner).time)
         is_named = cluster not in plan.clusters
@@ -104,5 +104,5 @@ def _across_steps(plan: Plan, offered: Mapping[str, Cluster]) -> dict[str, Clust
             )
         is_own = not cluster.route and {a.name for a in parts} == set(schema.entity(plan.treatment.owner).key)
         if parts and not cluster.ordered and not is_own:
-            found.setdefault((cluster.route, parts, is_named), (name, replace(cluster, attributes=parts)))
-    return dict(found.values())
+            kept.setdefault((cluster.route, parts, is_named), (name, replace(cluster, attributes=parts)))
+    return dict(kept.values())

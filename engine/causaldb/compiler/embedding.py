@@ -184,19 +184,21 @@ def _chosen(rows: Rows, attribute: Attribute, statistic: Statistic) -> Value:
 def _products(rows: Rows, together: Sequence[Covariate], labels: Labels) -> Iterator[Feature]:
     """The mean and total of each product of two columns of the same rows, and of a number under each label."""
     named = [(each, each.attribute) for each in together if each.attribute]
-    numbers = [(each, found) for each, found in named if not is_label(found) and found.kind != "time"]
+    numbers = [
+        (each, attribute) for each, attribute in named if not is_label(attribute) and attribute.kind != "time"
+    ]
     products: list[tuple[Covariate, str, Value, Value]] = []
     for (covariate, first), (_, second) in combinations(numbers, 2):
         product = calc(lambda a, b: a * b, single(first), single(second))
         products.append((covariate, f"times {second.name}", product, product))
-    categories = [(found, labels(found)) for _, found in named if is_label(found) and numbers]
+    categories = [(attribute, labels(attribute)) for _, attribute in named if is_label(attribute) and numbers]
     ranked = sorted(
-        ((rank, found, text) for found, texts in categories for rank, text in enumerate(texts)),
+        ((rank, attribute, text) for attribute, texts in categories for rank, text in enumerate(texts)),
         key=lambda each: each[0],
     )
     for _, category, text in ranked[:_MOST_PRODUCTS]:
-        for covariate, found in numbers:
-            parts = indicator(category, text), single(found)
+        for covariate, attribute in numbers:
+            parts = indicator(category, text), single(attribute)
             under = calc(lambda is_it, x: trees.when(is_it > 0, x), *parts)
             products.append(
                 (covariate, f"where {category.name} = {text}", under, calc(lambda a, b: a * b, *parts))

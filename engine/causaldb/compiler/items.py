@@ -47,10 +47,10 @@ class Items:
         return not (self.layout.shared or question.selections or question.row_selections or question.lag)
 
 
-def items(found: Layout, labels: Labels) -> Items:
-    plan, schema = found.plan, found.plan.model.schema
-    added: dict[str, Value] = {"reached": ONE if found.shared else _reached(found)}
-    names = {each.value: name for name, each in found.covariates.items() if found.shared}
+def items(read: Layout, labels: Labels) -> Items:
+    plan, schema = read.plan, read.plan.model.schema
+    added: dict[str, Value] = {"reached": ONE if read.shared else _reached(read)}
+    names = {each.value: name for name, each in read.covariates.items() if read.shared}
 
     def held(value: Value) -> str:
         if value not in names:
@@ -59,8 +59,8 @@ def items(found: Layout, labels: Labels) -> Items:
         return names[value]
 
     keys = shown_key(schema, plan.treatment.owner)
-    if found.shared:
-        features = [each for each in found.covariates.values() if each.form != "detail"]
+    if read.shared:
+        features = [each for each in read.covariates.values() if each.form != "detail"]
     else:
         wanted = dict.fromkeys([*plan.causes, *_seen_from_item(plan)])
         features = [each for each in embed(schema, wanted, "mean", labels) if each.form != "detail"]
@@ -72,8 +72,8 @@ def items(found: Layout, labels: Labels) -> Items:
     named = distinctly_named([(name, held(value)) for name, value in [(EFFECT, ONE), *keys.items(), *shown]])
     columns = list(named.items())[1:]
     modelled = {held(each.value): each for each in features}
-    layout = replace(found, rows={**found.rows, **added}) if found.shared else found
-    layout = replace(layout, treated={**found.treated, **added})
+    layout = replace(read, rows={**read.rows, **added}) if read.shared else read
+    layout = replace(layout, treated={**read.treated, **added})
     return Items(layout, modelled, dict(columns[: len(keys)]), dict(columns[len(keys) :]), labelled)
 
 
@@ -105,11 +105,11 @@ def _seen_from_item(plan: Plan) -> Iterator[Covariate]:
                 yield replace(each, route=back)
 
 
-def _reached(found: Layout) -> Value:
-    plan, schema = found.plan, found.plan.model.schema
-    counted = calc(lambda kept: trees.when(kept, 1, 0), found.rows["selected"])
+def _reached(layout: Layout) -> Value:
+    plan, schema = layout.plan, layout.plan.model.schema
+    counted = calc(lambda kept: trees.when(kept, 1, 0), layout.rows["selected"])
     if plan.rollup:
-        kept = calc(lambda each: trees.when(each, 1), found.units["selected"])
+        kept = calc(lambda each: trees.when(each, 1), layout.units["selected"])
         above = follow(schema, hops(schema, reverse(schema, plan.rollup.pattern)), kept, "MAX")
         counted = calc(lambda row, unit: row * trees.coalesce(unit, 0), counted, above)
 

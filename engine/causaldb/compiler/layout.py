@@ -14,7 +14,7 @@ from sqlglot import exp
 from causaldb.compiler import codes, trees
 from causaldb.compiler.embedding import Feature, Labels, embed, label
 from causaldb.compiler.events import EVENT, follow_up
-from causaldb.compiler.gaps import gap_columns
+from causaldb.compiler.missingness import missingness_columns
 from causaldb.compiler.values import (
     ONE,
     ROW,
@@ -69,7 +69,9 @@ class Layout:
             if f.form == "number"
         }
         return [
-            name for name, found in single.items() if found and (found.kind == "time" or found in ordered)
+            name
+            for name, attribute in single.items()
+            if attribute and (attribute.kind == "time" or attribute in ordered)
         ]
 
     @property
@@ -138,15 +140,19 @@ def layout(plan: Plan, embedding: str, labels: Labels, clusters: Sequence[Cluste
     if plan.compared:
         raw = calc(trees.when, matches(schema, plan.compared), raw)
     treated = {"raw": raw, "has_past": _has_past(schema, treatment.owner, [c.route for c in plan.causes])}
-    treated |= {name: feature.value for name, feature in causes.items()} | gap_columns(plan, of_treated=True)
+    treated |= {name: feature.value for name, feature in causes.items()} | missingness_columns(
+        plan, of_treated=True
+    )
     treated |= {name: cluster_code(schema, cluster) for name, cluster in groupings.items()}
     treated |= {"parent": cluster_code(schema, plan.within)} if plan.within else {}
 
     routes = [*plan.exposures, *(covariate.route for covariate in plan.covariates)]
     rows = _responses(plan) | {"complete": _has_past(schema, outcome.owner, routes)}
     rows |= _follow_up(plan) if outcome.event and not plan.sequence else {}
-    rows |= {name: feature.value for name, feature in (covariates | carriers).items()} | gap_columns(plan)
-    rows |= {f"g{k}_{at}": part for k, found in enumerate(peers) for at, part in enumerate(found.group)}
+    rows |= {name: feature.value for name, feature in (covariates | carriers).items()} | missingness_columns(
+        plan
+    )
+    rows |= {f"g{k}_{at}": part for k, kind in enumerate(peers) for at, part in enumerate(kind.group)}
     units: dict[str, Value] = {}
     for at, by in enumerate(question.by):
         on_rows = not rollup or by.pattern.head_class != question.response.owner
@@ -204,7 +210,7 @@ def _features(plan: Plan, covariates: Sequence[Covariate], embedding: str, label
 
 
 def _completeness(plan: Plan, covariates: Sequence[Covariate]) -> Iterator[Feature]:
-    """For each confounder that sums up rows with gaps: a column that is missing where any of a unit's rows is."""
+    """For each confounder that sums up incomplete rows: a column that is missing where any of a unit's rows is."""
     schema = plan.model.schema
     for covariate in (each for each in covariates if each.role == "confounder" and each.attribute):
         assert covariate.attribute is not None
@@ -213,7 +219,7 @@ def _completeness(plan: Plan, covariates: Sequence[Covariate]) -> Iterator[Featu
         if is_to_one(schema, rows) and (rule := plan.model.definitions.get(attribute)):
             lead, rows, attribute = rows, hops(schema, rule.pattern), rule.cause
         sets = [hop for hop in rows if not is_to_one(schema, (hop,))]
-        if attribute.has_gaps and len(sets) == 1 and is_to_one(schema, lead):
+        if attribute.has_nulls and len(sets) == 1 and is_to_one(schema, lead):
             whole = calc(
                 lambda n: trees.double(trees.when(n.eq(0), 1)), unrecorded(schema, rows, Read(attribute))
             )

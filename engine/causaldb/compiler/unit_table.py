@@ -58,11 +58,14 @@ def unit_query(
             peers = (without_self(schema, route[0]),)
             covariates.append(Covariate(peers, treatment, "predictor"))
             covariates += [replace(c, route=extend(schema, peers, *c.route)) for c in theirs]
-        elif (found := weights(schema, cls, route, own)) not in listed:
-            listed.append(found)
+        elif (peer_weights := weights(schema, cls, route, own)) not in listed:
+            listed.append(peer_weights)
             values = {str(treatment): number(Read(treatment), treatment)} | _averaged(schema, theirs, labels)
             outputs += [
-                (f"mean {name} of peers ({describe(schema, route)})", _among_peers(scope, plan, found, value))
+                (
+                    f"mean {name} of peers ({describe(schema, route)})",
+                    _among_peers(scope, plan, peer_weights, value),
+                )
                 for name, value in values.items()
             ]
     covariates += [replace(c, route=extend(schema, down, *c.route)) for c in others]
@@ -92,11 +95,11 @@ def shared_labels(plan: Plan) -> set[Attribute]:
 def flat_query(model: Model, pattern: Pattern, attribute: Attribute) -> exp.Select:
     """Every head's key, and the sorted list of an attribute's values in its terminal set."""
     statement = Statement(model)
-    scope, found = statement.scope(pattern.head_class), reach(statement, pattern)
-    value = found.tail.value(Read(attribute))
+    scope, reached = statement.scope(pattern.head_class), reach(statement, pattern)
+    value = reached.tail.value(Read(attribute))
     listed = exp.ArrayAgg(this=exp.Order(this=value, expressions=[exp.Ordered(this=value.copy())]))
-    by = dict(zip(trees.numbered("k", len(found.head)), found.head, strict=True))
-    lists = statement.step("values", found.select({"list": listed}, found.conditions(pattern), by))
+    by = dict(zip(trees.numbered("k", len(reached.head)), reached.head, strict=True))
+    lists = statement.step("values", reached.select({"list": listed}, reached.conditions(pattern), by))
     side = scope.attach(lists, identity(model.schema, pattern.head_class))
     outputs = [
         (name, scope.value(part)) for name, part in shown_key(model.schema, pattern.head_class).items()
@@ -131,27 +134,27 @@ def _averaged(schema: Schema, covariates: Sequence[Covariate], labels: Labels) -
     return values
 
 
-def _among_peers(scope: Scope, plan: Plan, found: Weights, inner: Value) -> exp.Expr:
+def _among_peers(scope: Scope, plan: Plan, peer_weights: Weights, inner: Value) -> exp.Expr:
     """The mean of a treated unit's value at the end of a route that may also lead back to the unit's own."""
     statement, schema, treatment = scope.statement, plan.model.schema, plan.treatment
     assert plan.unit_own is not None
     treated, ends = statement.scope(treatment.owner), identity(schema, treatment.owner)
     value = treated.value(inner)
-    heads = [trees.column(name, "w") for name in trees.numbered("h", len(found.group))]
+    heads = [trees.column(name, "w") for name in trees.numbered("h", len(peer_weights.group))]
     tails = [trees.column(name, "w") for name in trees.numbered("t", len(ends))]
     on, weight = trees.equal(treated.values(ends), tails), trees.column("w", "w")
     keys = {f"k{at}": column for at, column in enumerate([*heads, *tails])}
     joins = [trees.join(treated.table(), treated.alias, on), *treated.joins()]
     parts = {"part": weight * value, "w": weight}
     each = trees.select(
-        keys | parts, listing(statement, found), "w", joins=joins, where=[trees.is_known(value)]
+        keys | parts, listing(statement, peer_weights), "w", joins=joins, where=[trees.is_known(value)]
     )
     table = statement.step("treated peers", each)
     sums = {name: trees.total(trees.column(name)) for name in parts}
     everyone = scope.attach(
-        trees.select(sums, table, by=trees.columns(list(keys)[: len(heads)])), found.group
+        trees.select(sums, table, by=trees.columns(list(keys)[: len(heads)])), peer_weights.group
     )
-    mine = scope.attach(table, [*found.group, *(follow(schema, plan.unit_own, part) for part in ends)])
+    mine = scope.attach(table, [*peer_weights.group, *(follow(schema, plan.unit_own, part) for part in ends)])
     top, bottom = (trees.column(n, everyone) - trees.coalesce(trees.column(n, mine), 0) for n in parts)
     return trees.ratio(top, bottom)
 

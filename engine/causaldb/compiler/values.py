@@ -275,7 +275,7 @@ def definition(model: Model, attribute: Attribute) -> Value | None:
             else follow(schema, route, inner, function)
         )
 
-    if function == "SUM" and rule.cause.has_gaps and not is_to_one(schema, route):
+    if function == "SUM" and rule.cause.has_nulls and not is_to_one(schema, route):
         return whole_sum(schema, route, value)
     if function == "ANY":
         holds = value if value == ONE else calc(lambda each: trees.when(each.neq(0), 1), value)

@@ -69,13 +69,13 @@ def weights(schema: Schema, start: str, route: Route, own: Route | None) -> Weig
     return Weights(key, lead, rest, group.stepped, group.members.head_class, is_partition)
 
 
-def listing(statement: Statement, found: Weights) -> exp.Select:
+def listing(statement: Statement, weighting: Weights) -> exp.Select:
     """Groups (h0, h1, ...), their items (t0, t1, ...) and weights (w). Each set on the way is averaged.
 
     An item may be a key that names no row.
     """
-    heads = trees.numbered("h", len(found.group))
-    first, *others = _legs(statement, found)
+    heads = trees.numbered("h", len(weighting.group))
+    first, *others = _legs(statement, weighting)
     tails = [name for name in first.named_selects if name.startswith("t")]
     query = trees.select(trees.columns([*heads, *tails]) | {"w": trees.literal(1.0)}, first)
     for leg in others:
@@ -86,7 +86,7 @@ def listing(statement: Statement, found: Weights) -> exp.Select:
         tails = [name for name in leg.named_selects if name.startswith("t")]
         query = trees.select(
             {"w": trees.total(trees.column("w", "a") * trees.column("w", "b"))},
-            statement.step(f"weights from {found.cls}", query),
+            statement.step(f"weights from {weighting.cls}", query),
             "a",
             joins=[trees.join(shares, "b", on)],
             by=trees.columns(heads, "a") | trees.columns(tails, "b"),
@@ -94,18 +94,18 @@ def listing(statement: Statement, found: Weights) -> exp.Select:
     return query
 
 
-def _legs(statement: Statement, found: Weights) -> list[exp.Select]:
+def _legs(statement: Statement, weighting: Weights) -> list[exp.Select]:
     """Pairs for each set on the route, and for each run of lookups between sets."""
     schema, legs = statement.schema, []
-    if not found.rest:
-        return [_lookups(statement, found.cls, ())]
-    for single, run in groupby(found.rest, key=lambda hop: is_to_one(schema, (hop,))):
+    if not weighting.rest:
+        return [_lookups(statement, weighting.cls, ())]
+    for single, run in groupby(weighting.rest, key=lambda hop: is_to_one(schema, (hop,))):
         route = tuple(run)
         if single:
             legs.append(_lookups(statement, route[0].head_class, route))
             continue
         for hop in route:
-            legs.append(pairs(statement, hop, found.stepped and not legs, dangling=True))
+            legs.append(pairs(statement, hop, weighting.stepped and not legs, dangling=True))
     return legs
 
 
@@ -114,5 +114,5 @@ def _lookups(statement: Statement, cls: str, route: Route) -> exp.Select:
     ends = identity(schema, route[-1].tail_class if route else cls)
     outputs = {f"h{at}": scope.value(part) for at, part in enumerate(identity(schema, cls))}
     outputs |= {f"t{at}": scope.value(follow(schema, route, part)) for at, part in enumerate(ends)}
-    guarded = [calc(trees.is_known, reached(schema, route))] if any(map(is_guard, route)) else []
-    return scope.select(outputs, scope.values(guarded))
+    guards = [calc(trees.is_known, reached(schema, route))] if any(map(is_guard, route)) else []
+    return scope.select(outputs, scope.values(guards))

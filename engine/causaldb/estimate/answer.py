@@ -16,7 +16,7 @@ from causaldb.compiler.unit_table import shared_labels, unit_query
 from causaldb.errors import DataError, Error, checked
 from causaldb.estimate.analysis import Strategy
 from causaldb.estimate.conclusion import conclude
-from causaldb.estimate.diagnostics.missing import with_complete_cases
+from causaldb.estimate.diagnostics.complete_cases import with_complete_cases
 from causaldb.estimate.diagnostics.recognition import refuse_other_designs
 from causaldb.estimate.experiments.strategy import Experiment, experiments
 from causaldb.estimate.options import Options

@@ -6,6 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from causaldb.errors import plural
 from causaldb.notes import Note
 
 SUSPICIOUS = 0.05
@@ -27,7 +28,7 @@ class Findings:
 
 
 def pretrend_note(p_value: float, steps: int) -> str:
-    tested = f"p = {p_value:.2g}, over {steps} earlier step{'s' * (steps > 1)}"
+    tested = f"p = {p_value:.2g}, over {plural(steps, 'earlier step')}"
     if p_value < SUSPICIOUS:
         return Note(
             f"Treated and untreated items did not move in step before treatment ({tested}), so they may not have "

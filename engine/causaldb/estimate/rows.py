@@ -144,7 +144,7 @@ def _scored(study: Study, units: Units, kept: Sequence[str]) -> propensity.Score
         if name == "selected" or name.startswith("by")
     ]
     treated = {name: value for name, value in layout.treated.items() if name != "code"}
-    read = [(each, each.missing, each.has_gaps) for each in layout.plan.model.schema.attributes]
+    read = [(each, each.missing, each.has_nulls) for each in layout.plan.model.schema.attributes]
     key = (
         (layout.plan.treatment.owner, *treated.items(), *layout.causes.values(), *layout.plan.exposures),
         (layout.plan.outcome.owner, *selecting, study.subset, study.coding, study.among),

@@ -12,7 +12,7 @@ from causaldb.compiler.designs import for_design
 from causaldb.compiler.layout import Layout, layout
 from causaldb.compiler.values import ONE, Value, identity
 from causaldb.errors import DataError, ModelError
-from causaldb.estimate.diagnostics.gaps import gap_notes
+from causaldb.estimate.diagnostics.missingness import missingness_notes
 from causaldb.estimate.diagnostics.split import check_split
 from causaldb.estimate.options import Options
 from causaldb.estimate.paired_totals import paired_totals
@@ -57,7 +57,7 @@ class Study:
     @classmethod
     def of(cls, reader: Reader, found: Layout, options: Options) -> "Study":
         plan, tables = found.plan, reader.tables(found)
-        notes = gap_notes(reader.backend, tables)
+        notes = missingness_notes(reader.backend, tables)
         if plan.question.denominator:
             paired, said = paired_totals(reader.backend, tables)
             tables, notes = with_columns(tables, paired) if paired else tables, (*notes, *said)

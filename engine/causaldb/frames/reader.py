@@ -113,7 +113,7 @@ class Reader:
 
     def read_as(self, attributes: Iterable[Attribute]) -> None:
         """Forgets what was computed while any of these attributes was read in another way."""
-        readings = {each: (each.missing, each.has_gaps) for each in attributes}
+        readings = {each: (each.missing, each.has_nulls) for each in attributes}
         if any(self._readings.get(each) != reading for each, reading in readings.items()):
             self._labels.clear()
             self._sets = LastListed()

@@ -62,7 +62,7 @@ def read_plan(reader: Reader, model: Model, question: str) -> Plan:
             < _empty_share(plan.model, attribute, profiles, marked)
             < (1 if attribute in summed else _SPARSE)
         ):
-            marked[attribute] = replace(marked.get(attribute, attribute), has_gaps=True)
+            marked[attribute] = replace(marked.get(attribute, attribute), has_nulls=True)
     notes = [Note(each.note, each.share) for each in unknown]
     notes += [Note(each.note, each.count / each.rows) for each in reader.check_links(plan)]
     reader.read_as(marked.values())

@@ -11,8 +11,8 @@ from sqlglot import exp
 from causaldb.backends.backend import Backend
 from causaldb.compiler import codes, trees
 from causaldb.compiler.embedding import Rows, is_label, single
-from causaldb.compiler.gaps import gap_columns
 from causaldb.compiler.joins import reach
+from causaldb.compiler.missingness import missingness_columns
 from causaldb.compiler.scope import Statement, Stored, frame
 from causaldb.compiler.values import Value, aggregates, amount, follow, identity
 from causaldb.errors import DataError
@@ -81,7 +81,10 @@ def with_statistics(
         return keep(
             model,
             cls,
-            [*values, *(each for each in gap_columns(plan).values() if read and tables(each) <= read)],
+            [
+                *values,
+                *(each for each in missingness_columns(plan).values() if read and tables(each) <= read),
+            ],
         )
 
     for cls, covariates, targets in sides:

@@ -41,7 +41,7 @@ def _takes_variables(written: RuleText) -> Callable[[Term], bool]:
     return lambda term: any(argument.folded in variables for argument in term.arguments)
 
 
-def counted(written: RuleText) -> Token | None:
+def counted_variable(written: RuleText) -> Token | None:
     """The variable in `COUNT(S)` or `ANY(S)`."""
     cause = written.causes[0]
     if (
@@ -77,7 +77,7 @@ def function_of(written: RuleText) -> Aggregate | None:
 def declare_date(scope: Scope, attribute: Attribute, written: RuleText) -> None:
     """What FIRST or LAST picks is dated by its row."""
     date = Attribute(attribute.owner, time_of(attribute.name), dates=attribute.name)
-    if (found := scope.find(date.owner, date.name)) and (found.kind or found in scope.places):
+    if (existing := scope.find(date.owner, date.name)) and (existing.kind or existing in scope.places):
         raise written.effect.name.error(f"{date} is already an attribute. Give the aggregate another name.")
     scope.places[scope.add(date)] = written.effect.name
     name = written.causes[0].name.value
@@ -98,7 +98,7 @@ def aggregated(body: Body, written: RuleText) -> Reading:
         if isinstance(parsed.tree, exp.Column):
             return readings[parsed.tree.name]
         return computed(body, parsed, readings, written.argument)
-    variable = counted(written)
+    variable = counted_variable(written)
     if variable is None:
         return body.reading(first)
     node, function = body.variable(variable.folded), function_of(written)

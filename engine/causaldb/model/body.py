@@ -121,7 +121,7 @@ def read_body(scope: Scope, head: Term, others: Sequence[Term], where: Sequence[
     body, atoms, conjuncts, pairs = Body(scope, head.name), [], [], []
     terms = [head, *others]
     variables = {argument.folded for term in terms for argument in term.arguments}
-    for term, is_round in (found for tokens in where for found in bracketed_terms(tokens)):
+    for term, is_round in (each for tokens in where for each in bracketed_terms(tokens)):
         if not is_round or (scope.find_class(term.name) and not scope.one_table):
             variables |= {argument.folded for argument in term.arguments}
 

@@ -55,7 +55,7 @@ def _atom_names(text: ModelText) -> set[str]:
     """The names that the text uses as relationships."""
     names = set()
     for rule in text.rules:
-        for term, _ in (found for tokens in rule.where for found in expressions.bracketed_terms(tokens)):
+        for term, _ in (each for tokens in rule.where for each in expressions.bracketed_terms(tokens)):
             if len(term.arguments) > 1:
                 names.add(term.name.folded)
     return names

@@ -20,9 +20,9 @@ from causaldb.model.tokens import Token, spell, term_end
 def looked_up(scope: Scope, attribute: Attribute, pattern: Pattern, where: Token) -> Attribute:
     """An attribute of the one item that a pattern reaches, as an attribute of its head."""
     name = f"{attribute.name} of {attribute.owner}"
-    while found := scope.find(pattern.head_class, name):
-        if Rule(found, attribute, pattern, "MAX") in scope.derived:
-            return found
+    while taken := scope.find(pattern.head_class, name):
+        if Rule(taken, attribute, pattern, "MAX") in scope.derived:
+            return taken
         name += "'"
     here = Attribute(
         pattern.head_class, name, attribute.kind, category=attribute.category, is_date=attribute.is_date
@@ -64,12 +64,12 @@ def computed(
     tree, name = substitute(parsed.tree.unnest(), column), plain_text(parsed, tokens)
     if not _is_enclosed(tokens[tokens[0].is_name :]):
         name = f"({name})"
-    while (found := scope.find(home.cls, name)) and (found.expression, found.stands_for) != (
+    while (taken := scope.find(home.cls, name)) and (taken.expression, taken.stands_for) != (
         tree,
         stands_for,
     ):
         name += "'"
-    attribute = found or scope.add(Attribute(home.cls, name, expression=tree, stands_for=stands_for))
+    attribute = taken or scope.add(Attribute(home.cls, name, expression=tree, stands_for=stands_for))
     scope.places.setdefault(attribute, tokens[0])
     return Reading(home, next(iter(readings.values())).lag, attribute)
 

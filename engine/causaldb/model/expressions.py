@@ -16,7 +16,7 @@ from causaldb.model.parser import lag_of, level_of
 from causaldb.model.permitted import require_safe
 from causaldb.model.question import HOURS, Span
 from causaldb.model.syntax import Sql, Term
-from causaldb.model.tokens import Token, spell, term_end
+from causaldb.model.tokens import Token, quote, spell, term_end
 
 DIALECT = "duckdb"
 MAX_DEPTH = 200
@@ -77,8 +77,8 @@ def step_length(tokens: Sql) -> exp.Expr:
 
 def bracketed_terms(tokens: Sql) -> list[tuple[Term, bool]]:
     """Everything shaped like `name[a, b]` or `name(a, b)`, and whether its brackets are round."""
-    found = ((term_at(tokens, at), at) for at in range(len(tokens)))
-    return [(term, tokens[at + 1].text == "(") for term, at in found if term and term.arguments]
+    candidates = ((term_at(tokens, at), at) for at in range(len(tokens)))
+    return [(term, tokens[at + 1].text == "(") for term, at in candidates if term and term.arguments]
 
 
 def term_at(tokens: Sql, at: int) -> Term | None:
@@ -229,7 +229,7 @@ def window_of(order: exp.Anonymous) -> Span | None:
     return Span(int(amount.name) if amount.is_int else float(amount.name), unit.name or None)
 
 
-def spelled(tree: exp.Expr, column: Callable[[exp.Column], str]) -> str:
+def spelled(tree: exp.Expr, column: Callable[[exp.Column], str] = lambda each: quote(each.name)) -> str:
     """An expression in the model language."""
 
     def written(node: exp.Expr) -> exp.Expr:

@@ -49,11 +49,11 @@ def between(body: Body, head: Node, tail: Node) -> set[Node]:
 
 def branches(body: Body, trunk: Collection[Node], nodes: Iterable[Node]) -> list[set[Node]]:
     """The connected groups that `nodes` fall into once the trunk is taken out."""
-    found: list[set[Node]] = []
+    groups: list[set[Node]] = []
     for node in nodes:
-        if node not in trunk and not any(node in branch for branch in found):
-            found.append(reachable(body, [node], trunk))
-    return found
+        if node not in trunk and not any(node in branch for branch in groups):
+            groups.append(reachable(body, [node], trunk))
+    return groups
 
 
 def touching(body: Body, nodes: Collection[Node]) -> set[Node]:
@@ -125,13 +125,13 @@ def part(body: Body, nodes: Collection[Node]) -> Part:
 
 def single(body: Body, start: Node) -> set[Node]:
     """The nodes of which an item has at most one."""
-    found = {start}
+    fixed = {start}
     for _ in body.members:
         for row, members in body.members.items():
             roles = zip(members, body.scope.schema.relationship(row.cls).participants, strict=True)
-            if row in found or any(member in found and each.once for member, each in roles):
-                found |= {row, *members}
-    return found
+            if row in fixed or any(member in fixed and each.once for member, each in roles):
+                fixed |= {row, *members}
+    return fixed
 
 
 def pattern(body: Body, chosen: Part, head: Node, tail: Node, lag: int = 0) -> Pattern:

@@ -85,31 +85,31 @@ def distances(pattern: Pattern) -> list[int]:
     """For each position, the fewest links and steps between it and the head."""
     edges = [*((link.row, link.item) for link in pattern.links), *pattern.steps]
     far = len(pattern.items)
-    found = [0] + [far] * (far - 1)
+    lengths = [0] + [far] * (far - 1)
     for distance in range(far):
         for a, b in edges:
-            if min(found[a], found[b]) == distance:
-                found[a], found[b] = min(found[a], distance + 1), min(found[b], distance + 1)
-    return found
+            if min(lengths[a], lengths[b]) == distance:
+                lengths[a], lengths[b] = min(lengths[a], distance + 1), min(lengths[b], distance + 1)
+    return lengths
 
 
 def determined(schema: Schema, pattern: Pattern, known: Collection[int]) -> set[int]:
     """The positions that can hold only one item, once those in `known` are fixed."""
-    found, pairs = set(known), list(functions(schema, pattern))
+    fixed, pairs = set(known), list(functions(schema, pattern))
     while True:
-        step_known = any(schema.is_timed(pattern.items[at].cls) for at in found)
+        step_known = any(schema.is_timed(pattern.items[at].cls) for at in fixed)
         reached = {
             end
             for start, end in pairs
-            if start in found and (step_known or not schema.is_timed(pattern.items[end].cls))
+            if start in fixed and (step_known or not schema.is_timed(pattern.items[end].cls))
         }
         # A symmetric row and one of its ends fix the other.
         for row, _, end in pattern.links:
-            if row in found and end in found and schema.relationship(pattern.items[row].cls).symmetric:
+            if row in fixed and end in fixed and schema.relationship(pattern.items[row].cls).symmetric:
                 reached |= {link.item for link in pattern.links if link.row == row}
-        if reached <= found:
-            return found
-        found |= reached
+        if reached <= fixed:
+            return fixed
+        fixed |= reached
 
 
 def functions(schema: Schema, pattern: Pattern) -> Iterator[tuple[int, int]]:

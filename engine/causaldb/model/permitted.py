@@ -97,15 +97,15 @@ def _is_inside(pattern: str, folder: str) -> bool:
     if not Path(os.path.expanduser(pattern)).resolve().is_relative_to(root):
         return False
     # Merely opening some other file, such as a SQLite database, can drop this program's locks on it.
-    found = [file.resolve() for file in matches(pattern) if not file.is_dir()]
-    return all(file.is_relative_to(root) and file.suffix.lower() in _PARQUET_ENDINGS for file in found)
+    files = [file.resolve() for file in matches(pattern) if not file.is_dir()]
+    return all(file.is_relative_to(root) and file.suffix.lower() in _PARQUET_ENDINGS for file in files)
 
 
 def matches(pattern: str) -> list[Path]:
     """The local files that a path or a glob means."""
     pattern = os.path.expanduser(pattern)
-    found = glob.glob(pattern, recursive=True, include_hidden=True) or glob.glob(glob.escape(pattern))
-    return [Path(file).absolute() for file in sorted(found)]
+    names = glob.glob(pattern, recursive=True, include_hidden=True) or glob.glob(glob.escape(pattern))
+    return [Path(file).absolute() for file in sorted(names)]
 
 
 @lru_cache(1024)

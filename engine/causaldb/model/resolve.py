@@ -9,7 +9,14 @@ from sqlglot import exp
 
 from causaldb.errors import ModelError
 from causaldb.model import definitions, linking, marks
-from causaldb.model.aggregates import aggregated, counted, declare_date, function_of, in_order, with_causes
+from causaldb.model.aggregates import (
+    aggregated,
+    counted_variable,
+    declare_date,
+    function_of,
+    in_order,
+    with_causes,
+)
 from causaldb.model.attributes import class_read, compute, declare, owner_of, read_expression
 from causaldb.model.body import Body, read_body, read_conditions
 from causaldb.model.catalog import Catalog
@@ -135,7 +142,7 @@ def _check_sql(text: ModelText) -> None:
 
 def _body(scope: Scope, written: RuleText) -> Body:
     assert isinstance(written.effect, Term)
-    causes = [cause for cause in written.causes if isinstance(cause, Term) and not counted(written)]
+    causes = [cause for cause in written.causes if isinstance(cause, Term) and not counted_variable(written)]
     return read_body(scope, written.effect, causes, written.where)
 
 

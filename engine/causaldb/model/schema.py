@@ -120,7 +120,7 @@ class Attribute:
     event: Event | None = field(default=None, compare=False)
     hints: tuple[Hint, ...] = field(default=(), compare=False)
     """How its values seem to group the units, once they have been read."""
-    has_gaps: bool = field(default=False, compare=False)
+    has_nulls: bool = field(default=False, compare=False)
     """Whether some of its values were found to be empty."""
     stands_for: "Attribute | None" = field(default=None, compare=False)
     """For an expression as a treatment or a mediator: the attribute whose place in the graph it takes."""

@@ -102,8 +102,8 @@ class Scope:
         return not self.one_table and bool(did_you_mean(name.value, self._classes))
 
     def item_class(self, name: Token) -> str:
-        if found := self.find_class(name):
-            return found
+        if cls := self.find_class(name):
+            return cls
         if self.one_table:
             return self.schema.entities[0].name
         raise self.unknown_class(name)
@@ -136,8 +136,8 @@ class Scope:
         return self.doubt(name, f"{subject} attribute {name}.{hint}")
 
     def attribute(self, owner: str, name: Token) -> Attribute:
-        if found := self.find(owner, name.value) or self._derive(owner, name):
-            return found
+        if known := self.find(owner, name.value) or self._derive(owner, name):
+            return known
         if self.open_columns:
             return self.add(Attribute(owner, name.value))
         raise self.unknown_attribute(name, owner)

@@ -32,14 +32,14 @@ class Tables:
 
     def columns(self, source: Source) -> Mapping[str, Kind]:
         if source not in self.known:
-            found = self.catalog.columns(select_all(source))
-            spelled = {name.casefold(): name for name in found}
-            for name in (name for name in found if spelled[name.casefold()] != name):
+            kinds = self.catalog.columns(select_all(source))
+            spelled = {name.casefold(): name for name in kinds}
+            for name in (name for name in kinds if spelled[name.casefold()] != name):
                 raise DataError(
                     f"A model's names ignore case, so it cannot tell the column {name} from "
                     f"{spelled[name.casefold()]}. Rename one in FROM (SELECT ...)."
                 )
-            self.known[source] = found
+            self.known[source] = kinds
         return self.known[source]
 
     def source(self, line: ClassText) -> Source:
@@ -79,8 +79,8 @@ class Tables:
         return next((each for each in self.columns(source) if each.casefold() == name.casefold()), None)
 
     def column(self, source: Source, name: Token) -> str:
-        if found := self.find_column(source, name.value):
-            return found
+        if spelling := self.find_column(source, name.value):
+            return spelling
         hint = did_you_mean(name.value, self.columns(source))
         raise name.error(f"{describe(source)} has no column {name}.{hint}")
 

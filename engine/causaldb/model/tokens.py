@@ -145,13 +145,13 @@ def statements(text: str) -> list[list[Token]]:
             lines.append([])
         else:
             lines[-1].append(token)
-    found: list[list[Token]] = []
+    ended: list[list[Token]] = []
     for line in filter(None, lines):
-        if found and _continues(found[-1], line):
-            found[-1] += line
+        if ended and _continues(ended[-1], line):
+            ended[-1] += line
         else:
-            found.append(line)
-    return found
+            ended.append(line)
+    return ended
 
 
 def _continues(statement: Sequence[Token], line: Sequence[Token]) -> bool:

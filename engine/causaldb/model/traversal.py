@@ -82,12 +82,12 @@ def _first_hops(schema: Schema, perspective: str) -> list[Path]:
 
 def paths(schema: Schema, perspective: str, hops: int) -> list[Path]:
     """All valid paths without lags, of at most `hops` hops, shortest first."""
-    found, level = [Path((Stop(perspective),))], _first_hops(schema, perspective)
+    every, level = [Path((Stop(perspective),))], _first_hops(schema, perspective)
     for hop in range(hops):
         if hop:
             level = [longer for path in level for longer in _onward(schema, path)]
-        found += level
-    return found
+        every += level
+    return every
 
 
 def shortest_paths(schema: Schema, perspective: str, terminals: Sequence[str]) -> list[Path]:
@@ -119,10 +119,10 @@ def parent_paths(schema: Schema, cls: str) -> list[Path]:
         return schema.relationship(there.cls).participants[role_between(schema, here, there) or 0].once
 
     if ("parents", cls) not in schema.derived:
-        found = list(filter(is_to_one, _first_hops(schema, cls)))
-        for path in found:
-            found += filter(is_to_one, _onward(schema, path) if path.hops < _FARTHEST_PARENT else ())
-        schema.derived["parents", cls] = [path for path in found if schema.is_entity(path.terminal)]
+        upward = list(filter(is_to_one, _first_hops(schema, cls)))
+        for path in upward:
+            upward += filter(is_to_one, _onward(schema, path) if path.hops < _FARTHEST_PARENT else ())
+        schema.derived["parents", cls] = [path for path in upward if schema.is_entity(path.terminal)]
     return list(schema.derived["parents", cls])
 
 

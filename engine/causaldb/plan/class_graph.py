@@ -227,10 +227,10 @@ def _with_later_rows_apart(
     graph = digraph(edges + _behind_definitions(edges, traced=False))
 
     def below(name: str, stops: frozenset[str]) -> list[str]:
-        found = [name]
-        for each in found:
-            found += sorted({e.cause for e in parts.get(each, ())}.difference(found, stops))
-        return found
+        members = [name]
+        for each in members:
+            members += sorted({e.cause for e in parts.get(each, ())}.difference(members, stops))
+        return members
 
     treated = frozenset(name for name, attribute in attributes.items() if attribute == treatment)
     later: dict[Cause, list[str]] = {}

@@ -14,16 +14,16 @@ _STRONGEST_FIRST: tuple[Hint, ...] = ("items", "treatment", "scores")
 
 def parents(schema: Schema, cls: str) -> dict[Route, str]:
     """The entities of which an item has at most one, nearest first."""
-    found: dict[Route, str] = {}
+    owners: dict[Route, str] = {}
     frontier: list[tuple[Route, tuple[str, ...]]] = [((), (cls,))]
     for route, visited in frontier:
         for pattern in _neighbours(schema, visited[-1]):
             step = hops(schema, pattern)
             fresh = pattern.tail_class not in visited[1:] and (pattern.tail_class != cls or not route)
             if fresh and is_to_one(schema, step) and len(visited) <= _MAX_DEPTH:
-                found[route + step] = pattern.tail_class
+                owners[route + step] = pattern.tail_class
                 frontier.append((route + step, (*visited, pattern.tail_class)))
-    return found
+    return owners
 
 
 def _key_part(schema: Schema, cls: str, name: str) -> Attribute:
@@ -39,7 +39,7 @@ def whole(schema: Schema, route: Route, cls: str) -> Cluster:
 
 
 def clusters(schema: Schema, cls: str, unusable: set[Attribute]) -> tuple[Cluster, ...]:
-    found = []
+    offered = []
     for route, owner in {(): cls, **parents(schema, cls)}.items():
         if route and all(is_to_one(schema, (reverse(schema, hop),)) for hop in route):
             continue  # One to one, so it groups nothing.
@@ -47,17 +47,17 @@ def clusters(schema: Schema, cls: str, unusable: set[Attribute]) -> tuple[Cluste
         key = [_key_part(schema, owner, name) for name in getattr(declared, "key", ())]
         time = [a for a in schema.attributes_of(owner) if a.name == declared.time]
         if route and key:
-            found.append(whole(schema, route, owner))
+            offered.append(whole(schema, route, owner))
         if key and time:
-            found.append(Cluster(f"{owner} across steps", route, tuple(key)))
+            offered.append(Cluster(f"{owner} across steps", route, tuple(key)))
         for part in key + time:
             if part in time or part.kind == "time":
-                found.append(Cluster(f"stretches of {part.name}", route, (part,), ordered=True))
+                offered.append(Cluster(f"stretches of {part.name}", route, (part,), ordered=True))
                 continue
             if len(key) > 1:
-                found.append(Cluster(part.name, route, (part,)))
+                offered.append(Cluster(part.name, route, (part,)))
             if part.kind == "integer" and not time and not route:
-                found.append(
+                offered.append(
                     Cluster(
                         f"runs of {part.name}",
                         route,
@@ -67,17 +67,17 @@ def clusters(schema: Schema, cls: str, unusable: set[Attribute]) -> tuple[Cluste
                         is_numbering=len(key) == 1,
                     )
                 )
-    taken = {attribute for cluster in found for attribute in cluster.attributes}
+    taken = {attribute for cluster in offered for attribute in cluster.attributes}
     links = link_columns(schema, cls)
     for attribute in schema.attributes_of(cls):
         if attribute in taken | unusable or attribute.latent or attribute.expression:
             continue
         name = attribute.name
         if (attribute.kind == "time" and name not in links) or "stretches" in attribute.hints:
-            found.append(Cluster(f"stretches of {name}", (), (attribute,), ordered=True, declared=False))
+            offered.append(Cluster(f"stretches of {name}", (), (attribute,), ordered=True, declared=False))
         for hint in [hint for hint in _STRONGEST_FIRST if hint in attribute.hints][:1]:
-            found.append(Cluster(name, (), (attribute,), declared=False, hint=hint))
-    return tuple(found)
+            offered.append(Cluster(name, (), (attribute,), declared=False, hint=hint))
+    return tuple(offered)
 
 
 def link_columns(schema: Schema, cls: str) -> set[str]:

@@ -16,7 +16,7 @@ from causaldb.plan.time_zero import TimeZero, is_window
 def detect(
     schema: Schema,
     classes: ClassGraph,
-    found: Adjustment,
+    adjusting: Adjustment,
     own: Route | None,
     peers: tuple[Route, ...],
     selected: list[tuple[Route, Attribute]],
@@ -27,18 +27,22 @@ def detect(
     `parts` are those of the response that come before the treatment only in other items. Its own may come after.
     """
     causes = [
-        Covariate(route, classes.attributes[name], "confounder") for route, name in found.confounders.items
+        Covariate(route, classes.attributes[name], "confounder")
+        for route, name in adjusting.confounders.items
     ]
     causes = [cause for cause in causes if not (cause.attribute and cause.attribute.latent)]
     exposures = peers if own is None else (own, *peers)
     covariates = [replace(c, route=extend(schema, start, *c.route)) for start in exposures for c in causes]
     confounders = {cause.attribute for cause in causes}
-    for route, name in found.predictors.items:
+    for route, name in adjusting.predictors.items:
         attribute = classes.attributes[name]
         if (
             attribute.latent
             or (attribute in parts and not moves(route))
-            or (found.confounders.closed and _crosses_made_rows(schema, classes, found, route, exposures))
+            or (
+                adjusting.confounders.closed
+                and _crosses_made_rows(schema, classes, adjusting, route, exposures)
+            )
         ):
             continue
         covariates.append(
@@ -76,12 +80,14 @@ def has_no_window(model: Model, covariate: Covariate) -> bool:
     return not any(is_window(model, last, each) for each in last.conditions)
 
 
-def carriers(schema: Schema, classes: ClassGraph, found: Adjustment, response: str) -> tuple[Covariate, ...]:
+def carriers(
+    schema: Schema, classes: ClassGraph, adjusting: Adjustment, response: str
+) -> tuple[Covariate, ...]:
     """The recorded mediators that act on the response directly, each from one item."""
     return tuple(
         Covariate(hops(schema, edge.pattern), classes.attributes[edge.cause], "predictor")
         for edge in classes.into.get(response, ())
-        if edge.cause in found.mediators - classes.graph.latent
+        if edge.cause in adjusting.mediators - classes.graph.latent
         and edge.rule
         and not edge.rule.aggregate
         and edge.pattern
@@ -90,12 +96,12 @@ def carriers(schema: Schema, classes: ClassGraph, found: Adjustment, response: s
 
 
 def _crosses_made_rows(
-    schema: Schema, classes: ClassGraph, found: Adjustment, route: Route, exposures: Iterable[Route]
+    schema: Schema, classes: ClassGraph, adjusting: Adjustment, route: Route, exposures: Iterable[Route]
 ) -> bool:
     """Whether a route counts a mediator's rows, which the treatment may have made."""
     mediating = {
         hop
-        for name in found.mediators
+        for name in adjusting.mediators
         for edge in classes.out_of[name]
         if edge.pattern
         for hop in hops(schema, edge.pattern)

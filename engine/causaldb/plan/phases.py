@@ -46,18 +46,18 @@ class Phases:
         return later | {name for name in self._dates if not self._is_given(self._attributes[name])}
 
     def split(self, edges: list[Cause]) -> list[Cause]:
-        found = [
+        phased = [
             new for edge in edges for phase in self._phases(edge.effect) for new in self._into(edge, phase)
         ]
         # The rows that define the treatment matter only if rules say what causes them.
-        caused = {edge.effect for edge in found}
-        found = [
+        caused = {edge.effect for edge in phased}
+        phased = [
             e
-            for e in found
+            for e in phased
             if not (self._defines_treatment(e) and e.cause in self._dates and e.cause not in caused)
         ]
-        used = {edge.cause for edge in found}
-        return found + [
+        used = {edge.cause for edge in phased}
+        return phased + [
             Cause(self.name(name, "before"), self.name(name, "after"), None)
             for name in self._dates
             if used >= {self.name(name, "before"), self.name(name, "after")}

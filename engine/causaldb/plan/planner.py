@@ -145,13 +145,13 @@ def _planned(model: Model, question: Question, rollup: Rule | None, detours: boo
         )
     refusal = None
     try:
-        found, within = _adjust(model, classes, t, y, required, comparable=own is not None and not peers)
+        adjusting, within = _adjust(model, classes, t, y, required, comparable=own is not None and not peers)
     except NotIdentifiable as error:
         if not detours or compared:
             raise
-        refusal, found, within = error, Adjustment(Border((), True), Border((), True), frozenset()), None
+        refusal, adjusting, within = error, Adjustment(Border((), True), Border((), True), frozenset()), None
     causes, covariates = detect(
-        schema, classes, found, own, peers, selected, _doubtful_parts(model, classes, t, y)
+        schema, classes, adjusting, own, peers, selected, _doubtful_parts(model, classes, t, y)
     )
     causes, covariates = (with_dates(model, zero, each) for each in (causes, covariates))
     if zero is None and date_of(schema, treatment, model.attribute):
@@ -159,7 +159,7 @@ def _planned(model: Model, question: Question, rollup: Rule | None, detours: boo
         covariates = tuple(
             c
             for c in covariates
-            if not (has_no_window(model, c) and found.confounders.closed) or c.route in peers
+            if not (has_no_window(model, c) and adjusting.confounders.closed) or c.route in peers
         )
     elif zero is None:
         refuse_unplaced_rows(model, question, covariates)
@@ -189,9 +189,9 @@ def _planned(model: Model, question: Question, rollup: Rule | None, detours: boo
         within,
         clusters.clusters(schema, treatment.owner, affected),
         clusters.networks(schema, treatment.owner),
-        _shown_mediators(model, classes, found, outcome),
+        _shown_mediators(model, classes, adjusting, outcome),
         tuple(assumptions),
-        carriers=carriers(schema, classes, found, y),
+        carriers=carriers(schema, classes, adjusting, y),
         zero=zero,
         compared=compared,
     )
@@ -219,12 +219,12 @@ def _doubtful_parts(model: Model, classes: ClassGraph, t: str, y: str) -> set[At
 
 
 def _shown_mediators(
-    model: Model, classes: ClassGraph, found: Adjustment, outcome: Attribute
+    model: Model, classes: ClassGraph, adjusting: Adjustment, outcome: Attribute
 ) -> tuple[str, ...]:
     """Those that rules name. Not a key by which rows are counted, nor what the response is just another form of."""
     named = {each for rule in model.rules if not rule.aggregate for each in (rule.effect, rule.cause)}
     named -= {*sources(model, outcome)} if len(outcome.reads) == 1 or outcome.event else set()
-    return tuple(name for name in sorted(found.mediators) if classes.attributes.get(name) in named)
+    return tuple(name for name in sorted(adjusting.mediators) if classes.attributes.get(name) in named)
 
 
 def _rollup(model: Model, question: Question) -> Rule | None:
@@ -293,11 +293,11 @@ def _adjust(
             name for name in hidden if name in classes.attributes and classes.attributes[name].owner in above
         }
         try:
-            found = adjustment(schema, classes, t, y, required=required, hidden=hidden - held)
+            adjusting = adjustment(schema, classes, t, y, required=required, hidden=hidden - held)
         except NotIdentifiable:
             continue
-        latents = [way for way, name in found.confounders.items if name in held]
-        if not found.confounders.closed or not all(_stays_within(schema, way, route) for way in latents):
+        latents = [way for way, name in adjusting.confounders.items if name in held]
+        if not adjusting.confounders.closed or not all(_stays_within(schema, way, route) for way in latents):
             continue
         past = [
             name
@@ -305,7 +305,7 @@ def _adjust(
             if classes.attributes.get(name) == classes.attributes[y]
         ]
         if comparable and not past:
-            return found, clusters.whole(schema, route, parent)
+            return adjusting, clusters.whole(schema, route, parent)
         obstacle = (
             "earlier outcomes are among the causes" if past else "treatments reach more than their own unit"
         )

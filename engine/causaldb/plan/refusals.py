@@ -196,14 +196,14 @@ def refuse_affected_conditions(
 
 def disguises(model: Model, classes: ClassGraph, t: str) -> frozenset[str]:
     """The treatment under other names: `precip` behind `Rain = precip > 0`, and what else is made of it."""
-    found, name = set(), t
+    names, name = set(), t
     while len(sources(model, classes.attributes[name])) == 1 and any(
         e.defines for e in classes.into.get(name, ())
     ):
         name = next(edge.cause for edge in classes.into[name] if edge.defines)
-        found.add(name)
+        names.add(name)
     for name in classes.graph.topological_order():
         made_of = [edge.cause for edge in classes.into.get(name, ()) if edge.rule is None and edge.pattern]
-        if found.intersection(made_of) and name != t:
-            found.add(name)
-    return frozenset(found - classes.graph.descendants(t))
+        if names.intersection(made_of) and name != t:
+            names.add(name)
+    return frozenset(names - classes.graph.descendants(t))

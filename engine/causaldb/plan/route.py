@@ -136,8 +136,8 @@ def hops(schema: Schema, pattern: Pattern, *, across_time: bool = False) -> Rout
     name = ("hops", pattern, across_time)
     if name not in schema.derived:
         schema.derived[name] = _hops(schema, pattern, across_time)
-    found: Route = schema.derived[name]
-    return found
+    route: Route = schema.derived[name]
+    return route
 
 
 def _hops(schema: Schema, pattern: Pattern, across_time: bool) -> Route:
@@ -258,13 +258,13 @@ def _ties(pattern: Pattern) -> list[set[int]]:
 
 def _component(pattern: Pattern, start: int) -> set[int]:
     """What stays attached to a position when the head is taken away."""
-    found, ties = {start}, _ties(pattern)
+    members, ties = {start}, _ties(pattern)
     while True:
-        reached = {other for at in found for _, other in _beside(pattern, at)}
-        reached.update(*(tie for tie in ties if tie & found))
-        if reached - {0} <= found:
-            return found
-        found |= reached - {0}
+        reached = {other for at in members for _, other in _beside(pattern, at)}
+        reached.update(*(tie for tie in ties if tie & members))
+        if reached - {0} <= members:
+            return members
+        members |= reached - {0}
 
 
 def _always_matches(guard: Pattern) -> bool:

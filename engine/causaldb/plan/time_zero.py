@@ -152,11 +152,11 @@ def way_to(model: Model, cls: str, parent: str) -> Pattern | None:
 
 def made_of(model: Model, attribute: Attribute) -> list[Attribute]:
     """An attribute, and all of its own item's that it is computed from. A date is not among them."""
-    found = [attribute]
-    for each in found:
+    parts = [attribute]
+    for each in parts:
         read = (model.attribute(each.owner, name) for name in each.reads)
-        found += [other for other in read if other not in found and not other.dates]
-    return found
+        parts += [other for other in read if other not in parts and not other.dates]
+    return parts
 
 
 def definitions(model: Model, attribute: Attribute) -> Iterator[Rule]:

@@ -127,16 +127,16 @@ def refuse_late_selection(
 
 def _upstream(model: Model, attribute: Attribute) -> list[Attribute]:
     """What rules name as causes of an attribute, however indirectly, up to the sets of dated rows."""
-    found: list[Attribute] = []
+    ancestors: list[Attribute] = []
     waiting = [attribute]
     for each in waiting:
         parts = made_of(model, each)
         for rule in (rule for rule in model.rules if rule.effect in parts and not rule.aggregate):
             is_rows = rows_date(model, rule) and not is_to_one(model.schema, (rule.pattern,))
             if not is_rows and rule.cause not in waiting:
-                found.append(rule.cause)
+                ancestors.append(rule.cause)
                 waiting.append(rule.cause)
-    return found
+    return ancestors
 
 
 def _late_covariate(zero: TimeZero, attribute: Attribute, rule: Rule) -> ModelError:

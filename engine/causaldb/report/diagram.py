@@ -129,7 +129,7 @@ def render(diagram: Diagram, form: str) -> bytes:
     picture: bytes = canvas.draw(format=form, prog=_ENGINES[diagram.layout])
     canvas.close()
     if form == "pdf":  # The time of drawing is blanked, which leaves every offset in the file as it was.
-        return re.sub(rb"/CreationDate \(D:[^)]*\)", lambda found: b" " * len(found[0]), picture)
+        return re.sub(rb"/CreationDate \(D:[^)]*\)", lambda date: b" " * len(date[0]), picture)
     return picture
 
 

@@ -165,10 +165,10 @@ def plan_diagram(plan: Plan, view: View) -> Diagram:
     )
 
 
-def discovery_diagram(found: "Discovery", view: View) -> Diagram:
+def discovery_diagram(discovery: "Discovery", view: View) -> Diagram:
     """Each edge shows the share of resamples that have it, if there were any."""
-    shares = {frozenset((edge.a, edge.b)): f"{edge.adjacent:.0%}" for edge in found.stability}
-    return graph_diagram(found.graph, view, shares)
+    shares = {frozenset((edge.a, edge.b)): f"{edge.adjacent:.0%}" for edge in discovery.stability}
+    return graph_diagram(discovery.graph, view, shares)
 
 
 def witness_diagram(witness: Witness, view: View) -> Diagram:
@@ -189,16 +189,16 @@ def _spelled(view: View, g: Graph) -> View:
     """A model's names ignore case, and `Score` will do for `Score[Submission]` if no other class has one."""
 
     def node(name: str) -> str:
-        found = [
+        matches = [
             each
             for each in g.nodes
             if name.casefold() in (each.casefold(), each.casefold().rpartition("[")[0])
         ]
-        if len(found) > 1:
-            raise GraphError(f"{name} may be {' or '.join(found)}. Write one of these.")
-        if not found:
+        if len(matches) > 1:
+            raise GraphError(f"{name} may be {' or '.join(matches)}. Write one of these.")
+        if not matches:
             raise GraphError(f"The picture has no attribute {name}.{did_you_mean(name, g.nodes)}")
-        return found[0]
+        return matches[0]
 
     def nodes(names: Nodes | None) -> list[str] | None:
         return (

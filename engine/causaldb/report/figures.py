@@ -204,7 +204,7 @@ def _balance(figure: Figure, axes: Axes, effect: Effect) -> None:
     axes.hlines(places, before, after, color=GREY, linewidth=0.7)
     axes.plot(before, places, "o", color=GREY, markerfacecolor="white", label="Before", clip_on=False)
     axes.plot(after, places, "o", color=BLUE, label="After weighting", clip_on=False)
-    axes.set(xlim=(0, 1.08 * max(*before, *after, 2 * BALANCED)), xlabel="Gap, in standard deviations")
+    axes.set(xlim=(0, 1.08 * max(*before, *after, 2 * BALANCED)), xlabel="Difference, in standard deviations")
     axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
 
 

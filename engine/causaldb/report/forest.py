@@ -10,7 +10,7 @@ from causaldb.inference.intervals import Estimate
 from causaldb.report.text import rounded, spanned
 
 BALANCED = 0.1
-"""The customary bound on a covariate's gap between the arms, in standard deviations."""
+"""The customary bound on a covariate's difference between the arms, in standard deviations."""
 _MOST_COVARIATES = 10
 
 
@@ -62,7 +62,7 @@ def span(rows: Sequence[Row]) -> tuple[float, float]:
 
 
 def least_balanced(effect: Effect) -> dict[str, Balance]:
-    """The covariates with the widest gaps. Those that weighting leaves apart are chosen first."""
+    """The covariates with the largest differences. Those that weighting leaves apart are chosen first."""
     balance = effect.diagnostics.balance
 
     def need(name: str) -> tuple[float, float, str]:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import reduce
 
+from causaldb.errors import plural
 from causaldb.estimate.result import Effect
 from causaldb.frames.frame import RARE_LABEL_ROWS
 
@@ -11,9 +12,7 @@ def pooled(effect: Effect) -> Effect:
     """Rare labels of a unit's own columns are pooled already. These are of groups, and of sets of rows."""
     unanswered = {group: why for group, why in effect.unanswered.items() if group not in effect.small_groups}
     if small := len(effect.small_groups):
-        unanswered[f"{small:,} group{'s' * (small > 1)} of under {RARE_LABEL_ROWS} rows"] = (
-            "They are not named here."
-        )
+        unanswered[f"{plural(small, 'group')} of under {RARE_LABEL_ROWS} rows"] = "They are not named here."
     shares = [f"share of {label} in " for label in effect.rare_labels]
 
     def unnamed(text: str) -> str:
@@ -29,6 +28,6 @@ def pooled(effect: Effect) -> Effect:
             for group, part in effect.groups.items()
         },
         notes=tuple(map(unnamed, effect.notes)),
-        diagnostics=replace(effect.diagnostics, balance={unnamed(name): gap for name, gap in ranked}),
+        diagnostics=replace(effect.diagnostics, balance={unnamed(name): each for name, each in ranked}),
         write_sql=str if shares else lambda: effect.sql,
     )

@@ -1,5 +1,6 @@
 """The words for a course or a joint treatment."""
 
+from causaldb.errors import plural
 from causaldb.model.question import Course, Level, Treatment, spell_level
 from causaldb.model.schema import Attribute
 from causaldb.plan.plan import Plan
@@ -16,7 +17,7 @@ def several_causes(plan: Plan) -> str:
         cause = f"{question.treatment.name} {_side(course.treated)}, against {_side(course.control)},"
     else:
         cause = " together with ".join(map(_change, question.treatments))
-    return cause + (f" for {course.steps} step{'s' * (course.steps > 1)}" if course else "")
+    return cause + (f" for {plural(course.steps, 'step')}" if course else "")
 
 
 def several_sides(plan: Plan) -> list[str]:

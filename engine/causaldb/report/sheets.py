@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import singledispatch
 
-from causaldb.errors import Error, printable
+from causaldb.errors import Error, plural, printable
 from causaldb.estimate.experiments.scorecard import Scorecard
 from causaldb.estimate.result import Effect
 from causaldb.estimate.shown import Shown
@@ -77,7 +77,7 @@ def _(card: Scorecard) -> Sheet:
         if isinstance(each.outcome, Error)
     }
     verb = "is" if clear == 1 else "are"
-    headline = f"{clear} of {count} effect{'s' * (count > 1)} {verb} clear (adjusted p < 0.05)."
+    headline = f"{clear} of {plural(count, 'effect')} {verb} clear (adjusted p < 0.05)."
     notes.append(
         "Each interval is for its own row. The adjusted p-values (Holm's) allow for all the rows at once."
     )

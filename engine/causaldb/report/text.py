@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 
-from causaldb.errors import printable
+from causaldb.errors import plural, printable
 from causaldb.estimate.diagnostics.refutation import Refutation
 from causaldb.estimate.result import Effect, group_name
 from causaldb.inference.intervals import Estimate
@@ -49,7 +49,7 @@ def summary(effect: Effect) -> str:
         f"Averaged over {effect.units:,} {plan.question.response.owner} rows, from the treatment of "
         f"{diagnostics.treated_units:,} {plan.treatment.owner} rows.",
     ]
-    lines += filter(None, [counted(effect)])
+    lines += filter(None, [arm_counts(effect)])
     if effect.target == "sample":
         lines.append("The interval is for these units, and not for a population that they were drawn from.")
     if diagnostics.clustered_by:
@@ -82,13 +82,16 @@ def account(effect: Effect) -> list[str]:
     return [
         f"{flow.start:,} {owner} rows{' in this group' * bool(effect.group)}",
         *[f"Added, as they dropped out before such a row: {flow.dropouts:,}"] * bool(flow.dropouts),
-        *(f"Left out, {loss.reason}: {_counted(loss.count, loss.arms)}" for loss in flow.losses),
-        *(f"Left out under them, {loss.reason}: {_counted(loss.count, loss.arms)}" for loss in flow.beneath),
-        f"{_counted(flow.end, flow.arms)} in the estimate",
+        *(f"Left out, {loss.reason}: {_with_arms(loss.count, loss.arms)}" for loss in flow.losses),
+        *(
+            f"Left out under them, {loss.reason}: {_with_arms(loss.count, loss.arms)}"
+            for loss in flow.beneath
+        ),
+        f"{_with_arms(flow.end, flow.arms)} in the estimate",
     ]
 
 
-def _counted(count: int, arms: Mapping[str, int]) -> str:
+def _with_arms(count: int, arms: Mapping[str, int]) -> str:
     return by_arm({**arms, "other": count - sum(arms.values())})
 
 
@@ -124,7 +127,7 @@ def sides(effect: Effect) -> dict[str, tuple[str, str, str]]:
     return rows
 
 
-def counted(effect: Effect) -> str:
+def arm_counts(effect: Effect) -> str:
     """The items in each arm, and the events."""
     counts = effect.counts
     if not counts:
@@ -171,9 +174,9 @@ def table(rows: Sequence[Sequence[str]]) -> list[str]:
     ]
 
 
-def refutation(found: Refutation) -> str:
-    lines = [found.effect.question, "", headline(found.effect), ""]
-    for name, attempt in found.attempts.items():
+def refutation(result: Refutation) -> str:
+    lines = [result.effect.question, "", headline(result.effect), ""]
+    for name, attempt in result.attempts.items():
         verdict = {True: "passed", False: "FAILED", None: "not tried"}[attempt.passed]
         shown = "; ".join(
             f"{rounded(e.estimate, e.std_error)} ± {rounded(e.std_error, e.std_error)}"
@@ -183,7 +186,7 @@ def refutation(found: Refutation) -> str:
             f"{name.replace('_', ' ').capitalize()}: {verdict}. {attempt.finding}",
             *[f"  {shown}"] * bool(shown),
         ]
-    lines += [] if found.robustness is None else [sensitivity(found.effect)]
+    lines += [] if result.robustness is None else [sensitivity(result.effect)]
     return printable("\n".join(lines))
 
 
@@ -201,7 +204,7 @@ def headline(effect: Effect) -> str:
     if effect.contrast:
         has_levels = question.levels or effect.contrast.startswith("from ")
         cause = f"Changing {cause} {effect.contrast}" if has_levels else f"One unit more of {cause}"
-    asides = [f"{question.lag} step{'s' * (question.lag > 1)} earlier"] * bool(question.lag)
+    asides = [f"{plural(question.lag, 'step')} earlier"] * bool(question.lag)
     asides += ["own and peers' together"] * bool(effect.plan.peers and effect.plan.unit_own is not None)
     cause = ", ".join([cause, *asides]) + "," * bool(asides)
     if is_several(effect.plan):

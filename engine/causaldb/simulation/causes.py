@@ -63,15 +63,15 @@ def find_rule(rules: Sequence[Rule], cause: str) -> Rule:
     named = list(
         dict.fromkeys(r for s, each in spellings.items() if _squeezed(s) == _squeezed(cause) for r in each)
     )
-    found = [rule for rule in named if rule.pattern.tail == 0] or named
-    if len(found) > 1:
+    nearest = [rule for rule in named if rule.pattern.tail == 0] or named
+    if len(nearest) > 1:
         raise ModelError(
-            f"{cause} could mean {' or '.join(map(str, found))}. Write the cause as the rule does."
+            f"{cause} could mean {' or '.join(map(str, nearest))}. Write the cause as the rule does."
         )
-    if not found:
+    if not nearest:
         effect = f" of {rules[0].effect}" if rules else ""
         raise ModelError(f"No rule makes {cause} a cause{effect}.{did_you_mean(cause, spellings)}")
-    return found[0]
+    return nearest[0]
 
 
 @dataclass(frozen=True)

@@ -245,18 +245,18 @@ def _class(schema: Schema, name: str, among: Sequence[Any] | None = None) -> str
 def _attribute(schema: Schema, drawn: Sequence[Attribute], text: str) -> Attribute:
     """An attribute by `Name`, or by `Name[Class]` where several classes have it."""
     name, _, owner = (part.strip(' "]').casefold() for part in text.partition("["))
-    found = [each for each in schema.attributes if each.name.casefold() == name]
-    found = [each for each in found if each.owner.casefold() == owner] or found
-    if len(found) > 1:
-        raise ModelError(f"{text} could be {' or '.join(map(str, found))}. Say which.")
-    if not found:
+    matches = [each for each in schema.attributes if each.name.casefold() == name]
+    matches = [each for each in matches if each.owner.casefold() == owner] or matches
+    if len(matches) > 1:
+        raise ModelError(f"{text} could be {' or '.join(map(str, matches))}. Say which.")
+    if not matches:
         hint = did_you_mean(name, (each.name for each in schema.attributes))
         raise ModelError(f"The model has no attribute {text}.{hint}")
-    if found[0] not in drawn:
+    if matches[0] not in drawn:
         raise ModelError(
-            f"{found[0]} is a key, a time, or computed from other attributes, so it is not drawn."
+            f"{matches[0]} is a key, a time, or computed from other attributes, so it is not drawn."
         )
-    return found[0]
+    return matches[0]
 
 
 def _rule(model: Model, drawn: Sequence[Attribute], equations: Collection[Attribute], text: str) -> Rule:

@@ -18,7 +18,7 @@ from causaldb.display import display
 from causaldb.errors import DataError
 from causaldb.estimate.answer import STRATEGIES
 from causaldb.estimate.conclusion import Conclusion, conclude
-from causaldb.estimate.diagnostics.missing import with_complete_cases
+from causaldb.estimate.diagnostics.complete_cases import with_complete_cases
 from causaldb.estimate.result import Effect
 from causaldb.estimate.rows import exposed_rows
 from causaldb.estimate.strategies.sequential.dropout import as_if_none_left, with_dropout

@@ -52,7 +52,7 @@ class Roles:
     def scan(self) -> Hashable:
         """Equal for the questions that can share one."""
         model, cls = self.layout.plan.model, self.layout.plan.treatment.owner
-        read = tuple((a, a.missing, a.has_gaps) for a in model.schema.attributes if a.missing or a.has_gaps)
+        read = tuple((a, a.missing, a.has_nulls) for a in model.schema.attributes if a.missing or a.has_nulls)
         return cls, tuple(self.keys.items()), read, model.schema.relationships
 
 

@@ -25,7 +25,7 @@ class Axis:
     cuts: Sequence[Any]
     bins: Integers
     is_label: bool
-    has_gaps: bool
+    has_nulls: bool
 
     def bound(self, name: str, cut: int, below: bool) -> exp.Expr:
         value, null = trees.column(name), trees.column(name).is_(exp.null())
@@ -37,16 +37,16 @@ class Axis:
             test = test if below else exp.not_(test)
         elif self.is_label:
             test = (value.eq if below else value.neq)(exp.convert(self.cuts[0]))
-        elif self.has_gaps and cut == len(self.cuts) - 1:
+        elif self.has_nulls and cut == len(self.cuts) - 1:
             return exp.not_(null) if below else null
         else:
             test = value <= exp.convert(self.cuts[cut]) if below else value > exp.convert(self.cuts[cut])
-        if not self.has_gaps:
+        if not self.has_nulls:
             return test
         return exp.and_(test, exp.not_(null)) if below else exp.or_(test, null)
 
 
-def axis(values: pa.Array, is_label: bool, has_gaps: bool, gain: Floats, weight: Floats) -> Axis:
+def axis(values: pa.Array, is_label: bool, has_nulls: bool, gain: Floats, weight: Floats) -> Axis:
     """Labels are put in the order of their gains."""
     if is_label or pa.types.is_boolean(values.type):
         counts = [each for each in pc.value_counts(values).to_pylist() if each["values"] is not None]
@@ -60,18 +60,18 @@ def axis(values: pa.Array, is_label: bool, has_gaps: bool, gain: Floats, weight:
         )
         order = np.argsort(totals / np.maximum(sizes, 1e-300), kind="stable")
         return Axis(
-            common.take(order).to_pylist(), np.append(np.argsort(order), len(common))[places], True, has_gaps
+            common.take(order).to_pylist(), np.append(np.argsort(order), len(common))[places], True, has_nulls
         )
     known = values.drop_null().sort()
     cuts = known.take(np.arange(1, _BINS + 1) * len(known) // _BINS - 1) if len(known) > _BINS else known
     cuts = _rounded(cuts.unique())
     cuts = cuts.slice(0, max(len(cuts) - 1, 0))
-    bins = np.full(len(values), len(cuts) + has_gaps)
+    bins = np.full(len(values), len(cuts) + has_nulls)
     is_known = values.is_valid().to_numpy(zero_copy_only=False)
     bins[is_known] = np.searchsorted(
         cuts.to_numpy(zero_copy_only=False), values.drop_null().to_numpy(zero_copy_only=False)
     )
-    return Axis([*cuts.to_pylist(), *[None] * has_gaps], bins, False, has_gaps)
+    return Axis([*cuts.to_pylist(), *[None] * has_nulls], bins, False, has_nulls)
 
 
 def condition(rule: Rule, axes: Sequence[Axis], names: Sequence[str]) -> exp.Expr:

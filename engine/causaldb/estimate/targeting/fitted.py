@@ -14,11 +14,14 @@ from causaldb.estimate.targeting.unit_effects import Predictor, predictor, unit_
 from causaldb.frames.reader import Reader
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Targeting:
     reader: Reader
     items: Items
     options: Options
+
+    def __repr__(self) -> str:
+        return f"<Targeting of {self.items.layout.plan.question}>"
 
     def unit_effects(self) -> exp.Select:
         """A query on one work table."""

@@ -20,7 +20,7 @@ from causaldb.compiler.trees import column
 from causaldb.errors import ModelError
 from causaldb.estimate import scoring
 from causaldb.estimate.conclusion import conclude
-from causaldb.estimate.diagnostics.missing import with_complete_cases
+from causaldb.estimate.diagnostics.complete_cases import with_complete_cases
 from causaldb.estimate.diagnostics.recognition import refuse_other_designs
 from causaldb.estimate.means import remembered_fit
 from causaldb.estimate.options import Options
@@ -92,12 +92,12 @@ def described(reader: Reader, model: Model, question: str, options: Options) -> 
     refuse_unbuilt(
         plan, "unit effects or a policy", [*clauses, *["WHEN"] * bool(asked.peers or asked.versus)]
     )
-    found = laid_out(reader, plan, options)
-    return items(found, reader.shares(found.plan))
+    layout = laid_out(reader, plan, options)
+    return items(layout, reader.shares(layout.plan))
 
 
-def gains(reader: Reader, found: Items, options: Options) -> Gains:
-    study = Study.of(reader, found.layout, options)
+def gains(reader: Reader, treated: Items, options: Options) -> Gains:
+    study = Study.of(reader, treated.layout, options)
     backend, layout = study.backend, study.layout
     if layout.peers and study.coding.kind not in ("arms", "shift"):
         raise ModelError(
@@ -109,7 +109,7 @@ def gains(reader: Reader, found: Items, options: Options) -> Gains:
     fit, _ = remembered_fit(study, ("y",), ())
     exposed, outcome, solution = fit.exposed, fit.blocks[None][0].outcome, fit.solutions[None][0]
     dependence = scoring.dependence(study, exposed.units)
-    own = [*found.features, *found.covariates.values(), "reached"]
+    own = [*treated.features, *treated.covariates.values(), "reached"]
     carried = [*scoring.carried(exposed.units.layout), *[*own, "v"] * layout.shared]
     rows = exposed.rows.transform(
         _Reader(outcome, solution, options.random_state, tuple(dict.fromkeys(carried)))
@@ -124,7 +124,7 @@ def gains(reader: Reader, found: Items, options: Options) -> Gains:
     shown |= {"gain": column("gain") / column("sampled"), "precision": column("v")}
     shown["z"] = column("z") * column("sampled")
     parts = [trees.select(shown, table, where=[column("v") > 0])]
-    if found.counts_idle:
+    if treated.counts_idle:
         parts.append(_idle(study, exposed.units, list(shown)))
     stored = backend.store(trees.select(None, trees.stacked(parts)))
     backend.drop(rows)
@@ -132,7 +132,7 @@ def gains(reader: Reader, found: Items, options: Options) -> Gains:
     labels = unit_labels([each for each in groupings if each.column in layout.treated])
     counts = {"n": trees.count(), "measured": trees.count(trees.when(column("precision") > 0, 1))}
     size, measured = backend.fetch(trees.select(counts, stored)).to_pylist()[0].values()
-    return Gains(study, found, whole.effect(study), stored, size, measured, dependence, labels)
+    return Gains(study, treated, whole.effect(study), stored, size, measured, dependence, labels)
 
 
 def _idle(study: Study, units: Units, names: Sequence[str]) -> exp.Select:

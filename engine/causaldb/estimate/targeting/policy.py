@@ -132,27 +132,27 @@ def refuse_peers(items: Items) -> None:
         )
 
 
-def policy(found: Gains, aims: Aims) -> Policy:
-    study, shown = found.study, found.items.covariates
+def policy(gains: Gains, aims: Aims) -> Policy:
+    study, shown = gains.study, gains.items.covariates
     backend, seed = study.backend, study.options.random_state
     if study.coding.kind == "shift":
         raise ModelError(
             f"A policy chooses between two levels, and {study.plan.treatment} is an amount. Name them with FROM and TO."
         )
-    if found.size < 8 * FEWEST_UNITS:
+    if gains.size < 8 * FEWEST_UNITS:
         raise DataError(
-            f"A policy needs at least {8 * FEWEST_UNITS} items, and there are {found.size}.", count=found.size
+            f"A policy needs at least {8 * FEWEST_UNITS} items, and there are {gains.size}.", count=gains.size
         )
-    table = backend.transform(trees.select(None, found.table), _Halves(found.labels, seed))
+    table = backend.transform(trees.select(None, gains.table), _Halves(gains.labels, seed))
     net = column("gain") * (-1 if aims.minimize else 1) - trees.literal(float(aims.cost))
     read = trees.columns(["code", "held", "sampled", *shown.values()]) | {"net": net}
-    sample = sampled(backend, trees.select(read, table), found.size, seed).sample
+    sample = sampled(backend, trees.select(read, table), gains.size, seed).sample
     weight = floats(sample, "sampled") / floats(sample, "sampled").sum()
     gain = weight * floats(sample, "net") * (1 - floats(sample, "held"))
     gaps = {own: trees.count() - trees.count(column(own)) for own in ["code", *shown.values()]}
     (empty,) = backend.fetch(trees.select(gaps, study.tables.treated)).to_pylist()
     axes = [
-        axis(sample.column(own), own in found.items.labels, empty[own] > 0, gain, weight)
+        axis(sample.column(own), own in gains.items.labels, empty[own] > 0, gain, weight)
         for own in shown.values()
     ]
     binned = Binned(
@@ -164,14 +164,14 @@ def policy(found: Gains, aims: Aims) -> Policy:
         # The sample may understate a rule's share of the whole table.
         rule = best_rule(binned, aims.depth, allowed + 1e-9) if tries < _TRIES else []
         treats = trees.when(condition(rule, axes, list(shown.values())), 1, 0)
-        share = found.means(table, {"share": (treats, exp.true())})[0]["share"]
+        share = gains.means(table, {"share": (treats, exp.true())})[0]["share"]
         if share <= budget + 1e-9:
             break
         allowed = min(allowed, float(weight @ binned.treated(rule))) - 2 * (share - budget)
     held = column("held").eq(1)
     wanted = {"value": treats * net, "treat_all": net, "over_all": (treats - 1) * net}
-    values, (units, *_) = found.means(table, {name: (value, held) for name, value in wanted.items()})
+    values, (units, *_) = gains.means(table, {name: (value, held) for name, value in wanted.items()})
     inferred = infer(values, ["treat_all", "over_all"])
     value, treat_all, over_all = (inferred[name] for name in wanted)
     text = backend.sql(condition(rule, axes, list(shown)), pretty=False)
-    return Policy(found.overall.question, aims, found.overall, text, share, value, treat_all, over_all, units)
+    return Policy(gains.overall.question, aims, gains.overall, text, share, value, treat_all, over_all, units)

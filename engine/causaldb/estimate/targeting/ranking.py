@@ -128,6 +128,6 @@ def ranking(found: Gains, predict: Predictor, count: int) -> Ranking:
     return Ranking(found.overall.question, found.overall, tuple(quantiles), inferred[_GAP])
 
 
-def _scale(found: Gains) -> exp.Expr:
+def _scale(gains: Gains) -> exp.Expr:
     """Predictions that differ only by rounding must tie."""
-    return trees.literal(float(f"{found.overall.std_error or 1.0:.2g}"))
+    return trees.literal(float(f"{gains.overall.std_error or 1.0:.2g}"))

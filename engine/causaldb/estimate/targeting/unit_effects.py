@@ -71,15 +71,15 @@ class Predictor:
         )
 
 
-def predictor(found: Gains) -> Predictor:
-    study, features, seed = found.study, found.items.features, found.study.options.random_state
+def predictor(gains: Gains) -> Predictor:
+    study, features, seed = gains.study, gains.items.features, gains.study.options.random_state
     needed = [*features, *study.layout.clusters, "code", "reached", "gain", "precision", "sampled"]
-    measured = trees.select(trees.columns(needed), found.table, where=[column("precision") > 0])
-    rows = sampled(study.backend, measured, found.measured, seed)
-    inputs = with_extras(rows.sample, encoding(rows.sample, features, found.measured), features)
+    measured = trees.select(trees.columns(needed), gains.table, where=[column("precision") > 0])
+    rows = sampled(study.backend, measured, gains.measured, seed)
+    inputs = with_extras(rows.sample, encoding(rows.sample, features, gains.measured), features)
     marking = wild(inputs)
     inputs = tuple(each for at, each in enumerate(inputs) if at not in marking)
-    read = _Reading(inputs, found.labels, seed, not (study.plan.peers or study.plan.rollup))
+    read = _Reading(inputs, gains.labels, seed, not (study.plan.peers or study.plan.rollup))
     data = read(rows.sample)
     read = replace(
         read, centre=float(np.average(data.target, weights=data.weight)), scale=float(data.weight.mean())
@@ -97,15 +97,15 @@ def predictor(found: Gains) -> Predictor:
     return Predictor(read, tuple(models))
 
 
-def unit_effects(found: Gains, predict: Predictor) -> exp.Select:
+def unit_effects(gains: Gains, predict: Predictor) -> exp.Select:
     """From a work table, with a row also for the items whose treatment or responses are not recorded."""
-    study, shown = found.study, found.items.shown
-    needed = [*found.items.features, *shown.values(), *study.layout.clusters, "code", "reached"]
+    study, shown = gains.study, gains.items.shown
+    needed = [*gains.items.features, *shown.values(), *study.layout.clusters, "code", "reached"]
     where: list[exp.Expr] = [column("selected")] if study.layout.shared else []
     question = study.plan.question
     where += [column("reached") > 0] * bool(question.selections or question.row_selections)
     read, effect = trees.columns(needed), column(EFFECT)
-    read |= {"reached": trees.literal(1.0)} if found.items.awaits_one_row else {}
+    read |= {"reached": trees.literal(1.0)} if gains.items.awaits_one_row else {}
     every = trees.select(read, study.tables.treated, where=where)
     kept = tuple(dict.fromkeys([*shown.values(), "reached"]))
     table = study.backend.transform(every, replace(predict, kept=kept))

@@ -7,14 +7,14 @@ from sqlglot import exp
 
 from causaldb.compiler import trees
 from causaldb.compiler.embedding import Feature, embed, label
-from causaldb.compiler.gaps import gap_columns
 from causaldb.compiler.layout import Layout, cluster_code
+from causaldb.compiler.missingness import missingness_columns
 from causaldb.compiler.scope import frame
 from causaldb.compiler.trees import column
 from causaldb.compiler.values import ONE, STEP, Field, Read, Value, calc, follow, identity, number, reached
 from causaldb.compiler.windows import as_last_seen, at_end, windows
 from causaldb.errors import DataError, ModelError
-from causaldb.estimate.diagnostics.gaps import gap_notes
+from causaldb.estimate.diagnostics.missingness import missingness_notes
 from causaldb.estimate.diagnostics.split import check_split
 from causaldb.estimate.options import Options
 from causaldb.estimate.strategies.sequential import events
@@ -47,7 +47,7 @@ def sequential_study(reader: Reader, found: Layout, options: Options) -> Study:
         options,
         read.tables,
         own.coding,
-        notes=gap_notes(reader.backend, read.tables),
+        notes=missingness_notes(reader.backend, read.tables),
         memo={Windows: read},
     )
 
@@ -201,7 +201,7 @@ class _Columns:
             return
         for name in (
             name
-            for name in ("y", "denominator", "unrecorded", *gap_columns(self.plan))
+            for name in ("y", "denominator", "unrecorded", *missingness_columns(self.plan))
             if name in self.found.rows
         ):
             self.named(self.found.rows[name], name=name)

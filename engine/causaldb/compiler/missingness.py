@@ -15,7 +15,6 @@ from causaldb.model.extents import ORDERS
 from causaldb.model.kinds import kind_of
 from causaldb.model.pattern import Pattern, condition_column
 from causaldb.model.schema import Attribute
-from causaldb.model.tokens import quote
 from causaldb.plan.plan import Plan
 from causaldb.plan.route import Route, bare, hops, is_to_one, without_self
 from causaldb.plan.time_zero import definitions, is_window, made_of, rows_date
@@ -29,7 +28,7 @@ _EMPTY_IS_NULL = ("AVG", "MIN", "MAX", "MEDIAN", "STDDEV", "FIRST", "LAST", "TRE
 
 
 @dataclass(frozen=True)
-class Gap:
+class Missingness:
     """A count for each outcome row, or NULL."""
 
     kind: Kind
@@ -40,16 +39,18 @@ class Gap:
     """It is for each treated unit, and those are not the outcome rows."""
 
 
-def gaps(plan: Plan) -> dict[str, Gap]:
+def missingness(plan: Plan) -> dict[str, Missingness]:
     """By the name of its column."""
-    found = dict.fromkeys([*_undated(plan), *_ties(plan), *_no_rows(plan), *_unplaced(plan), *_endings(plan)])
-    return {f"gap{at}": gap for at, gap in enumerate(found)}
+    every = dict.fromkeys([*_undated(plan), *_ties(plan), *_no_rows(plan), *_unplaced(plan), *_endings(plan)])
+    return {f"missingness{at}": reason for at, reason in enumerate(every)}
 
 
-def gap_columns(plan: Plan, *, of_treated: bool = False) -> dict[str, Value]:
-    found = {name: gap for name, gap in gaps(plan).items() if gap.is_of_treated == of_treated}
-    columns = {name: gap.value for name, gap in found.items()}
-    if any(gap.kind == "undated" for gap in found.values()):
+def missingness_columns(plan: Plan, *, of_treated: bool = False) -> dict[str, Value]:
+    wanted = {
+        name: reason for name, reason in missingness(plan).items() if reason.is_of_treated == of_treated
+    }
+    columns = {name: reason.value for name, reason in wanted.items()}
+    if any(reason.kind == "undated" for reason in wanted.values()):
         treatment = plan.treatment
         stated = label(treatment) if is_label(treatment) else calc(lambda t: t.neq(0), amount(treatment))
         columns[STATED] = follow(plan.model.schema, plan.own or (), stated)
@@ -60,7 +61,7 @@ def _flag(condition: exp.Expr) -> exp.Expr:
     return trees.when(condition, 1)
 
 
-def _undated(plan: Plan) -> Iterator[Gap]:
+def _undated(plan: Plan) -> Iterator[Missingness]:
     """A unit with a treatment, but no date for it. What FIRST picks always has one."""
     zero = plan.zero
     if zero and zero.treatment == plan.treatment.in_graph and plan.own is not None and not zero.date.dates:
@@ -69,10 +70,10 @@ def _undated(plan: Plan) -> Iterator[Gap]:
             Read(plan.treatment),
             Read(zero.date),
         )
-        yield Gap("undated", plan.treatment, follow(plan.model.schema, plan.own, flag))
+        yield Missingness("undated", plan.treatment, follow(plan.model.schema, plan.own, flag))
 
 
-def _ties(plan: Plan) -> Iterator[Gap]:
+def _ties(plan: Plan) -> Iterator[Missingness]:
     model = plan.model
     read: list[tuple[Route, Attribute]] = [((), plan.outcome)]
     read += [] if plan.own is None else [(plan.own, plan.treatment)]
@@ -83,10 +84,10 @@ def _ties(plan: Plan) -> Iterator[Gap]:
         for rule in filter(None, map(model.definitions.get, made_of(model, attribute))):
             if rule.aggregate in ("FIRST", "LAST"):
                 flag = calc(lambda least, greatest: _flag(least.neq(greatest)), *picked(model, rule))
-                yield Gap("tied", rule.effect, follow(model.schema, route, flag))
+                yield Missingness("tied", rule.effect, follow(model.schema, route, flag))
 
 
-def _no_rows(plan: Plan) -> Iterator[Gap]:
+def _no_rows(plan: Plan) -> Iterator[Missingness]:
     """A yes/no response that is NULL because it compares an aggregate of nothing."""
     model, outcome = plan.model, plan.outcome
     is_test = outcome.expression is not None and outcome.expression.find(exp.Predicate) is not None
@@ -101,10 +102,10 @@ def _no_rows(plan: Plan) -> Iterator[Gap]:
                 Read(outcome),
                 rows,
             )
-            yield Gap("no rows", rule.effect, flag)
+            yield Missingness("no rows", rule.effect, flag)
 
 
-def _endings(plan: Plan) -> Iterator[Gap]:
+def _endings(plan: Plan) -> Iterator[Missingness]:
     """An event's IF that is a number other than 0 or 1, and the units whose follow-up has no recorded end."""
     model, outcome, event = plan.model, plan.outcome, plan.outcome.event
     if event is None or plan.sequence:
@@ -120,7 +121,7 @@ def _endings(plan: Plan) -> Iterator[Gap]:
     for seen in (each.seen for each in (event, *rivals) if each and each.seen):
         if kind_of(seen, attribute) != "boolean":
             flag = calc(lambda code: _flag(exp.not_(code.isin(0, 1))), value(seen))
-            yield Gap("coded", spelled(seen, lambda column: quote(column.name)), flag)
+            yield Missingness("coded", spelled(seen), flag)
     followed, happened = follow_up(plan), value(trees.cast(event.happened, exp.DataType.Type.BOOLEAN))
     is_open = calc(
         lambda last, zero: exp.and_(trees.is_null(last), trees.is_known(zero)),
@@ -139,10 +140,10 @@ def _endings(plan: Plan) -> Iterator[Gap]:
             happened,
         ),
     }
-    yield from (Gap(kind, outcome, calc(_flag, flag)) for kind, flag in flags.items())
+    yield from (Missingness(kind, outcome, calc(_flag, flag)) for kind, flag in flags.items())
 
 
-def _unplaced(plan: Plan) -> Iterator[Gap]:
+def _unplaced(plan: Plan) -> Iterator[Missingness]:
     """The rows that a covariate or the response would read, but that have the treatment's own date or none at all."""
     model, zero = plan.model, plan.zero
     if zero is None or plan.own is None:
@@ -173,4 +174,4 @@ def _unplaced(plan: Plan) -> Iterator[Gap]:
         kinds: dict[Kind, exp.Expr] = {"same date": exp.not_(apart), "no date": trees.is_null(when)}
         for kind, test in kinds.items():
             count = Over("COUNT", replace(rows, conditions=(*rows.conditions, test)), ONE)
-            yield Gap(kind, shape.tail_class, count, is_of_treated=plan.own != ())
+            yield Missingness(kind, shape.tail_class, count, is_of_treated=plan.own != ())

@@ -1,10 +1,10 @@
-"""Counts the units without a date and the tied rows, and refuses where a gap is no accident."""
+"""Counts the units without a date and the tied rows, and refuses where a value is missing by no accident."""
 
 from collections.abc import Mapping
 
 from causaldb.backends.backend import Backend
 from causaldb.compiler import trees
-from causaldb.compiler.gaps import STATED, Gap, Kind, gaps
+from causaldb.compiler.missingness import STATED, Kind, Missingness, missingness
 from causaldb.errors import DataError
 from causaldb.frames.reader import Tables
 from causaldb.model.expressions import spelled
@@ -17,27 +17,29 @@ _FEW_OPEN = 0.01
 """Leaving out a share of the units, all without the event, raises a risk by that share of itself."""
 
 
-def gap_notes(backend: Backend, tables: Tables) -> tuple[str, ...]:
-    plan, found = tables.layout.plan, gaps(tables.layout.plan)
-    if not found:
+def missingness_notes(backend: Backend, tables: Tables) -> tuple[str, ...]:
+    plan, reasons = tables.layout.plan, missingness(tables.layout.plan)
+    if not reasons:
         return ()
-    sums = {name: trees.total(trees.column(name)) for name in found}
-    of_treated = {name: sums.pop(name) for name, gap in found.items() if gap.is_of_treated}
+    sums = {name: trees.total(trees.column(name)) for name in reasons}
+    of_treated = {name: sums.pop(name) for name, reason in reasons.items() if reason.is_of_treated}
     arm = {"arm": trees.column(STATED)} if STATED in tables.layout.rows else None
     arms = backend.fetch(
         trees.select(sums | {"n": trees.count()}, tables.select(tables.rows), by=arm)
     ).to_pylist()
     totals = {name: sum(each[name] or 0 for each in arms) for name in sums}
     totals |= backend.fetch(trees.select(of_treated, tables.treated)).to_pylist()[0] if of_treated else {}
-    if ends := {gap.kind: round(totals[name] or 0) for name, gap in found.items() if gap.kind in _ENDS}:
+    if ends := {
+        reason.kind: round(totals[name] or 0) for name, reason in reasons.items() if reason.kind in _ENDS
+    }:
         _refuse_open_ends(plan, ends, sum(each["n"] for each in arms))
     notes = []
-    for name, gap in found.items():
-        # A date that is lost now and then is a gap in the records. One that an arm mostly lacks never existed.
-        if gap.kind == "undated" and plan.zero and any(2 * (each[name] or 0) > each["n"] for each in arms):
+    for name, reason in reasons.items():
+        # A date that is lost now and then is a fault in the records. One that an arm mostly lacks never existed.
+        if reason.kind == "undated" and plan.zero and any(2 * (each[name] or 0) > each["n"] for each in arms):
             raise DataError(untreated_without_a_date(plan.zero, plan.question), column=plan.zero.date.name)
-        if gap.kind not in _ENDS and (count := round(totals[name] or 0)):
-            notes.append(_note(plan, gap, count))
+        if reason.kind not in _ENDS and (count := round(totals[name] or 0)):
+            notes.append(_note(plan, reason, count))
     return tuple(notes)
 
 
@@ -47,9 +49,7 @@ def _refuse_open_ends(plan: Plan, counts: Mapping[Kind, int], rows: int) -> None
     assert event is not None
     if never <= _FEW_OPEN * rows or not (ended or never > counts["censored"]):
         return
-    at, last = (
-        spelled(each, lambda column: quote(column.name)) for each in (event.at, event.until or event.at)
-    )
+    at, last = (spelled(each) for each in (event.at, event.until or event.at))
     raise DataError(
         f"{never:,} {plan.outcome.owner} rows without {plan.outcome.name} have no end of follow-up, as {last} is NULL. "
         "Leaving them out, and not those that had the event, would raise the risks. If they were followed to the end "
@@ -61,32 +61,32 @@ def _refuse_open_ends(plan: Plan, counts: Mapping[Kind, int], rows: int) -> None
     )
 
 
-def _note(plan: Plan, gap: Gap, count: int) -> str:
+def _note(plan: Plan, reason: Missingness, count: int) -> str:
     rows = f"{count:,} {plan.outcome.owner} rows"
-    if gap.kind == "no rows":
+    if reason.kind == "no rows":
         outcome = plan.outcome
         assert outcome.expression is not None
         written = spelled(
             outcome.expression, lambda c: c.name if c.name.startswith("time_of(") else quote(c.name)
         )
         raise DataError(
-            f"{outcome} is unknown in {rows} because {gap.subject} has no rows to aggregate there. That is an answer, "
-            f"and not a value missing at random. If it means no, define {outcome.name} as "
+            f"{outcome} is unknown in {rows} because {reason.subject} has no rows to aggregate there. That is an "
+            f"answer, and not a value missing at random. If it means no, define {outcome.name} as "
             f"coalesce({written}, {'false' if outcome.kind == 'boolean' else 0})",
             column=outcome.name,
             count=count,
         )
-    if gap.kind == "coded":
+    if reason.kind == "coded":
         raise DataError(
-            f"IF {gap.subject} is neither 0 nor 1 in {rows}, so it may be a code for how follow-up ended. Say which "
-            f"value means the event, as in IF {gap.subject} = 1 or IF {gap.subject} = 2.",
+            f"IF {reason.subject} is neither 0 nor 1 in {rows}, so it may be a code for how follow-up ended. Say which "
+            f"value means the event, as in IF {reason.subject} = 1 or IF {reason.subject} = 2.",
             column=plan.outcome.name,
             count=count,
         )
-    if gap.kind == "undated":
-        return f"{rows} have a value of {gap.subject} but no date for it, and were left out."
-    if gap.kind == "no date":
-        return f"{count:,} {gap.subject} rows have no date, and so are in no window."
-    if gap.kind == "tied":
-        return f"In {rows}, {gap.subject} is unknown: the rows that tie for its date disagree."
-    return f"{count:,} {gap.subject} rows have the treatment's own date. They count as neither before it nor after."
+    if reason.kind == "undated":
+        return f"{rows} have a value of {reason.subject} but no date for it, and were left out."
+    if reason.kind == "no date":
+        return f"{count:,} {reason.subject} rows have no date, and so are in no window."
+    if reason.kind == "tied":
+        return f"In {rows}, {reason.subject} is unknown: the rows that tie for its date disagree."
+    return f"{count:,} {reason.subject} rows have the treatment's own date. They count as neither before it nor after."
