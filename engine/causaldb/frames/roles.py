@@ -37,7 +37,7 @@ _BY_LEVEL = 0.8
 _FAINT = 0.1
 _MOST_HELD_LABELS = 100
 _MOST_HINTS, _MOST_PAIRED = 8, 6
-_TREND_KNOTS = 3
+_TREND_KNOTS, _CURVE_KNOTS = 3, 20
 _BLOCKS, _LONG_BLOCKS = 256, 40
 _CALENDAR = (1800, 2200)
 
@@ -243,11 +243,22 @@ def _evidence(column: Column, levels: Levels, t: Floats, y: Floats | None) -> It
                 yield "scores", in_scores
     if not column.is_label and column.attribute.kind != "time" and len(levels) >= 2 * FEWEST_GROUPS:
         blocks = levels.blocks(_BLOCKS)
-        rest = t - blocks.spread(smoothed(blocks, t, _TREND_KNOTS)[0])
-        whole = Levels(np.zeros(len(t), np.int64), np.array([float(len(t))]), None)
-        in_runs = max(persistence(whole, blocks, rest), persistence(whole, levels, rest))
-        if in_runs > _SURE and (column.role is not None or _is_rough(blocks, t) or len(blocks) < len(levels)):
+        in_runs = _in_runs(levels, blocks, t, _TREND_KNOTS)
+        if in_runs > _SURE and (
+            column.role is not None
+            or column.profile.is_identifier
+            or _is_rough(blocks, t)
+            # A measurement that goes with the treatment leaves no runs about a closer curve. A time does.
+            or (len(blocks) < len(levels) and _in_runs(levels, blocks, t, _CURVE_KNOTS) > _SUSPECT)
+        ):
             yield "stretches", in_runs
+
+
+def _in_runs(levels: Levels, blocks: Levels, t: Floats, knots: int) -> float:
+    """The z-score of the treatment's persistence about a spline, between neighbouring values or blocks of them."""
+    rest = t - blocks.spread(smoothed(blocks, t, knots)[0])
+    whole = Levels(np.zeros(len(t), np.int64), np.array([float(len(t))]), None)
+    return max(persistence(whole, blocks, rest), persistence(whole, levels, rest))
 
 
 def _differ_unevenly(levels: Levels, t: Floats, y: Floats | None) -> bool:

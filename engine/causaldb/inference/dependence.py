@@ -173,16 +173,22 @@ def _blocks(dependence: Dependence, table: trees.Source, name: str, names: Seque
     value: exp.Expr = column(name)
     if cluster.is_numbering and (width := dependence.size // (16 * _MOST_BLOCKS)) > 1:
         value = exp.Ceil(this=value / width) * width  # Spares a sort of every key.
-    moments = group_sums(table, {"g": value}, names)
+    ends = {"least": exp.Min, "most": exp.Max}
+    moments = group_sums(table, {"g": value}, names).select(
+        *(pick(this=column("dose")).as_(end, quoted=True) for end, pick in ends.items())
+    )
     order = exp.Order(expressions=[exp.Ordered(this=trees.double(column("g")))])
     tile = exp.Window(this=exp.Ntile(this=exp.convert(_MOST_BLOCKS)), order=order)
     tiled = trees.select(trees.columns(moments.named_selects) | {"tile": tile}, moments)
     sums = {part: trees.total(column(part)) for part in moments.named_selects[1:]}
-    query = trees.select(sums | {"g": exp.Max(this=column("g"))}, tiled, by=trees.columns(["tile"]))
+    sums |= {"g": exp.Max(this=column("g"))} | {end: pick(this=column(end)) for end, pick in ends.items()}
+    query = trees.select(sums, tiled, by=trees.columns(["tile"]))
     fetched = dependence.backend.fetch(query).sort_by("g").combine_chunks()
     if fetched.num_rows < FEWEST_UNITS:
         return []
     (batch,) = fetched.to_batches()
+    if _follows_dose(cluster, floats(batch, "least"), floats(batch, "most")):
+        return []
     finest, bounds, count = group_powers(batch, names), floats(batch, "g"), batch.num_rows
     levels: list[_Level] = []
     while not levels or count >= _ENOUGH_GROUPS:
@@ -196,6 +202,18 @@ def _blocks(dependence: Dependence, table: trees.Source, name: str, names: Seque
         levels.append(_Level(grouping, serial, int(np.count_nonzero(np.diff(blocks[3, 1] > 0)))))
         count = count // 2 if count // 2 >= _ENOUGH_GROUPS or count <= _ENOUGH_GROUPS else _ENOUGH_GROUPS
     return levels
+
+
+def _follows_dose(cluster: Cluster, least: Floats, most: Floats) -> bool:
+    """Whether a column only restates the treatment, or numbers rows that were sorted by it, and so is no time.
+
+    The dose then only rises, or only falls, from block to block. So may a price over the weeks, but that stays level
+    for several at a stretch.
+    """
+    if cluster.declared or cluster.attributes[0].kind == "time":
+        return False
+    is_sorted = (most[:-1] <= least[1:]).all() or (least[:-1] >= most[1:]).all()
+    return bool(is_sorted and np.mean(np.diff(least) != 0) > 0.5)
 
 
 def _stretch(levels: Sequence[_Level], series: int) -> Grouping | None:
