@@ -98,6 +98,9 @@ def test_any_name_survives_both_languages_of_a_digraph(names):
     assert Graph.parse(graph.to_dot(g)) == g == Graph.parse(str(g))
 
 
+GML = 'graph [ directed 1 node [ id 0 label "a" {} ] node [ id 1 label "b" ] edge [ source 0 target 1 {} ] ]'
+
+
 @pytest.mark.parametrize(
     ("text", "meant"),
     [
@@ -109,6 +112,14 @@ def test_any_name_survives_both_languages_of_a_digraph(names):
         ("digraph { u [latent] ; u -> Z.1 [color=red] }", 'digraph { u [l] ; u -> "Z.1" }'),
         ('dag { u [observed="no"] ; u -> a }', "dag { u [latent] ; u -> a }"),
         ("digraph { 0 [label=a]; 1 [label=b]; 0 -> 1 [dir=both, arrowtail=odot] }", "pag { a @-> b }"),
+        ("digraph g { a -> b [arrowtail=odot, arrowhead=normal] }", "pag { a @-> b }"),
+        ("digraph g { a -> b [arrowtail=none, arrowhead=normal] }", "digraph { a -> b }"),
+        ("strict digraph { a -> b; a -> b [dir=both] }", "digraph { a -> b ; a <-> b }"),
+        ('strict digraph { a -> b; "\\n"; }', "digraph { a -> b }"),
+        (GML.format("latent NaN", ""), "dag { a -> b }"),
+        (GML.format("", "] edge [ source 0 target 1"), "dag { a -> b }"),
+        (GML.format("", 'graphics [ sourceArrow "standard" targetArrow "delta" ]'), "dag { a <-> b }"),
+        ("Graph Nodes:\na b\n\nGraph Edges:\n1. a --> b", "dag { a -> b }"),
         ("Graph Nodes:\na;b;c\n\nGraph Edges:\n1. a o-> b\n2. c o-> b", "pag { a @-> b <-@ c }"),
         ("Graph Nodes:\na,b\n\nGraph Edges:\n1. a --> b pd pl", "pag { a -> b }"),
         (
@@ -125,6 +136,8 @@ def test_what_a_text_means(text, meant):
     ("text", "message"),
     [
         ("digraph { a -> b [arrowhead=tee] }", "arrowhead=tee"),
+        ("digraph { a -> b [arrowtail=normal] }", "Add dir=both"),
+        (GML.format("", 'graphics [ targetArrow "t_shape" ]'), "ends in t_shape"),
         ('digraph { a -> b [observed="no"] }', "is on the edge"),
         ("digraph { node [shape=box]\n a -> }", "line 2"),
         ("digraph { node [shape=box]; a <-> b }", "node starts a statement of DOT"),

@@ -1,7 +1,8 @@
 """Graphs to and from networkx and adjacency matrices, and from GML by way of networkx."""
 
+import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from causaldb.errors import GraphError
@@ -29,6 +30,10 @@ _CAUSAL_LEARN = {
     (_CAUSAL_LEARN_MARKS[near], _CAUSAL_LEARN_MARKS[far]): [link] for (near, far), link in LINKS.items()
 }
 _CAUSAL_LEARN |= {(4, 5): ["->", "<->"], (5, 4): ["<-", "<->"]}
+_YED_MARKS = {"none": TAIL, "circle": CIRCLE, "transparent_circle": CIRCLE}
+_YED_MARKS |= dict.fromkeys(
+    ("standard", "delta", "white_delta", "plain", "short", "concave", "convex"), ARROW
+)
 
 
 def to_networkx(g: Graph) -> Any:
@@ -58,12 +63,28 @@ def read_gml(text: str) -> Statements:
     """A node is named by its `name`, its `label` or its `id`: the first of these that it has."""
     import networkx as nx
 
+    # networkx refuses an edge that is listed twice, and igraph's NaN for a value that a node lacks.
+    text = re.sub(r'("[^"]*")|\b\w+\s+NaN\b', r"\1", text)
+    text = re.sub(r"\]\s*$", " multigraph 1 ]", text) if "multigraph" not in text else text
     try:
         source = nx.parse_gml(text, label=None)
     except (nx.NetworkXError, RecursionError, AttributeError, TypeError, ValueError, IndexError) as error:
         raise GraphError(f"The GML text cannot be read: {error}.") from None
     names = [marks.get("name", marks.get("label", node)) for node, marks in source.nodes(data=True)]
+    for *_, marks in source.edges(data=True):
+        if isinstance(drawn := marks.get("graphics"), dict) and {"sourceArrow", "targetArrow"} & drawn.keys():
+            marks.setdefault("link", _drawn_link(drawn))
     return _statements(source, names, source.graph.get("kind"))
+
+
+def _drawn_link(graphics: Mapping[str, object]) -> str:
+    """yEd keeps an edge's direction in how it is drawn."""
+    shapes = [str(graphics.get(end, "none")) for end in ("sourceArrow", "targetArrow")]
+    if odd := [shape for shape in shapes if shape not in _YED_MARKS]:
+        raise GraphError(
+            f"An edge ends in {odd[0]}, which is no mark of a causal graph. Use standard or none."
+        )
+    return LINKS[_YED_MARKS[shapes[0]], _YED_MARKS[shapes[1]]]
 
 
 def _statements(source: Any, names: Iterable[object], kind: str | None) -> Statements:

@@ -40,6 +40,7 @@ _DAGITTY_STATEMENT = re.compile(r"<-|@|[^\W\d]\.|\b\d++[^\W\d]")
 _BARE_MARK = re.compile(r"[\[,;]\s*+\w++\s*+[\],;]")
 _DOT_STATEMENT = re.compile(r"\b(?:strict|subgraph)\b|\b(?:node|edge|graph)\s*\[|[,:+<]|^\s*graph\b", re.I)
 _DAGITTY_KEYS = {"pos", "bb", "beta", "eps", *NODE_MARKS} - {"observed"}
+BLANK = r"(?:[\s\ufeff]++|(?:#|//)[^\n]*+|/\*.*?\*/)*+"
 _PARSING = threading.Lock()
 
 
@@ -73,7 +74,8 @@ def ends_with_graph(text: str) -> bool:
 
 def read(text: str, most_edges: int) -> Statements:
     _check_extent(_skeleton(text), most_edges)
-    drawn = _parsed(text)
+    # A strict graph would merge a -> b with the a <-> b beside it.
+    drawn = _parsed(re.sub(rf"^({BLANK})strict\b", r"\1", text, flags=re.IGNORECASE | re.DOTALL))
     try:
         return _statements(drawn)
     finally:
@@ -136,6 +138,8 @@ def _parsed(text: str) -> Any:
 
 def _statements(drawn: Any) -> Statements:
     names = {node: re.sub(r"\\(\\)|^\\(%)", r"\1\2", node) for node in drawn.nodes()}
+    # pydot takes the last line's end for a node, and writes it back.
+    names = {node: name for node, name in names.items() if node != r"\n" or drawn.degree(node)}
     labels = {node: node.attr.get("label") for node in names}
     # causal-learn and igraph number their nodes, and give the names as labels.
     if all(node.isdecimal() and labels[node] not in (None, "", r"\N") for node in names):
@@ -161,7 +165,16 @@ def _statements(drawn: Any) -> Statements:
 def _link(edge: str, attributes: Any, directed: bool) -> str:
     if role := next((key for key in FOREIGN_MARKS if attributes.get(key)), None):
         raise GraphError(f"[{role}] is on the edge {edge}. Mark the node in a statement of its own.")
-    direction = attributes.get("dir") or ("forward" if directed else "none")
+    # Tetrad, and whatever was written for early Graphviz, marks both ends and states no dir.
+    implied = "both" if attributes.get("arrowtail") and attributes.get("arrowhead") else None
+    direction = attributes.get("dir") or implied or ("forward" if directed else "none")
+    if not attributes.get("dir") and not implied:
+        for end in ("arrowtail", *["arrowhead"] * (not directed)):
+            if attributes.get(end) not in (None, "", "none"):
+                raise GraphError(
+                    f"The edge {edge} has {end}={attributes[end]}, which is not drawn without a dir. Add dir=both "
+                    "to keep the mark, or take it off."
+                )
     if direction not in _DIRECTIONS:
         raise GraphError(f"The edge {edge} has dir={direction}. Use one of {', '.join(_DIRECTIONS)}.")
 

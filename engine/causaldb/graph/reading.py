@@ -7,18 +7,18 @@ from causaldb.errors import GraphError
 from causaldb.graph import bif, dagitty, dot, tetrad
 from causaldb.graph.classes import KINDS
 from causaldb.graph.dagitty import MAX_EDGES, Statements
+from causaldb.graph.dot import BLANK
 
 Format = Literal["dagitty", "dot", "gml", "tetrad", "bif"]
 SUFFIXES = (".dagitty", ".dag", ".dot", ".gv", ".gml", ".bif", ".txt")
 
-_BLANK = r"(?:[\s\ufeff]++|(?:#|//)[^\n]*+|/\*.*?\*/)*+"
 _NAME = r'(?:[\w.]++|"(?:[^"\\]|\\.)*+")'
 _FLAGS = re.IGNORECASE | re.DOTALL
-_BRACED = re.compile(rf"{_BLANK}(strict\s+)?(graph|{'|'.join(KINDS)})\b{_BLANK}{_NAME}?{_BLANK}\{{", _FLAGS)
+_BRACED = re.compile(rf"{BLANK}(strict\s+)?(graph|{'|'.join(KINDS)})\b{BLANK}{_NAME}?{BLANK}\{{", _FLAGS)
 _GML = re.compile(
-    rf"{_BLANK}(?:(?:creator|version)\s+{_NAME}{_BLANK})*+graph{_BLANK}\[{_BLANK}\w++\s*[-\w\"\[]", _FLAGS
+    rf"{BLANK}(?:(?:creator|version)\s+{_NAME}{BLANK})*+graph{BLANK}\[{BLANK}\w++\s*[-\w\"\[]", _FLAGS
 )
-_BIF = re.compile(rf"{_BLANK}(?:network|variable)\b[^\n{{}}<=]*+\s*\{{", _FLAGS)
+_BIF = re.compile(rf"{BLANK}(?:network|variable)\b[^\n{{}}<=]*+\s*\{{", _FLAGS)
 _TETRAD = re.compile(r"^\ufeff?[ \t]*Graph Nodes:", re.MULTILINE)
 
 

@@ -23,7 +23,8 @@ def read(text: str) -> Statements:
         if line.endswith(":"):
             section = line
         elif line and section == "Graph Nodes:":
-            for name in filter(None, map(str.strip, line.split(";" if ";" in line else ","))):
+            between = next((sign for sign in ";," if sign in line), None)  # Early versions use spaces.
+            for name in filter(None, map(str.strip, line.split(between))):
                 if hidden := re.fullmatch(r"\((.+)\)", name):
                     said.roles["latent"].add(name := hidden[1])
                 said.nodes.append(name)
