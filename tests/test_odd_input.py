@@ -126,9 +126,13 @@ def test_what_would_give_a_wrong_number_is_refused(connection, column, formula, 
         ({"where": "false"}, dict.fromkeys(CALLS, "has no rows")),
         (
             {"where": "sound.person = 0"},
-            {**NO_CONTRAST, "test_independence": "needs 20 units", "discover": "at least 20 items"},
+            {**NO_CONTRAST, "test_independence": "needs 20 units", "discover": "at least 20 items"}
+            | {"check": "is constant"},
         ),
-        (dict.fromkeys("xty", "NULL::DOUBLE"), {**NO_CONTRAST, "test_independence": "needs 20 units"}),
+        (
+            dict.fromkeys("xty", "NULL::DOUBLE"),
+            {**NO_CONTRAST, "test_independence": "needs 20 units", "check": "has no values"},
+        ),
         (
             dict.fromkeys("xy", "if(sound.person = 3, 'inf'::DOUBLE, {})"),
             dict.fromkeys(["effect", "refute"], "infinite values"),

@@ -216,3 +216,10 @@ def test_the_command_and_the_sql_function(direct, status, tmp_path, capsys):
         connection.from_arrow(rows).create("rows")
         causaldb.register(connection, model="b <= a\nc <= b")
         assert connection.sql("SELECT rule FROM causal_check()").fetchall() == [("c <= a",)] * status
+
+
+def test_a_model_does_not_pass_on_columns_without_values():
+    empty = pa.nulls(100, pa.float64())
+    db = causaldb.connect(pa.table(dict.fromkeys("abc", empty)), model="b <= a; c <= b")
+    with db, pytest.raises(causaldb.DataError, match="has no values"):
+        db.check()

@@ -235,3 +235,19 @@ def test_the_sql_function_gives_the_same_answer(rng):
         query = "SELECT p_value, given FROM causal_independence('x', 'y', given := ['z1', 'z2', 'z3'])"
         assert connection.sql(query).fetchall() == [(pytest.approx(run(design).p_value), ["z1", "z2", "z3"])]
         assert connection.sql("SELECT units FROM causal_independence('x', 'y')").fetchall() == [(200,)]
+
+
+def test_a_column_of_many_labels_is_tested_label_by_label():
+    rng = np.random.default_rng(0)
+    label, z = rng.integers(300, size=1500), rng.normal(size=1500)
+    skewed = z[:, None] + rng.lognormal(size=(1500, 20))
+    columns = {f"null{at}": column for at, column in enumerate(skewed.T)}
+    errors = 0.4 * rng.normal(size=300)[label] + rng.normal(size=1500)
+    columns["y"] = z + errors
+    with causaldb.connect(pa.table({"label": [f"g{each}" for each in label], "z": z, **columns})) as db:
+        *nulls, real = (db.test_independence(name, "label", given="z") for name in columns)
+    groups = [errors[label == each] for each in np.unique(label)]
+    within = sum(len(each) * each.var() for each in groups) / (1500 - len(groups))
+    assert real.effect_size == pytest.approx((1 - within / errors.var()) ** 0.5, abs=0.02)
+    assert real.p_value < 1e-3
+    assert sum(test.p_value < 0.05 for test in nulls) <= 3

@@ -197,3 +197,74 @@ def test_the_suggestions_together_have_no_cycle(seed):
     assert len(result.failures) > 6
     amended = Model.parse("\n".join([model, *rules(result)]))
     Graph.of(directed=[(rule.cause.name, rule.effect.name) for rule in amended.rules])  # It refuses a cycle.
+
+
+@pytest.mark.parametrize(("groups", "stored"), [(40, str), (40, int), (150, str)])
+def test_an_unmentioned_column_of_groups_is_found_to_confound(groups, stored):
+    rng = np.random.default_rng(0)
+    region = rng.integers(groups, size=1500)
+    level, (e, f) = rng.normal(size=groups)[region], rng.normal(size=(2, 1500))
+    t = 1 * (level + e > 0)
+    labels = [f"r{each}" for each in region] if stored is str else region
+    result = check(pa.table({"region": labels, "t": t, "y": t + level + f}), "y <= t", QUESTION)
+    assert rules(result) == ["y <= region; t <= region"] and result.effect.ci[0] > 1
+    assert result.failures[0].effect.estimate == pytest.approx(1, abs=0.2)
+
+
+def test_the_calendar_is_found_to_confound():
+    rows = study().select(["z", "t"])
+    z, t = (column.to_numpy() for column in rows.columns)
+    day = np.datetime64("2020-01-01") + (100 * z).astype(int)
+    y = t + z + np.random.default_rng(1).normal(size=len(z))
+    (failure,) = check(pa.table({"day": day, "t": t, "y": y}), "y <= t", QUESTION).failures
+    assert failure.rule == "y <= day" and failure.effect.estimate == pytest.approx(1, abs=0.15)
+
+
+def test_a_confounder_on_the_parent_of_a_parent_is_found():
+    rng = np.random.default_rng(0)
+    quality, home, whose = rng.normal(size=80), rng.integers(80, size=800), rng.integers(800, size=1600)
+    t = 1 * (quality[home] + rng.normal(size=800) > 0)
+    tables = {
+        "homes": pa.table({"home": np.arange(80), "quality": quality}),
+        "people": pa.table({"id": np.arange(800), "home": home, "t": t}),
+        "visits": pa.table({"id": whose, "cost": (t + quality[home])[whose] + rng.normal(size=1600)}),
+    }
+    model = """ENTITY H FROM homes KEY home; ENTITY P FROM people KEY id; ENTITY V FROM visits
+    RELATIONSHIP Of(V, P) FROM visits; RELATIONSHIP At(P, H) FROM people; cost[B] <= t[A] WHERE Of(B, A)"""
+    (failure,) = check(tables, model, "cost[B] <= t[A]?").failures
+    assert failure.rule == "[V, Of, P, At, H].quality -> [V].cost"
+    assert failure.effect.estimate == pytest.approx(1, abs=0.2)
+
+
+def test_what_may_carry_the_effect_is_not_just_offered_for_adjustment():
+    coin, e, f = np.random.default_rng(0).normal(size=(3, 1000))
+    t = 1 * (coin > 0)
+    rows = pa.table({"t": t, "m": t + e, "y": t + e + f})
+    result = check(rows, "y <= t", QUESTION, tiers=[["t", "m"], "y"])
+    (failure,) = result.failures
+    assert (failure.rule, failure.mediator) == ("y <= m", "m <= t") and "m &lt;= t" in result.report()
+    both = check(rows, f"y <= t; {failure.rule}; {failure.mediator}", QUESTION)
+    assert both.passed and both.effect.estimate == pytest.approx(result.effect.estimate)
+    assert check(rows, "y <= t", QUESTION, tiers=["m", "t", "y"]).failures[0].mediator is None
+    assert check(rows, "RANDOMIZED t; y <= t", QUESTION).passed
+
+
+def test_the_rule_for_an_expression_is_written_for_its_column():
+    z, e, f = np.random.default_rng(0).normal(size=(3, 1000)) / 2
+    rows, model = pa.table({"z": z, "p": np.exp(z + e), "y": np.exp(2 * z + e + f)}), "p <= z; y <= p"
+    assert rules(check(rows, model, "ln(y) <= ln(p)?")) == ["y <= z"]
+
+
+def test_a_stable_latent_explains_what_lasts_from_step_to_step():
+    rng = np.random.default_rng(0)
+    county, year = np.divmod(np.arange(600), 10)
+    place = rng.normal(size=60)[county]
+    law = 1 * ((place > 0) & (year >= 5))
+    columns = {"county": county, "year": year, "law": law, "jobs": place + law + rng.normal(size=600)}
+    tables = {"panel": pa.table(columns | {"other": rng.normal(size=600)})}
+    model = """ENTITY County FROM panel KEY county TIME year; LATENT Place[County] STABLE
+    law[C] <= Place[C]; jobs[C] <= law[C], Place[C]"""
+    for question in None, "jobs[C] <= law[C]? AMONG TREATED":
+        result = check(tables, model, question)
+        assert result.passed and result.tests, str(result)
+    assert not check(tables, model.replace(" STABLE", ""))

@@ -1,12 +1,13 @@
 """The skeleton of one table's variables, as matrices, with the set that separated each pair."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from causaldb.discover.budget import Budget
 from causaldb.discover.skeleton import Separations, thin
+from causaldb.graph.edges import Pair
 from causaldb.independence.interface import Indices, Mask
 
 
@@ -47,6 +48,13 @@ class Adjacency:
             return None
         given: list[int] = self.separations[self.stage[a, b]].queries[self.place[a, b], 2:].tolist()
         return given + [c for c in np.flatnonzero(self.context).tolist() if c not in (a, b, *given)]
+
+    def drop(self, names: Sequence[str], pairs: Iterable[Pair]) -> None:
+        """With no separating set, the triples through these pairs stay ambiguous."""
+        number = {name: at for at, name in enumerate(names)}
+        for a, b in pairs:
+            if a in number and b in number:
+                self.adjacent[number[a], number[b]] = self.adjacent[number[b], number[a]] = False
 
     def drop_forbidden(self) -> None:
         self.adjacent &= ~(self.forbidden & self.forbidden.T)

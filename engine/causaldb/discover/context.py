@@ -2,12 +2,16 @@
 Claassen 2020). Nothing causes them, how they go together is by design, and every test is given them."""
 
 from collections.abc import Sequence
+from itertools import combinations, compress
 
 import numpy as np
 
+from causaldb.graph.edges import Pair
 from causaldb.independence.counts import Contingency
-from causaldb.independence.deletion import given_only
+from causaldb.independence.deletion import DeletingTest, given_only
+from causaldb.independence.flat import COUNTING, Prepared
 from causaldb.independence.interface import Floats, IndependenceTest, Indices
+from causaldb.independence.knowledge import Knowledge
 
 
 def redundant(test: IndependenceTest[str], context: Sequence[str]) -> list[str]:
@@ -22,6 +26,34 @@ def redundant(test: IndependenceTest[str], context: Sequence[str]) -> list[str]:
             kept = rest
             dropped.append(test.variables[at])
     return dropped
+
+
+def determined(prepared: Prepared, known: Knowledge) -> list[str]:
+    """The variables that are constant within each context, such as a site's size. They would stand in for it."""
+    if not known.context or prepared.method in COUNTING:
+        return []
+    test = WithinContexts(prepared.test, sorted(known.context))
+    others = np.flatnonzero(~np.isin(test.variables, sorted(known.context)))
+    # A variable can be tested against itself just if the contexts leave it something to vary by.
+    return [test.variables[at] for at in others[np.isnan(test.p_values(np.column_stack([others, others])))]]
+
+
+def unseen_pairs(prepared: Prepared, known: Knowledge) -> list[Pair]:
+    """The pairs that never vary together within a context, or on the same rows. Nothing in the data joins them."""
+    test: IndependenceTest[str] = prepared.test
+    # A contingency table also cannot tell where its cells are merely sparse.
+    if known.context and prepared.method not in COUNTING:
+        test = WithinContexts(test, sorted(known.context))
+    elif not isinstance(test, DeletingTest):
+        return []
+    pairs = [
+        (a, b)
+        for a, b in combinations(test.variables, 2)
+        if not ({a, b} <= known.context or {(a, b), (b, a)} & known.required)
+    ]
+    number = {name: at for at, name in enumerate(test.variables)}
+    queries = np.array([(number[a], number[b]) for a, b in pairs], dtype=np.intp)
+    return list(compress(pairs, np.isnan(test.p_values(queries)))) if pairs else []
 
 
 class WithinContexts:

@@ -14,7 +14,7 @@ from causaldb.backends.waiting import ProgressBar
 from causaldb.discover.adjacency import Adjacency, thin_out
 from causaldb.discover.budget import Alpha, Budget, significance
 from causaldb.discover.colliders import RULES, judge
-from causaldb.discover.context import WithinContexts, redundant
+from causaldb.discover.context import WithinContexts, determined, redundant, unseen_pairs
 from causaldb.discover.model_text import Origin
 from causaldb.discover.oracle import Oracle
 from causaldb.discover.orientation import to_cpdag, to_pag
@@ -25,6 +25,8 @@ from causaldb.discover.stability import halves, stability
 from causaldb.errors import DataError, Error, did_you_mean
 from causaldb.files import Location
 from causaldb.graph import Graph
+from causaldb.graph.classes import listed
+from causaldb.graph.edges import Pair
 from causaldb.independence.flat import MAX_COLUMNS, check_seed, prepare
 from causaldb.independence.interface import IndependenceTest, OneByOne
 from causaldb.independence.knowledge import Edges, Knowledge, Tiers, knowledge
@@ -119,11 +121,24 @@ class _Learner:
     selection: bool = False
 
     def run(
-        self, test: IndependenceTest[str], known: Knowledge, sampled: bool, watch: Callable[[], None]
+        self,
+        test: IndependenceTest[str],
+        known: Knowledge,
+        sampled: bool,
+        watch: Callable[[], None],
+        unseen: Sequence[Pair] = (),
     ) -> Discovery:
         test = WithinContexts(test, sorted(known.context)) if known.context else test
         budget, names = Budget(test, self.alpha, self.depth, watch, sampled), test.variables
         state, notes = Adjacency.complete(*known.masks(names), np.isin(names, sorted(known.context))), []
+        state.drop(names, unseen)
+        if unseen:
+            notes.append(
+                "These pairs never vary on the same rows"
+                + " of one context" * bool(known.context)
+                + ", so the data "
+                f"cannot show an edge between them: {listed([f'{a} and {b}' for a, b in unseen], '; ')}."
+            )
         if self.method == "loci":
             (exhaust if self.exhaustive else approximate)(budget, state)
         elif self.method == "fci":
@@ -189,11 +204,15 @@ def _discover(learner: _Learner, data: object, options: Options) -> Discovery:
         if columns is not None:
             columns = [*spelled(columns, table.columns), *facts.context]
         origin = Origin(data, options.get("table"), tuple(table.columns), categories)
-        prepared = prepare(table, str(test), columns, categories, seed)
-        if spare := redundant(prepared.test, spelled(options.get("context", ()), table.columns)):
-            notes = (*prepared.notes, f"The other contexts determine {', '.join(spare)}, which is left out.")
-            left_out = {**prepared.left_out, **dict.fromkeys(spare, "repeats the other contexts")}
-            prepared = prepare(table, str(test), prepared.reading.keys() - spare, categories, seed)
+        prepared = prepare(table, str(test), columns, categories, seed, context=facts.context)
+        spare = dict.fromkeys(determined(prepared, facts), "is constant within each context")
+        for name in redundant(prepared.test, spelled(options.get("context", ()), table.columns)):
+            spare[name] = "repeats the other contexts"
+        if spare:
+            remarks = (f"The column {name} {reason}, and is left out." for name, reason in spare.items())
+            notes, left_out = (*prepared.notes, *remarks), {**prepared.left_out, **spare}
+            kept = prepared.reading.keys() - spare.keys()
+            prepared = prepare(table, str(test), kept, categories, seed, context=facts.context)
             prepared = replace(prepared, left_out=left_out, notes=notes)
         for name in sorted({name for edge in facts.required for name in edge} - set(prepared.reading)):
             reason = prepared.left_out.get(name, "is not among columns=")
@@ -201,12 +220,13 @@ def _discover(learner: _Learner, data: object, options: Options) -> Discovery:
         for name in sorted(facts.context - set(prepared.reading)):
             if not prepared.left_out[name].startswith(("is constant", "repeats")):
                 raise DataError(f"The context {name} {prepared.left_out[name]}.", column=name)
-        tests = halves(table, prepared, resamples, seed) if resamples else ()
+        tests = halves(prepared, resamples, seed) if resamples else ()
     with _progress(options.get("progress"), resamples) as watch:
-        found = learner.run(prepared.test, facts, True, partial(watch, 0))
+        unseen = unseen_pairs(prepared, facts)
+        found = learner.run(prepared.test, facts, True, partial(watch, 0), unseen)
         seen: Counter[tuple[str, str, str]] = Counter()
         for done, half in enumerate(tests):
-            seen.update(learner.run(half, facts, True, partial(watch, done)).graph.edges)
+            seen.update(learner.run(half, facts, True, partial(watch, done), unseen).graph.edges)
     return replace(
         found,
         test=prepared.method,

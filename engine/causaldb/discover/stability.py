@@ -16,7 +16,6 @@ from causaldb.independence.deletion import MAX_CELLS, DeletingTest
 from causaldb.independence.flat import Prepared, on_rows
 from causaldb.independence.interface import IndependenceTest
 from causaldb.independence.sample import Sample, sample_of
-from causaldb.independence.table import Table
 
 MIN_ROWS = 40
 
@@ -33,7 +32,7 @@ class Stability:
     b_to_a: float
 
 
-def halves(table: Table, prepared: Prepared, resamples: int, seed: int) -> Iterator[IndependenceTest[str]]:
+def halves(prepared: Prepared, resamples: int, seed: int) -> Iterator[IndependenceTest[str]]:
     """Tests on random halves. The table is read at once, and each test is made when it is needed."""
     most = MAX_CELLS // len(prepared.reading)
     if not MIN_ROWS <= prepared.rows <= most:
@@ -41,7 +40,7 @@ def halves(table: Table, prepared: Prepared, resamples: int, seed: int) -> Itera
             f"Resampling these columns takes from {MIN_ROWS} to {most:,} rows, which it holds in memory, and the "
             f"table has {prepared.rows:,}. Leave out resamples=, or pass a sample of the rows."
         )
-    sample = sample_of(table, prepared.reading, complete=not isinstance(prepared.test, DeletingTest))
+    sample = sample_of(prepared.table, prepared.reading, complete=not isinstance(prepared.test, DeletingTest))
     rng, size = np.random.default_rng(seed), sample.values.shape[1]
     drawn = (
         sample.values.take(np.sort(rng.permutation(size)[: size // 2]), axis=1) for _ in range(resamples)

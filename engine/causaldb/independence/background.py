@@ -9,7 +9,7 @@ from causaldb.independence.functional import Ends, Facts
 from causaldb.independence.knowledge import Edges, Tiers, knowledge
 from causaldb.lifted.ground import short_names
 from causaldb.lifted.triples import canonical
-from causaldb.model import Dependency, Model, Rule, Schema, parse_dependency
+from causaldb.model import Attribute, Dependency, Model, Rule, Schema, parse_dependency
 from causaldb.plan.class_graph import class_graph, node
 
 
@@ -21,6 +21,7 @@ class Stated:
     """No dependency, with or without a lag, runs from the first attribute to the second."""
     later: frozenset[Ends] = frozenset()
     """The barred pairs in which the first is of a later tier."""
+    context: frozenset[Attribute] = frozenset()
 
 
 NOTHING = Stated()
@@ -47,8 +48,10 @@ def stated(
         paths.append(Dependency(canonical(cause), effect.name))
     # A required dependency still leaves its reverse open at a lag.
     barred = known.forbidden - {(b, a) for a, b in known.required} | known.later
-    ends = (frozenset((named[a], named[b]) for a, b in some) for some in (barred, known.later))
-    return Stated(tuple(paths), frozenset(excluded), *ends)
+    ends = [frozenset((named[a], named[b]) for a, b in some) for some in (barred, known.later)]
+    return Stated(
+        tuple(paths), frozenset(excluded), ends[0], ends[1], frozenset(map(named.__getitem__, known.context))
+    )
 
 
 def definitions(model: Model, facts: Facts, said: Stated) -> tuple[Rule, ...]:

@@ -84,11 +84,7 @@ def check(
             if asked
             else None
         )
-        # The tests read codes for unknown, and numbers that are labels, as the answer did.
-        read = answer.plan.model.schema.attributes if answer else ()
-        implied = Claims(
-            reader, model, known, {each: each for each in read if each in model.schema.attributes}
-        )
+        implied = Claims(reader, model, known, answer.plan if answer else None)
         if asked and answer:
             question, estimate = asked
             reliance = Reliance(implied, question)

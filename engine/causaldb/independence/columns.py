@@ -23,31 +23,39 @@ class ColumnSummary:
     missing: int
     levels: frozenset[float | str] | None
     """The distinct values, unless there are more than MAX_LEVELS."""
-    span: tuple[int, int] | None = None
-    """The least and greatest value of an integer column that no batch has seen repeat."""
+    ends: tuple[float, float] = (np.inf, -np.inf)
+    """The least and greatest number."""
+    is_distinct: bool = False
+    """Whether it holds integers that no batch has seen repeat."""
 
 
 def summary_of(column: pa.Array, values: pa.Array | None) -> ColumnSummary:
     """`values` is the column made plain."""
     if values is None:
         return ColumnSummary("other", column.null_count, None)
+    kind: Literal["number", "text"] = "text" if pa.types.is_large_string(values.type) else "number"
+    ends = (np.inf, -np.inf)
+    if kind == "number" and values.null_count < len(values):
+        numbers = values.drop_null().to_numpy()
+        ends = (numbers.min().item(), numbers.max().item())
     # A look at the first few values spares a continuous column from being hashed whole.
     real = pa.types.is_floating(values.type) and not values.null_count
     if real and len(set(values.to_numpy()[: MAX_LEVELS + 28].tolist())) > MAX_LEVELS:
-        return ColumnSummary("number", 0, None)
-    span, distinct = None, pc.unique(values).drop_null()
-    few = len(distinct) <= MAX_LEVELS
-    if pa.types.is_integer(values.type) and 0 < len(distinct) == len(values) - values.null_count:
-        span = (pc.min(distinct).as_py(), pc.max(distinct).as_py())
-    kind: Literal["number", "text"] = "text" if pa.types.is_large_string(values.type) else "number"
-    return ColumnSummary(kind, values.null_count, frozenset(distinct.to_pylist()) if few else None, span)
+        return ColumnSummary("number", 0, None, ends)
+    distinct = pc.unique(values).drop_null()
+    levels = frozenset(distinct.to_pylist()) if len(distinct) <= MAX_LEVELS else None
+    is_distinct = pa.types.is_integer(values.type) and 0 < len(distinct) == len(values) - values.null_count
+    return ColumnSummary(kind, values.null_count, levels, ends, is_distinct)
 
 
 def merge_summaries(a: ColumnSummary, b: ColumnSummary) -> ColumnSummary:
     levels = None if a.levels is None or b.levels is None else a.levels | b.levels
-    span = (min(a.span[0], b.span[0]), max(a.span[1], b.span[1])) if a.span and b.span else None
     return ColumnSummary(
-        a.kind, a.missing + b.missing, levels if len(levels or ()) <= MAX_LEVELS else None, span
+        a.kind,
+        a.missing + b.missing,
+        levels if len(levels or ()) <= MAX_LEVELS else None,
+        (min(a.ends[0], b.ends[0]), max(a.ends[1], b.ends[1])),
+        a.is_distinct and b.is_distinct,
     )
 
 
@@ -83,13 +91,13 @@ def coded_rows(batch: pa.RecordBatch, reading: Reading) -> list[Floats]:
 
 def complete_rows(batch: pa.RecordBatch, reading: Reading) -> list[Floats]:
     """Each column as numbers or as the positions of its categories, on the rows where none is missing."""
-    return without_gaps([_coded(batch.column(name), levels) for name, levels in reading.items()])
+    return without_missing([_coded(batch.column(name), levels) for name, levels in reading.items()])
 
 
-def without_gaps(columns: Sequence[pa.Array]) -> list[Floats]:
-    gapped = [column.is_valid().to_numpy(zero_copy_only=False) for column in columns if column.null_count]
-    if gapped:
-        present = pa.array(np.logical_and.reduce(gapped))
+def without_missing(columns: Sequence[pa.Array]) -> list[Floats]:
+    validities = [column.is_valid().to_numpy(zero_copy_only=False) for column in columns if column.null_count]
+    if validities:
+        present = pa.array(np.logical_and.reduce(validities))
         columns = [column.filter(present) for column in columns]
     return [column.to_numpy() for column in columns]
 

@@ -1,14 +1,12 @@
 """The ways in which a schema lets units share: parents, items, links and stretches of time."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import takewhile
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from sqlglot import exp
 
 from causaldb.compiler import codes, trees
@@ -16,60 +14,17 @@ from causaldb.compiler.embedding import is_label
 from causaldb.compiler.scope import Statement
 from causaldb.compiler.values import STEP, Field, Read, Value, calc, follow, identity, key, number, role_key
 from causaldb.compiler.weights import Weights, listing, weights
-from causaldb.frames import roles
 from causaldb.frames.frame import numbers
-from causaldb.frames.reader import Reader
-from causaldb.frames.readings import with_marks
-from causaldb.frames.screening import standardised
 from causaldb.independence.interface import Floats
+from causaldb.independence.readings import ENOUGH_GROUPS
 from causaldb.independence.sharing import Sharing, membership, sparse, windows
 from causaldb.independence.units import Units, code_of, coded
-from causaldb.lifted.influence import influences
-from causaldb.model import Attribute, Model, path_pattern, paths
-from causaldb.model.schema import Hint
-from causaldb.plan.clusters import clusters, link_columns, parents
+from causaldb.model import path_pattern, paths
+from causaldb.plan.clusters import clusters, parents
 from causaldb.plan.plan import Cluster
 from causaldb.plan.route import Route, grouped, hops, is_timed, is_to_one, lag, moves, reverse
 
 _MOST_PAIRS = 2_000_000
-_MOST_TARGETS = 4
-_ENOUGH_GROUPS = 30
-"""A column that only looks like a key or a time is taken for one if it gives this many groups."""
-
-
-def with_groupings(reader: Reader, model: Model, targets: Iterable[Attribute]) -> Model:
-    """The model with hints on the undeclared columns within whose values, or along which, some `targets` are alike."""
-    used = {end for each in influences(model) for end in (each.cause, each.effect)}
-    ranked = sorted(dict.fromkeys(targets), key=lambda each: each not in used)
-    hints: dict[Attribute, set[Hint]] = defaultdict(set)
-    for cls in dict.fromkeys(each.owner for each in ranked):
-        sample, taken = (
-            reader.sample(model, cls),
-            {*link_columns(model.schema, cls), *getattr(model.schema.item_class(cls), "key", ())},
-        )
-        columns = [
-            roles.Column(each, values if each.kind == "text" else _finite(values), profile)
-            for each, values in sample.columns.items()
-            if each not in used
-            and each.name not in taken
-            and each.kind in ("text", "integer")
-            and not each.amount
-            if (profile := sample.profile(each)).distinct >= _ENOUGH_GROUPS
-            and (profile.may_group or profile.is_whole)
-        ]
-        measured = [
-            each for each in ranked if each in sample.columns and each.kind in ("real", "integer", "boolean")
-        ]
-        for target in measured[:_MOST_TARGETS] if columns else ():
-            values = standardised(_finite(sample.columns[target]))
-            others = [column for column in columns if column.attribute != target]
-            for attribute, kinds in roles.groupings(others, roles.Targets(values[:, :1], values[:, :0]))[
-                0
-            ].items():
-                hints[attribute] |= kinds
-    return with_marks(
-        model, {a: replace(a, hints=tuple(sorted({*a.hints, *kinds}))) for a, kinds in hints.items()}
-    )
 
 
 class UnitDependence:
@@ -194,19 +149,14 @@ class UnitDependence:
         return sparse(np.searchsorted(groups, heads), places, (len(groups), len(items)), shares), items
 
 
-def _finite(column: pa.Array) -> pa.Array:
-    values = numbers(column)
-    return pa.array(values, mask=~(np.abs(values) < 1e50))
-
-
 def _by_column(cluster: Cluster, value: Value, labels: Floats) -> list[Sharing]:
     members, names = membership(labels)
-    if len(names) < (2 if cluster.declared else _ENOUGH_GROUPS):
+    if len(names) < (2 if cluster.declared else ENOUGH_GROUPS):
         return []
     found = [Sharing(cluster.name, members, key=value)]
     if cluster.ordered and cluster.attributes[0].kind != "text":
         places = np.where(np.isnan(labels), np.nan, np.searchsorted(names, labels))
-        found += _stretches(cluster.name, np.zeros(len(labels)), places, 4, len(names) // _ENOUGH_GROUPS)
+        found += _stretches(cluster.name, np.zeros(len(labels)), places, 4, len(names) // ENOUGH_GROUPS)
     is_code = not cluster.ordered and not is_label(cluster.attributes[0])
     return (
         found

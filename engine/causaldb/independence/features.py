@@ -15,7 +15,7 @@ from causaldb.independence.interface import Floats, Indices, Mask
 MAX_LABELS = 300
 MANY_ITEMS = 150
 """With fewer items behind a condition, its finer features would leave nothing to test."""
-_CURVES = 4
+CURVES = 4
 _FEW_VALUES = 12
 _MOST_PRODUCTS = _MOST_WAVES = 150
 _TAIL = 0.02
@@ -246,7 +246,7 @@ def curves(waved: Floats) -> Map:
     scatter = (waved - centre).T @ (waved - centre) / len(waved)
     slopes = scatter[0, 1:] / max(scatter[0, 0], 1e-300)
     variances, vectors = np.linalg.eigh(scatter[1:, 1:] - np.outer(slopes, scatter[0, 1:]))
-    kept = [at for at in np.argsort(-variances)[:_CURVES] if variances[at] > 1e-6]
+    kept = [at for at in np.argsort(-variances)[:CURVES] if variances[at] > 1e-6]
     turn = np.vstack([-slopes, np.eye(len(slopes))]) @ (vectors[:, kept] / np.sqrt(variances[kept]))
     return lambda others: (others - centre) @ turn
 

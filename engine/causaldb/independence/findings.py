@@ -34,6 +34,8 @@ class Failure:
     moved: float | None = None
     """That answer's estimate, less the model's own."""
     refusal: Error | None = None
+    mediator: str | None = None
+    """A rule from the treatment to this rule's cause, if the data allow one. With both, the answer stands."""
 
     @property
     def oriented(self) -> bool:
@@ -61,6 +63,7 @@ class Failure:
             "effect": self.effect and self.effect.to_dict(),
             "moved": self.moved,
             "refusal": self.refusal and str(self.refusal),
+            "mediator": self.mediator,
         }
 
     def __str__(self) -> str:
@@ -69,6 +72,10 @@ class Failure:
             lines.append(f"   With it the answer moves by {self.moved:+.3g}, to {_answer(self.effect)}.")
         if self.refusal is not None:
             lines.append(f"   With it there is no answer. {self.refusal}")
+        if self.mediator:
+            lines.append(
+                f"   If its cause follows the treatment, the answer stands. Then add too: {self.mediator}"
+            )
         if self.hidden_cause == self.rule:
             lines.append(
                 "   No direction between the two stands out, so this gives them a hidden common cause."
@@ -81,7 +88,7 @@ class Failure:
             lines.append(f"   No test of independence can tell it from its reverse: {self.equivalent}")
         lines += [f"   This fits as well: {rule}" for rule in self.alternatives if rule != self.equivalent]
         if self.explains:
-            lines.append(f"   It would explain {_counted(len(self.explains), 'more failed test')}.")
+            lines.append(f"   It would explain {_plural(len(self.explains), 'more failed test')}.")
         return "\n".join(lines)
 
 
@@ -128,7 +135,7 @@ class Check:
 
     def summary(self) -> str:
         tested = (
-            f"{_counted(len(self.tests), 'implied independence')} tested, at a joint level of {self.alpha:g}"
+            f"{_plural(len(self.tests), 'implied independence')} tested, at a joint level of {self.alpha:g}"
         )
         subject, order = "The model", "largest first"
         if self.effect is not None:
@@ -138,10 +145,9 @@ class Check:
             order = "by how far they move it"
         if self.passed:
             lines = [f"{subject} passes: {tested}."]
-            if self.tests and not self.minor:
-                lines.append(
-                    f"The nearest to failing: {_line(min(self.tests, key=lambda test: test.p_value))}"
-                )
+            held = [test for test in self.tests if test.p_value * len(self.tests) >= self.alpha]
+            if held and not self.minor:
+                lines.append(f"The nearest to failing: {_line(min(held, key=lambda test: test.p_value))}")
         else:
             lines = [f"{subject} fails: {tested}. These rules would explain the failures, {order}.", ""]
             lines += _some([f"{at}. {failure}" for at, failure in enumerate(self.failures, 1)], "failures")
@@ -165,7 +171,7 @@ def _line(test: RelationalIndependence) -> str:
     return f"{test.x} ⟂ {test.y}{given}: effect size {test.effect_size:.3f}, p = {test.p_value:.2g}"
 
 
-def _counted(count: int, noun: str) -> str:
+def _plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 

@@ -1,7 +1,7 @@
 """From one table to a test of independence among its columns."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral
 
@@ -24,6 +24,7 @@ from causaldb.independence.moments import (
     widths_of,
 )
 from causaldb.independence.profile import TableProfile, profile_table
+from causaldb.independence.recoding import Recoded, recoding_of
 from causaldb.independence.table import Table, open_table, spelled
 
 METHODS = ("auto", "fisher_z", "g_square", "chi_square", "mixed", "hsic", "kci", "kcipt", "sdcit")
@@ -31,7 +32,7 @@ MIN_ROWS = 10
 MAX_COLUMNS = 2_000
 MAX_INDICATORS = 4_000
 
-_COUNTING = ("g_square", "chi_square")
+COUNTING = ("g_square", "chi_square")
 
 Named = FisherZ | Wilks | Contingency | sample.KernelTest
 
@@ -40,6 +41,8 @@ Named = FisherZ | Wilks | Contingency | sample.KernelTest
 class Prepared:
     """A test that is ready to run, and what it made of the table."""
 
+    table: Table
+    """As the test read it."""
     test: Named | deletion.DeletingTest
     method: str
     reading: Reading
@@ -91,12 +94,16 @@ def prepare(
     categories: str | Iterable[str] = (),
     random_state: int = 0,
     tested: Collection[str] = (),
+    context: Collection[str] = (),
 ) -> Prepared:
     """A test on the named columns, or on all that suit one. The `tested` ones must stay in it."""
     names = sorted(set(table.columns if columns is None else spelled(columns, table.columns)))
     categories = spelled(categories, table.columns)
     _check_request(table, method, names, random_state)
-    profile = profile_table(table, names, with_moments=method not in _COUNTING)
+    profile = profile_table(table, names, with_moments=method not in COUNTING)
+    if recoding := recoding_of(table, profile, categories, set(context) & set(names)):
+        table = Recoded(table, recoding)
+        profile = profile_table(table, names, with_moments=method not in COUNTING)
     left_out = {}
     for name in names:
         reason = profile.unreadable(name)
@@ -115,19 +122,20 @@ def prepare(
     statistics = _gather(table, method, reading, profile)
     is_scarce = statistics.rows < min(profile.rows, deletion.ENOUGH_ROWS)
     if is_scarce and not tested and len(reading) > 2 and profile.rows * len(reading) <= deletion.MAX_CELLS:
-        return _testwise(table, profile, method, reading, left_out, random_state)
+        prepared = _testwise(table, profile, method, reading, left_out, random_state)
+        return replace(prepared, notes=(*recoding.notes, *prepared.notes))
     _require_rows(profile, reading, statistics.rows, _fewest_rows(method))
     copies = {name: first for name, first in statistics.copies().items() if name not in tested}
     left_out |= {name: f"repeats {first}" for name, first in copies.items() if first not in tested}
     left_out |= dict.fromkeys(statistics.constants(), "is constant on the rows used")
     _require_variables(names, left_out, tested)
-    notes = _notes(profile, reading, statistics.rows, left_out, method)
+    notes = (*recoding.notes, *_notes(profile, reading, statistics.rows, left_out, method))
     kept = {name: levels for name, levels in reading.items() if name not in left_out}
     if len(kept) < len(reading):
         statistics = statistics.only(list(kept))
     held = sample.sample_of(table, reading).only(kept) if method in sample.MAX_ROWS else None
     built = _build(method, statistics, held, random_state)
-    return Prepared(built, method, kept, statistics.rows, dict(sorted(left_out.items())), notes)
+    return Prepared(table, built, method, kept, statistics.rows, dict(sorted(left_out.items())), notes)
 
 
 def _testwise(
@@ -143,10 +151,11 @@ def _testwise(
     rows = rows.only(reading.keys() - left_out.keys())
     notes = (
         *_notes(profile, reading, profile.rows, left_out, method),
-        f"Values are missing or infinite, most in {_gaps(profile, reading)}. Each test uses the rows that have its "
-        "own variables.",
+        f"Values are missing or infinite, most in {_most_missing(profile, reading)}. Each test uses the rows "
+        "that have its own variables.",
     )
     return Prepared(
+        table,
         _deleting(method, rows, seed),
         method,
         rows.reading,
@@ -183,7 +192,7 @@ def _on_complete(method: str, seed: int, rows: sample.Sample) -> Named | None:
 
 
 def _statistics(method: str, rows: sample.Sample) -> Correlations | Counts:
-    if method in _COUNTING:
+    if method in COUNTING:
         weights = np.ones(rows.values.shape[1], dtype=np.intp)
         return Counts(list(rows.reading), Tally((rows.values.astype(np.uint8),), (weights,)))
     return correlations(column_moments(rows.reading, list(rows.values)), rows.reading)
@@ -197,7 +206,7 @@ def _gather(
     table: Table, method: str, reading: Reading, profile: TableProfile | None = None
 ) -> Correlations | Counts:
     """A test's sufficient statistics. Those of the profile serve where they cover the same rows."""
-    if method in _COUNTING:
+    if method in COUNTING:
         tally = table.reduce(list(reading), partial(tally_of, reading), merge_tallies)
         if tally is not None:
             return Counts(list(reading), tally)
@@ -270,12 +279,12 @@ def _require_variables(names: Sequence[str], left_out: Mapping[str, str], tested
 
 def _require_rows(profile: TableProfile, reading: Reading, rows: int, least: int) -> None:
     if rows < least:
-        gaps = _gaps(profile, reading)
-        cause = f" Values are missing in {gaps}: fill them, or leave those columns out." if gaps else ""
+        missing = _most_missing(profile, reading)
+        cause = f" Values are missing in {missing}: fill them, or leave those columns out." if missing else ""
         raise DataError(f"The test needs {least} complete rows, and the table has {rows}.{cause}", count=rows)
 
 
-def _gaps(profile: TableProfile, reading: Reading) -> str:
+def _most_missing(profile: TableProfile, reading: Reading) -> str:
     worst = sorted((-profile.columns[name].missing, name) for name in reading)
     return ", ".join(f"{name} ({-count:,})" for count, name in worst[:5] if count)
 
@@ -287,12 +296,12 @@ def _notes(
     if rows < profile.rows:
         notes.append(
             f"{profile.rows - rows:,} of {profile.rows:,} rows are left out for a missing or infinite value, "
-            f"most in {_gaps(profile, reading)}."
+            f"most in {_most_missing(profile, reading)}."
         )
     coded = [
         n for n, levels in reading.items() if len(levels or ()) > 2 and profile.columns[n].kind == "number"
     ]
-    if coded and method not in _COUNTING:
+    if coded and method not in COUNTING:
         notes.append(f"These columns of numbers are read as categories: {', '.join(coded)}.")
     if len(reading) > rows:
         notes.append(

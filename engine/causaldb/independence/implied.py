@@ -4,7 +4,7 @@ A latent cause gives way to its own causes, and its descendants are then left ou
 factorisation by confounded components. Descent is read off the class graph, so a claim holds in every database.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -87,7 +87,7 @@ def claims(
         name = node(model, effect.attribute)
         # Where no set of causes will do, what has no common ancestor with the effect is still independent of it.
         blanket = _blanket(model, graph, effect.attribute) or _Blanket(
-            (), graph.graph.descendants(graph.graph.ancestors(name)), False
+            (), _below(graph, graph.graph.ancestors(name)), False
         )
         timed = is_timed(model.schema, effect.perspective)
         for path, cause in offered[effect.perspective]:
@@ -138,14 +138,21 @@ def _blanket(model: Model, graph: ClassGraph, effect: Attribute) -> _Blanket | N
             return None
         if not waiting:
             # A condition that the hidden noise reaches is a collider, unless its own causes are conditions too.
-            below = graph.graph.descendants(noisy)
+            below = _below(graph, noisy)
             waiting = [each for each in given if each[0] in below and each not in opened]
             opened.update(waiting)
             noisy.update(name for name, _ in waiting)
-    below = graph.graph.descendants(noisy)
+    below = _below(graph, noisy)
     if filters & (below | graph.graph.latent):
         return None
     return _Blanket(tuple(dict.fromkeys(given.values())), below, noisy == {start, *parts})
+
+
+def _below(graph: ClassGraph, nodes: Set[str]) -> frozenset[str]:
+    """Their descendants. A STABLE latent is one value, so it reaches all that it causes at any step."""
+    stable = {each for name in nodes if (each := graph.attributes.get(name)) and each.stable}
+    steps = (name for name, each in graph.attributes.items() if each in stable) if stable else ()
+    return graph.graph.descendants({*nodes, *steps})
 
 
 def _name(model: Model, edge: Cause, attribute: Attribute, route: Route, direct: bool) -> str:

@@ -18,7 +18,7 @@ from causaldb.independence.columns import (
     merge_summaries,
     plain,
     summary_of,
-    without_gaps,
+    without_missing,
 )
 from causaldb.independence.moments import Scatter, column_moments, merge_moments
 from causaldb.independence.table import Table
@@ -68,9 +68,10 @@ class TableProfile:
             labels = column.kind == "text" or name in categories
             if method in ("g_square", "chi_square") or labels:
                 if levels is None:
+                    advice = "" if labels else ', or read it as a number with the test "mixed"'
                     raise DataError(
                         f"The column {name} has more than {MAX_LEVELS} different values, too many for "
-                        'categories. Group its values, or read it as a number with the test "mixed".',
+                        f"categories. Group its values{advice}.",
                         column=name,
                     )
                 if method == "fisher_z" and len(levels) > 2:
@@ -101,7 +102,7 @@ def _profile_of(with_moments: bool, batch: pa.RecordBatch) -> TableProfile:
     values = {name: plain(column) for name, column in columns.items()}
     profiles = {name: summary_of(column, values[name]) for name, column in columns.items()}
     numbers = tuple(name for name, column in profiles.items() if with_moments and column.kind == "number")
-    moments = column_moments(dict.fromkeys(numbers), without_gaps([values[name] for name in numbers]))
+    moments = column_moments(dict.fromkeys(numbers), without_missing([values[name] for name in numbers]))
     return TableProfile(batch.num_rows, profiles, numbers, moments)
 
 
@@ -111,4 +112,4 @@ def _merge(a: TableProfile, b: TableProfile) -> TableProfile:
 
 
 def _numbers_the_rows(column: ColumnSummary, present: int) -> bool:
-    return column.span is not None and is_numbering(present, column.span[1] - column.span[0] + 1)
+    return column.is_distinct and is_numbering(present, column.ends[1] - column.ends[0] + 1)

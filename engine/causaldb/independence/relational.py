@@ -10,10 +10,11 @@ from causaldb.errors import DataError, Error, ModelError, did_you_mean
 from causaldb.frames.frame import SAMPLE_ROWS
 from causaldb.frames.reader import MAX_SHARES, Reader
 from causaldb.independence import flat, krcit
-from causaldb.independence.dependence import UnitDependence, with_groupings
+from causaldb.independence.dependence import UnitDependence
 from causaldb.independence.embedding import Variable, extent, structure, tested_only, variable_of
 from causaldb.independence.features import MAX_LABELS, Embedded
 from causaldb.independence.interface import Independence
+from causaldb.independence.readings import with_groupings
 from causaldb.independence.regression import Determined, Regression
 from causaldb.independence.residuals import (
     MIN_UNITS,

@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from math import inf, sqrt
 
+from causaldb.compiler.embedding import is_label
 from causaldb.errors import DataError, Error
 from causaldb.estimate.result import Effect
-from causaldb.independence.embedding import Variable
+from causaldb.independence.embedding import TESTED_LABELS, Variable
 from causaldb.independence.findings import Failure
 from causaldb.independence.implied import Claim, own
-from causaldb.independence.repairs import MOST_REPAIRS, Amendment, Repairs, written
+from causaldb.independence.repairs import MOST_REPAIRS, Amendment, Repairs
 from causaldb.independence.testing import Claims, Tests
 from causaldb.lifted.triples import hops_of
 from causaldb.model import Attribute, Model, parse_question
@@ -57,7 +58,10 @@ class Reliance:
         bases = implied.facts.definitions.get(plan.outcome, ()), sources(model, self._treatment)
         self._disguises = {each[0] for each in bases if len(each) == 1}
         implied.effects = [each for each in implied.effects if each.attribute in self._upstream]
-        if self._is_plain and plan.outcome not in implied.roles.effects:
+        # An expression has the claims of the columns that it reads, and a rule is written for those.
+        parts = sources(model, plan.outcome) if plan.outcome.expression else ()
+        is_tested = any(each in implied.roles.effects for each in (plan.outcome, *parts))
+        if self._is_plain and not is_tested:
             implied.further = self._of_the_aggregate
 
     def _of_the_aggregate(self, model: Model) -> list[Claim]:
@@ -84,7 +88,8 @@ class Reliance:
     def relied_on(self, claims: Sequence[Claim], far: bool) -> list[Claim]:
         """Those whose rule would change the plan. With no latent, a rule between covariates does no harm.
 
-        Unless all that is `far` is wanted, a long path counts only where it leads to the treatment or its causes.
+        Unless all that is `far` is wanted, a long path counts only if it leads to one item, or to the treatment or
+        its causes.
         """
 
         def matters(claim: Claim) -> bool:
@@ -93,7 +98,8 @@ class Reliance:
                 return False
             if self._is_plain and effect in self._treatments and cause not in self._upstream:
                 return False  # It would be an instrument. If it reaches the response, that claim fails.
-            if not far and hops_of(claim.path) > _NEAR and cause not in self._treating:
+            is_near = hops_of(claim.path) <= _NEAR or is_to_one(self._implied.model.schema, claim.cause.route)
+            if not (far or is_near or cause in self._treating):
                 return False
             is_later = (cause, self._treatment) in self._implied.later and cause not in self._affected
             if cause in self._disguises or (is_later and effect != self._treatment):
@@ -158,18 +164,32 @@ class Reliance:
             ):
                 # The data cannot choose, and only this direction bears on the answer.
                 amendment = chosen = Amendment((chosen.equivalent,), claim, chosen.rules[0])
+            assigning = self._as_confounder(tests, model, claim, chosen) if amendment is chosen else None
+            if assigning:
+                amendment = chosen = assigning
+            route = (
+                self._from_treatment(tests, model, claim) if amendment is chosen and not assigning else None
+            )
+            is_mediator = route and self._treatment.randomized and tests.failing(self._balance(model, claim))
+            model = route.added_to(model) if route and is_mediator else model
             amended, pairs = amendment.added_to(model), {each.pair for each in failing} - {claim.pair}
             left = tests.failing([each for each in implied.implied(amended) if each.pair in pairs])
-            if amendment is chosen:
+            if route and is_mediator:
+                self.notes.append(
+                    f"{claim.cause} differs between randomised arms, so it carries the effect, which leaves the "
+                    f"answer as it is: {route.written(model)}; {chosen.written(model)}"
+                )
+            elif amendment is chosen:
                 still, hidden = {each.pair for each in left}, repairs.hidden_cause(model, claim)
                 fits = {each.pair for each in repairs.left_by(hidden, model, failing)} <= still
                 gone = [each for each in failing if each.pair not in still]
                 failure = repairs.failure(chosen, chosen.claim, gone, (), hidden if fits else None)
+                failure = replace(failure, mediator=route and route.written(model))
                 suspects.append(_Suspect(chosen, failure, cache(partial(self._reach, tests, claim))))
             else:
                 self.notes.append(
                     f"{claim.cause} goes with {claim.effect}, but as its effect, which leaves the answer as it is: "
-                    f"{written(model, amendment.rules[0])}"
+                    f"{amendment.written(model)}. A confounder can look the same: if it came first, say so in tiers."
                 )
             model, failing = amended, left
         return suspects
@@ -179,6 +199,9 @@ class Reliance:
         implied, (cause, effect) = self._implied, claim.ends
         others = {z.attribute for z in claim.given}
         if self._treatment not in others or cause in self._upstream or cause not in implied.roles.effects:
+            return None
+        # A confounder's two paths to the treatment can cancel given the response. Places and dates are seldom effects.
+        if cause.kind == "time" or self._has_groups(tests, claim):
             return None
         before = implied.every(model, cause)
         back = next(filter(implied.allows, implied.turned(claim, before)), None)
@@ -195,6 +218,38 @@ class Reliance:
             if each in tests and tests[each].p_value < _CHANCE / len(after):
                 return None
         return amendment if any(each in tests for each in after) else None
+
+    def _as_confounder(self, tests: Tests, model: Model, claim: Claim, chosen: Amendment) -> Amendment | None:
+        """With a rule to the treatment too, for a column of groups that goes with it. The estimator compares within
+        every group of a confounder, and only within the commonest of any other cause."""
+        if chosen.rules != (self._implied.rule(claim),) or not self._has_groups(tests, claim):
+            return None
+        links = list(filter(self._implied.allows, self._balance(model, claim)))
+        rules = tuple(self._implied.rule(link) for link in tests.failing(links))
+        return Amendment(chosen.rules + rules, claim) if rules and rules != chosen.rules else None
+
+    def _has_groups(self, tests: Tests, claim: Claim) -> bool:
+        """Many labels, or numbers that are read as labels."""
+        labels = tests.test.prepare(claim.cause).labels
+        stated = self._implied.stated.attribute(claim.ends[0].owner, claim.ends[0].name)
+        return labels is not None and (len(labels) > TESTED_LABELS or not is_label(stated))
+
+    def _balance(self, model: Model, claim: Claim) -> list[Claim]:
+        """That the treatment is independent of the supposed cause, by the nearest path, if the model says so."""
+        return [c for c in self._implied.every(model, self._treatment) if c.ends[0] == claim.ends[0]][:1]
+
+    def _from_treatment(self, tests: Tests, model: Model, claim: Claim) -> Amendment | None:
+        """The rule that would make the supposed cause a mediator, if it goes with the treatment and may follow it."""
+        implied, cause = self._implied, claim.ends[0]
+        if cause not in implied.roles.effects or self._treatment not in {z.attribute for z in claim.given}:
+            return None
+        links = [c for c in implied.every(model, cause) if c.cause.attribute == self._treatment][:1]
+        for link in tests.failing(list(filter(implied.allows, links))):
+            route = Amendment((implied.rule(link),), link)
+            both = route.added_to(Amendment((implied.rule(claim),), claim).added_to(implied.stated))
+            if self._design_of(both) == self._design:
+                return route
+        return None
 
     def _reach(self, tests: Tests, claim: Claim) -> float:
         """Omitted-variable bias in standard errors, from two partial correlations (Cinelli and Hazlett 2020)."""

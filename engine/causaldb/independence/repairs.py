@@ -25,7 +25,7 @@ _RIVALS = 3
 
 @dataclass(frozen=True)
 class Amendment:
-    """One rule, or a latent with its two."""
+    """One rule, or two from one cause, which may be a new latent."""
 
     rules: tuple[Rule, ...]
     claim: Claim
@@ -35,7 +35,7 @@ class Amendment:
 
     @property
     def is_hidden(self) -> bool:
-        return len(self.rules) > 1
+        return len(self.rules) > 1 and self.rules[0].cause.latent
 
     def added_to(self, model: Model) -> Model:
         attributes = (*model.schema.attributes, *[self.rules[0].cause] * self.is_hidden)

@@ -9,9 +9,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 
 from causaldb.errors import DataError
+from causaldb.frames.levels import Levels, clustering, explained
 from causaldb.frames.linear import inverse_root, residual
+from causaldb.independence.embedding import TESTED_LABELS
 from causaldb.independence.features import Cells, Embedded
 from causaldb.independence.interface import Floats, Indices, Mask
 from causaldb.independence.regression import LINEAR, OTHER, RESIDUAL, Regression
@@ -138,6 +141,13 @@ class Comparison:
             linear = chi_square_tail(float(np.sum(scatter[a, width + b][plain] ** 2)), spread)
         # Bartlett's correction: among a few parents, a good fit comes cheaply.
         gain *= max(units - (len(fields) - self._freedom) - width / 2, 1)
+        for labelled, other in (self._x, self.y), (self._y, self.x):
+            labels = labelled.variable.labels
+            if labels is not None and len(labels) > TESTED_LABELS and not ways:
+                ranks = labelled.variable.cells.values[self._regression.rows, 0]
+                between, p_between = _between_labels(Levels.of(pa.array(ranks)), other[:, 0])
+                p_value = min(1.0, 2 * p_value, 2 * p_between)
+                size, gain = max(size, between**0.5), max(gain, -units * float(np.log1p(-between)))
         return Outcome(statistic / total, p_value, size, units, effective, gain, tuple(ways), linear)
 
     def _sizes(self, scatter: Floats, units: float) -> tuple[float, float]:
@@ -160,6 +170,19 @@ class Comparison:
         # Curves pay twice more for their freedom, or their luck would decide between rules that are straight.
         curved -= 2 * np.sum(kx != LINEAR) * np.sum(ky == LINEAR) / units
         return float(np.sqrt(np.clip(size, 0, 1))), float(max(curved, compare(kx == LINEAR, ky == LINEAR)[1]))
+
+
+def _between_labels(levels: Levels, errors: Floats) -> tuple[float, float]:
+    """The share of a residual's variance that lies between many labels, which a few mixtures of them would miss, and
+    its p-value: the larger of the analysis of variance's and one that allows for uneven errors."""
+    from scipy.special import fdtrc, ndtr
+
+    within = len(errors) - len(levels)
+    if len(levels) < 2 or within < MIN_UNITS:
+        return 0.0, 1.0
+    share = float(np.clip(explained(levels, errors), 0, 1 - 1e-9))
+    ratio = 1 + share / (1 - share) * len(errors) / (len(levels) - 1)
+    return share, float(max(fdtrc(len(levels) - 1, within, ratio), ndtr(-clustering(levels, errors))))
 
 
 def complete(tested: Sequence[Cells], given: Sequence[Cells]) -> Indices:

@@ -30,7 +30,8 @@ def is_numbering(reader: Reader, model: Model, attribute: Attribute) -> bool:
     return attribute in sample.columns and sample.profile(attribute).is_identifier
 
 
-def roles(reader: Reader, model: Model, required: tuple[Rule, ...]) -> Roles:
+def roles(reader: Reader, model: Model, required: tuple[Rule, ...], treated: str | None = None) -> Roles:
+    """`treated` is the class of a question's treatment. The calendar may confound that, so its dates take part."""
     text = model.text if model.text and not is_graph(model.text) else ""
     schema, model = model.schema, replace(model, rules=model.rules + required)
     used = {attribute for each in influences(model) for attribute in (each.effect, each.cause)}
@@ -42,6 +43,10 @@ def roles(reader: Reader, model: Model, required: tuple[Rule, ...]) -> Roles:
         keys |= {(owner, name) for name in (each.time, *(c for p in each.participants for c in p.columns))}
     # Times and numberings serve to group the rows.
     like_keys = {a for a in schema.attributes if a.kind == "time" or is_numbering(reader, model, a)}
+    dating = {(a.owner, a.dated) for a in schema.attributes}
+    like_keys -= {
+        a for a in like_keys if a.kind == "time" and a.owner == treated and (a.owner, a.name) not in dating
+    }
     # A date that only places rows in time is not something that the model makes claims about.
     placing = {a for a in schema.attributes if a.dates or a.name in (ROW, schema.item_class(a.owner).dated)}
     placing -= stated | {rule.cause for rule in model.rules if not rule.aggregate}

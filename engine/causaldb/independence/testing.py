@@ -1,22 +1,23 @@
 """A model's claims, and their tests on one sample of the database. Each is made once."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from causaldb.errors import DataError, ModelError
 from causaldb.frames.reader import Reader
 from causaldb.frames.readings import with_marks
+from causaldb.frames.unknown import read_columns
 from causaldb.independence.background import Stated, definitions
-from causaldb.independence.dependence import with_groupings
 from causaldb.independence.embedding import Variable
 from causaldb.independence.functional import facts_of
 from causaldb.independence.implied import Claim, candidates, claims, own
+from causaldb.independence.readings import with_codes, with_groupings
 from causaldb.independence.regression import Determined
 from causaldb.independence.relational import RelationalIndependence, RelationalTest, described
 from causaldb.independence.residuals import Outcome, complete
 from causaldb.independence.roles import roles
 from causaldb.model import Attribute, Dependency, Model, Path, RelationalVariable, Rule, path_pattern, reverse
-from causaldb.plan.panel import with_stable_links
+from causaldb.plan.plan import Plan
 
 MAX_TESTS = 5_000
 HOPS = 4
@@ -28,18 +29,20 @@ _MOST_JOINED_ROWS = 100_000_000
 class Claims:
     """What a model implies about its recorded attributes, and which rules may be added to it."""
 
-    def __init__(
-        self, reader: Reader, model: Model, known: Stated, marks: Mapping[Attribute, Attribute]
-    ) -> None:
-        """`marks` has the attributes that are to be read otherwise than the model says."""
+    def __init__(self, reader: Reader, model: Model, known: Stated, plan: Plan | None = None) -> None:
+        """With the `plan` of an answer, columns are read as it read them, and the treated items' dates may confound."""
         required = Model.of(model.schema, known.required, model.semantics).rules
-        self.roles = roles(reader, model, required)
+        self.roles = roles(reader, model, required, plan.treatment.owner if plan else None)
         self.stated = replace(model, rules=tuple(dict.fromkeys(model.rules + required)))
         self.facts = facts_of(reader, model, self.roles.causes, self.roles.used)
         self.later, self.notes = known.later | self.facts.later, self.facts.notes
         self._barred, self._forbidden = known.barred | self.facts.barred, known.forbidden
         defining = definitions(self.stated, self.facts, known)
-        model = with_marks(with_stable_links(replace(self.stated, rules=self.stated.rules + defining)), marks)
+        read = {a: a for a in (plan.model.schema.attributes if plan else ()) if a in model.schema.attributes}
+        model = with_marks(replace(self.stated, rules=self.stated.rules + defining), read)
+        settled = read_columns(plan) if plan else []
+        model, notes = with_codes(reader, model, self.roles.causes, known.context, settled)
+        self.notes += notes
         self.model = model = with_groupings(reader, model, self.roles.effects)
         """The stated model, with the definitions and groupings that the data show."""
         self.defined = {rule.effect for rule in defining}
@@ -172,6 +175,11 @@ class Tests:
         named = self._implied.roles.named
         for claim in sorted(waiting, key=self._setting):
             y, x, *given = self.test.prepare_all(claim.variables)
+            for v in (
+                v for v in (x, y) if v.is_constant and v.variable.attribute in self._implied.roles.used
+            ):
+                if not v.variable.route:
+                    self.skipped[f"{v.variable} is constant, or has no values."] = None
             if any(v.is_constant or (v.coarse and v.variable.attribute not in named) for v in (x, y)):
                 continue
             try:

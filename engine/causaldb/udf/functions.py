@@ -175,7 +175,7 @@ FUNCTIONS: dict[str, Computed | Compiled | Copied] = {
         {"rule": "VARCHAR", **_TESTED, "adjusted_p_value": "DOUBLE", "alternatives": "VARCHAR[]"}
         | {"hidden_cause": "VARCHAR", "oriented": "BOOLEAN"}
         | dict.fromkeys(("estimate", "ci_low", "ci_high", "moved"), "DOUBLE")
-        | {"refusal": "VARCHAR"},
+        | {"refusal": "VARCHAR", "mediator": "VARCHAR"},
         optional={"question": None, "alpha": 0.01, "min_effect": 0.05, "random_state": 0}
         | dict.fromkeys(("hops", "units", *_KNOWLEDGE)),
         every_column=True,

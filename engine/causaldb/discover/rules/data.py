@@ -19,11 +19,11 @@ from causaldb.files import Location
 from causaldb.frames.profile import profile
 from causaldb.frames.reader import Reader
 from causaldb.independence.background import Stated, definitions, stated
-from causaldb.independence.dependence import with_groupings
 from causaldb.independence.features import MAX_LABELS
 from causaldb.independence.flat import check_seed
 from causaldb.independence.functional import Ends, facts_of
 from causaldb.independence.knowledge import Edges, Tiers
+from causaldb.independence.readings import with_codes, with_groupings
 from causaldb.independence.relational import RelationalTest, check_sizes
 from causaldb.independence.roles import is_numbering
 from causaldb.independence.units import sampled_column
@@ -82,7 +82,9 @@ def discover(
             chosen, notes = _chosen(reader, model, attributes)
             chosen, said, remarks = _informed(reader, model, chosen, attributes is not None, said, confounded)
             model = with_groupings(reader, model, chosen)
-            names, notes = [short_names(model.schema)[each] for each in chosen], notes + remarks
+            # Only the tests read codes so. An effect under the learned model judges them for itself.
+            coded, codes = with_codes(reader, model, chosen, said.context)
+            names, notes = [short_names(model.schema)[each] for each in chosen], notes + remarks + codes
             problem = pose(
                 model,
                 hops=hops,
@@ -95,11 +97,16 @@ def discover(
             problem = replace(problem, unplaced=unplaced)
             limit = _RULES_DEPTH if depth is None else depth
             if test == "embedding":
-                thorough = RelationalTest(reader, model, most=units, random_state=random_state)
+                thorough = RelationalTest(reader, coded, most=units, random_state=random_state)
                 found = solve(problem, thorough, orient, alpha, limit, lambda _: bar.show(-1))
                 return replace(found, notes=tuple(notes))
             sample = Candidates(
-                reader, problem, units, lags, random_state, lambda share: bar.show(100 * share)
+                reader,
+                replace(problem, prior=coded),
+                units,
+                lags,
+                random_state,
+                lambda share: bar.show(100 * share),
             )
             problem = sample.narrowed(problem)
             if by_order:

@@ -22,8 +22,8 @@ from causaldb.frames.linear import standard
 from causaldb.frames.reader import Reader
 from causaldb.independence.dependence import UnitDependence
 from causaldb.independence.embedding import Variable, amount, columns, size
-from causaldb.independence.features import cells_of, commonest
-from causaldb.independence.interface import Floats, Mask
+from causaldb.independence.features import MAX_LABELS, cells_of, commonest
+from causaldb.independence.interface import Floats, Indices, Mask
 from causaldb.independence.sharing import Sharing
 from causaldb.independence.units import Units
 from causaldb.model import Model, Pattern
@@ -50,6 +50,17 @@ class Column:
     """An empty set is a value like any other."""
     sizes: Floats
     bends: bool
+    ranks: Floats | None = None
+    """Of a single label among the commonest, where `linear` has no room for them all."""
+
+    def rarer(self, rows: Indices) -> Floats:
+        """Indicators of the labels that `linear` leaves out. A condition that lacked them would still confound."""
+        if self.ranks is None:
+            return np.empty((len(rows), 0))
+        ranks = self.ranks[rows]
+        return np.equal(ranks[:, None], np.unique(ranks[(ranks >= _LABELS) & (ranks < MAX_LABELS)])).astype(
+            float
+        )
 
     @cached_property
     def total(self) -> Floats:
@@ -197,7 +208,8 @@ class Flattened:
         bends = (
             linear.shape[1] == 1 and items >= _CURVED_ITEMS and len(np.unique(linear[present].round(9))) > 2
         )
-        return Column(variable, linear, present, known, sizes, bool(bends))
+        ranks = cells.values[:, 0] if labels is not None and len(labels) > _LABELS else None
+        return Column(variable, linear, present, known, sizes, bool(bends), ranks)
 
 
 def structure_of(columns: Sequence[Column]) -> list[Floats]:

@@ -103,6 +103,9 @@ class PartialTest:
         roomy = sum(block.shape[1] for block in blocks + curved) + len(given) <= len(rows) / 4
         found = [np.ones((len(rows), 1)), *(block[rows] for block in blocks + curved * roomy)]
         found += [z.linear[rows] ** 2 for z in given if z.bends and roomy]
+        # The screen goes without the rarer labels. What it keeps for want of them is tested again.
+        for rarer in (z.rarer(rows) for z in given if self._most is None):
+            found += [rarer] * (sum(block.shape[1] for block in found) + rarer.shape[1] <= len(rows) / 4)
         frame = span(np.hstack(found))
         return rows, frame, span(residual(frame, y.linear[rows]))
 
