@@ -182,6 +182,9 @@ CASES = {
     "common slope": Case("common_slope", sampled=True),
     "threshold": Case("fuzzy_threshold", sampled=True),
     "course": Case("course_dropout", sampled=True),
+    "mediation": Case("interacting_mediator"),
+    "survival": Case("competing_events", sampled=True),
+    "front door": Case("front_door_across_tables"),
     "experiment": Case("stratified_experiment"),
     "ratio of totals": Case("confounded_ratio"),
     "weights": Case("sampled_on_outcome", sampled=True),
@@ -329,7 +332,7 @@ VALUES = pa.table(
 )
 EXPRESSIONS = r"""
 f = 0.1; f > -0.1; f IN (0.7, 2); f BETWEEN 0.1 AND 0.3; nullif(f, 0.1) IS NULL; x = 1.005; d = 3.33; trim(word)
-ltrim(word); trim(word, 'b'); regexp_matches(word, 'él|a.B', 'is'); regexp_matches(word, 'b$')
+{'a': n, 'b': s}; ltrim(word); trim(word, 'b'); regexp_matches(word, 'él|a.B', 'is'); regexp_matches(word, 'b$')
 regexp_matches(word, '[$]')
 x::INT; d::INT; b::INT; n::BIGINT; TRY_CAST(s AS BIGINT); TRY_CAST(wild AS INT); n::TEXT; b::TEXT; day::TEXT
 x / n; d / 7; n / 2; n // 2; n % 4; x % 2; floor(wild); ceil(x); floor(d); round(x); round(x, 2); round(d, 1)
