@@ -73,13 +73,14 @@ def test_ever_treated_is_immortal_time_beside_durations_too():
         effect(logs(), LOGS + model, "Death[P] <= Ever[P]? WITHIN 30")
 
 
-def test_the_landmark_offered_for_a_count_runs():
+@pytest.mark.parametrize("stored", ["date", "text", "midnight"])
+def test_the_landmark_offered_for_a_count_runs(stored):
     lines = """Ever[P] = ANY(E) WHERE Took(E, P), drug[E] = 2
         Any[P] = ANY(D) WHERE Had(D, P), D WITHIN 20 DAYS AFTER entry[P]"""
     rule, question = "\nAny[P] <= Ever[P]", "Any[P] <= Ever[P]?"
     with pytest.raises(ModelError, match="immortal time") as refusal:
-        effect(logs(), LOGS + lines + rule, question)
-    found = effect(logs(), LOGS + str(refusal.value).split("\n", 1)[1] + rule, question)
+        effect(logs(stored), LOGS + lines + rule, question)
+    found = effect(logs(stored), LOGS + str(refusal.value).split("\n", 1)[1] + rule, question)
     assert found.estimate == pytest.approx((wait > 0)[drug == 2].mean() - (wait > 0)[drug == 1].mean())
 
 
@@ -96,6 +97,8 @@ FLAT = pa.table(
         "days": np.where(bled, wait, 4),
         "status": bled + 1,
         "flag": bled * 1.0,
+        "fate": np.where(bled, "Bled", "Well"),
+        "written0": [day.strftime("%d/%m/%Y") for day in (DAY + start).tolist()],
         "onset": pa.array(wait, mask=~bled),
         "left": pa.array(np.full(N, 9), mask=np.arange(N) % 4 == 0),
         "censored": pa.array(np.full(N, 9), mask=bled),
@@ -124,6 +127,7 @@ def test_ways_to_write_one_event(times):
     ("times", "error", "message"),
     [
         ("AT days IF status", DataError, "IF status = 2"),
+        ("AT days IF fate = 'bled'", DataError, "never 'bled'.*'Bled'"),
         ("AT onset UNTIL left", DataError, "would raise the risks"),
         ("AT onset IF flag", DataError, "no end of follow-up"),
         ("AT days IF flag; E <= days", ModelError, "is the time of E"),
@@ -141,4 +145,12 @@ def test_dates_as_digits_are_refused_with_the_lines_that_read_them():
     found = effect(
         FLAT, f"{lines}\nEVENT E AT digits1_date IF flag SINCE digits0_date; E <= a", "E <= a? WITHIN 3"
     )
+    assert found.estimate == pytest.approx(RISK_DIFFERENCE, abs=1e-4)
+
+
+def test_dates_in_another_format_are_refused_with_the_line_that_reads_them():
+    with pytest.raises(DataError, match=r"written0.* not an ISO date") as refusal:
+        effect(FLAT, "EVENT E AT date1 IF flag SINCE written0; E <= a", "E <= a? WITHIN 3")
+    line = str(refusal.value).split("\n", 1)[1]
+    found = effect(FLAT, f"{line}\nEVENT E AT date1 IF flag SINCE written0_date; E <= a", "E <= a? WITHIN 3")
     assert found.estimate == pytest.approx(RISK_DIFFERENCE, abs=1e-4)

@@ -177,3 +177,34 @@ def test_nobody_stands_in_for_a_kind_that_always_leaves(question):
     tables = two_steps(1 - nausea, rng.normal(size=N) - 2 * nausea, t=t, nausea=nausea)
     with pytest.raises(DataError, match="next to no one like them staying"):
         ask(tables, TRIAL + "Y[P] <= T[P]", question)
+
+
+def test_rows_under_an_item_that_leaves_are_not_taken_for_all():
+    rng, t, nausea, stays = trial()
+    tables = two_steps(stays, rng.normal(size=N), t=t, nausea=nausea)
+    tables["tests"] = {
+        "id": tables["data"]["id"],
+        "step": tables["data"]["step"],
+        "value": tables["data"]["y"],
+    }
+    model = NAUSEA + "ENTITY Test FROM tests TIME step\nRELATIONSHIP Of(Test, P) FROM tests\n"
+    model += "Value[S] <= T[P], Nausea[P]@-1 WHERE Of(S, P)"
+    for question in ("Value[S] <= T[P]@-1?", "Value[S] <= T[P]? FOR 2 STEPS"):
+        with pytest.raises(DataError, match="The AVG of value"):
+            ask(tables, model, question)
+
+
+@pytest.mark.parametrize("where", ["", " WHERE Of(V, Q), step[V] = 1"])
+def test_an_event_between_visits_with_losses_between_them_too(where):
+    """Two in five are lost in each step. The WHERE names the last step, and must not select those who saw it."""
+    rng, size = np.random.default_rng(0), 12_000
+    t = rng.integers(2, size=(size, 1)) + np.zeros(2, int)
+    death, lost = rng.exponential(np.where(t[:, 0], 8, 4)), rng.exponential(2, size).clip(max=2)
+    ended = np.minimum(death, lost)
+    tables = long(np.arange(2) < ended[:, None], t=t, y=t)
+    tables["patients"] = {"id": np.arange(size), "ended": ended, "died": death < lost}
+    model = PANEL + "ENTITY Patient FROM patients KEY id\nRELATIONSHIP Of(P, Patient) FROM data\n"
+    model += "EVENT Death[Patient] AT ended IF died\nT[V] <= T[V]@-1\nDeath[Q] <= T[V] WHERE Of(V, Q)"
+    effect = ask(tables, model, f"Death[Q] <= T[V]? FOR 2 STEPS{where}")
+    for risk, rate in ((effect.treated, 1 / 8), (effect.control, 1 / 4)):
+        assert abs(risk.estimate + np.expm1(-2 * rate)) < 3 * risk.std_error < 0.03

@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import causaldb
@@ -127,3 +128,18 @@ def test_hormones_in_rotterdam(shared):
         effect = db.effect("Died <= hormon? WITHIN 1826 AMONG TREATED WHERE nodes > 0")
     assert effect.estimate == pytest.approx(-0.086, abs=0.031 / 2)
     assert effect.restricted_mean.estimate == pytest.approx(124, abs=29 / 2)
+
+
+def test_late_entrants_are_censored_by_a_covariate():
+    """The study closes on one day, and the year of entry is a confounder: it fixes the time of censoring."""
+    rng = np.random.default_rng(0)
+    year = rng.uniform(0, 10, 1500)
+    t = rng.logistic(size=1500) < 0.2 * (year - 5)
+    rate = 0.12 * np.exp(-0.1 * (year - 5))
+    death, closing = rng.exponential(1 / (rate * np.exp(-1.0 * t))), 10.2 - year
+    rows = pa.table({"year": year, "t": t, "time": np.minimum(death, closing), "died": death < closing})
+    with causaldb.connect(rows, model="EVENT y AT time IF died\nt <= year\ny <= t, year") as db:
+        effect = db.effect("y <= t? WITHIN 5")
+    truth = np.mean(np.exp(-5 * rate) - np.exp(-5 * rate / np.e))
+    assert abs(effect.estimate - truth) < 3 * effect.std_error < 0.1
+    assert any("next to no chance of being followed" in note for note in effect.notes)

@@ -23,7 +23,8 @@ _MOST_IN_STRATUM = 400
 """Of those who end in one arm's interval, and of those who do not. The sampling is undone in the intercept."""
 _EVENTS_A_TERM = 10
 """With fewer, a covariate has to earn its place (Peduzzi and others 1996)."""
-_NEVER = -30.0
+_NEVER, _STEEP = -1e9, 10.0
+"""Log odds: of an ending that an interval never has, and the most that covariates add to an ordinary hazard."""
 
 
 @dataclass(frozen=True)
@@ -67,11 +68,15 @@ class Hazard:
         design = matrix([ones, ones, *data.inputs[1:]], terms, len(data))
         exposure = np.array([next((f.input for f in term if f.input < EXPOSURES), -1) for term in terms])
         plain, by_arm, by_time = (design @ (self.model.coefficients * (exposure == at)) for at in (-1, 0, 1))
-        drift = (
-            _bounded_exp(_places(self.baseline.shape[1])[:, None] * by_time) if (exposure == 1).any() else 1.0
-        )
-        levels = np.exp(self.baseline)
-        return [np.atleast_2d(levels[arm]).T * _bounded_exp(plain + arm * by_arm) * drift for arm in arms]
+        places, found = _places(self.baseline.shape[1])[:, None], []
+        for arm in arms:
+            level, score = np.atleast_2d(self.baseline[arm]).T, plain + arm * by_arm
+            if (exposure == 1).any() or np.abs(score).max(initial=0) > _STEEP:
+                # Only the sum may be bounded: where a covariate all but fixes the time, large parts cancel.
+                found.append(_bounded_exp(level + score + places * by_time))
+            else:
+                found.append(np.atleast_2d(_bounded_exp(self.baseline)[arm]).T * np.exp(score))
+        return found
 
 
 def hazard(sample: Histories, ending: int, terms: Sequence[Term], offer: Offer, seed: int) -> Hazard:
@@ -172,4 +177,4 @@ def _places(intervals: int) -> Floats:
 
 
 def _bounded_exp(values: Floats) -> Floats:
-    return np.asarray(np.exp(np.clip(values, -15, 15)))
+    return np.asarray(np.exp(np.clip(values, -40, 15)))

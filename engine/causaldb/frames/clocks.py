@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from datetime import datetime
 from functools import cache
 
 from sqlglot import exp
@@ -12,6 +13,7 @@ from causaldb.compiler.values import ONE, Read, calc
 from causaldb.errors import DataError
 from causaldb.frames.reader import Reader
 from causaldb.frames.unknown import stored_sources
+from causaldb.model.dates import text_behind
 from causaldb.model.expressions import is_order, window_of
 from causaldb.model.kinds import gives_dates, spells_dates
 from causaldb.model.model import Model
@@ -19,9 +21,16 @@ from causaldb.model.pattern import position
 from causaldb.model.question import Question
 from causaldb.model.schema import Attribute
 from causaldb.model.tokens import quote
+from causaldb.plan.plan import Plan
 
 _YEARS = 1800, 2200
 """Those in which eight digits may be a date. No count of days or seconds keeps to months and days as well."""
+_FORMATS = [
+    day + clock
+    for day in ("%m/%d/%Y", "%d/%m/%Y", "%d.%m.%Y", "%d-%m-%Y", "%m-%d-%Y", "%Y%m%d", "%d%b%Y", "%d-%b-%Y")
+    for clock in ("", " %H:%M", " %H:%M:%S")
+]
+_MOST_TRIED = 2000
 
 
 def whole_days(reader: Reader, model: Model, question: Question) -> list[Attribute]:
@@ -86,6 +95,59 @@ def refuse_dates_as_digits(reader: Reader, model: Model, question: Question) -> 
             f"lines to the model, and use their names for the columns':{''.join(lines)}",
             column=found[0].name,
         )
+
+
+def refuse_unread_text(reader: Reader, plan: Plan) -> None:
+    """Text that stands for a time and is no ISO date, or for an event and is in no row."""
+    model, question = plan.model, plan.question
+    read = {question.response.owner, *(item.cls for pattern in plan.patterns for item in pattern.items)}
+    for time in dict.fromkeys(each for each, _ in _compared(model, question) if each.owner in read):
+        if name := text_behind(time):
+            _refuse_other_formats(reader, model, model.attribute(time.owner, name))
+    seen = question.response.event and question.response.event.seen
+    test = seen.unnest() if seen else None
+    if isinstance(test, exp.EQ) and isinstance(test.left, exp.Column) and test.right.is_string:
+        status, label = model.attribute(question.response.owner, test.left.name), test.right.name
+        if status.kind == "text" and not _has_row(reader, model, status, lambda text: text.eq(label)):
+            labels = ", ".join(map(repr, reader.labels(model)(status)[:8]))
+            raise DataError(
+                f"{status} is never {label!r}, so {question.response.name} would never happen. It takes {labels}.",
+                column=status.name,
+            )
+
+
+def _refuse_other_formats(reader: Reader, model: Model, attribute: Attribute) -> None:
+    def is_unread(text: exp.Expr) -> exp.Expr:
+        trimmed = exp.Trim(this=text)
+        time = exp.TryCast(this=trimmed.copy(), to=exp.DataType.build("TIMESTAMP"))
+        return exp.and_(trimmed.neq(""), trees.is_null(time))
+
+    rows = frame(model, attribute.owner, {"text": Read(attribute)}, [calc(is_unread, Read(attribute))])
+    if not reader.recall(rows.limit(1)):
+        return
+    distinct = trees.select(None, rows, distinct=True).order_by(trees.column("text")).limit(_MOST_TRIED)
+    texts = [text.strip() for text in reader.backend.fetch(distinct)["text"].to_pylist()]
+    name, owner = quote(attribute.name), quote(attribute.owner)
+    fitting = [each for each in _FORMATS if all(_fits(text, each) for text in texts)]
+    readings = [f"strptime({name}, '{each}')" for each in fitting] or [f"TRY_CAST({name} AS TIMESTAMP)"]
+    lines = (f"\n  ATTRIBUTE {quote(f'{attribute.name}_date')}[{owner}] = {each}" for each in readings)
+    which = "the right one of these lines" if len(fitting) > 1 else "this line"
+    raise DataError(
+        f"{attribute} is used as a date, but holds {texts[0]!r}, which is not an ISO date. "
+        + "If such values mean that the date is unknown, add " * (not fitting)
+        + "Add " * bool(fitting)
+        + f"{which} to the model, and use its name for the column's:{''.join(lines)}",
+        column=attribute.name,
+        example=texts[0],
+    )
+
+
+def _fits(text: str, form: str) -> bool:
+    try:
+        datetime.strptime(text, form)
+    except ValueError:
+        return False
+    return True
 
 
 def _has_clock(time: exp.Expr) -> exp.Expr:

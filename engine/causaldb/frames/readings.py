@@ -19,7 +19,7 @@ from causaldb.compiler.values import NO, YES, Read, Value, aggregates, amount, f
 from causaldb.errors import DataError
 from causaldb.frames import roles
 from causaldb.frames.assignment import sets_treatment
-from causaldb.frames.clocks import refuse_dates_as_digits, whole_days
+from causaldb.frames.clocks import refuse_dates_as_digits, refuse_unread_text, whole_days
 from causaldb.frames.profile import Profile, profile
 from causaldb.frames.reader import Reader
 from causaldb.frames.sampling import TableSample, stored_attributes
@@ -84,6 +84,7 @@ def on_their_clocks(reader: Reader, model: Model, question: str) -> tuple[Model,
     asked = parse_question(question, model)
     plan = make_plan(model, asked)
     reader.check(plan)
+    refuse_unread_text(reader, plan)
     refuse_dates_as_digits(reader, model.asked(asked), asked)
     days = whole_days(reader, model.asked(asked), asked)
     if marked := {each: replace(each, at_midnight=True) for each in model.schema.attributes if each in days}:

@@ -59,6 +59,18 @@ def as_time(scope: Scope, attribute: Attribute, where: Token) -> Attribute:
     return scope.find(time.owner, time.name) or scope.add(time)
 
 
+def text_behind(attribute: Attribute) -> str | None:
+    """For what `as_time` made of text: that text's name."""
+    names = [name for name in attribute.reads if attribute.name == _AS_A_TIME.format(name)]
+    return names[0] if names else None
+
+
+def spelled_time(attribute: Attribute) -> str:
+    """As a user would write it in an ATTRIBUTE, to add days to."""
+    text = text_behind(attribute)
+    return quote(attribute.name) if text is None else f"{quote(text)}::DATE"
+
+
 def as_used(scope: Scope, attribute: Attribute, term: Term) -> Attribute:
     """An attribute or, in `time_of` or beside BEFORE or AFTER, its date."""
     if term.use == "value":

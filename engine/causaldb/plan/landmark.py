@@ -6,7 +6,7 @@ from dataclasses import replace
 from sqlglot import exp
 
 from causaldb.errors import ModelError
-from causaldb.model.dates import SECONDS_A_DAY, clock_of, date_of, time_of
+from causaldb.model.dates import SECONDS_A_DAY, clock_of, date_of, spelled_time, time_of
 from causaldb.model.expressions import is_order, substitute, window_of
 from causaldb.model.model import Model
 from causaldb.model.pattern import Pattern, condition_column, position
@@ -14,7 +14,7 @@ from causaldb.model.question import Question, Span
 from causaldb.model.rule import Rule
 from causaldb.model.schema import Attribute, Event
 from causaldb.model.tokens import quote
-from causaldb.plan.time_zero import definitions, made_of, rows_date
+from causaldb.plan.time_zero import definitions, is_window, made_of, rows_date
 
 _USUAL = 30
 """The landmark that a refusal offers, in days or in the data's own unit."""
@@ -49,6 +49,10 @@ def landmark_lines(model: Model, question: Question) -> str | None:
     treating, counting = list(definitions(model, treatment)), list(definitions(model, response))
     orders = [each for rule in counting for each in rule.pattern.conditions if is_order(each)]
     starts = {each.expressions[1] for each in orders if each.name == "AFTER"}
+    plain = (
+        each for rule in counting for each in rule.pattern.conditions if is_window(model, rule.pattern, each)
+    )
+    starts |= {each.right for each in plain if isinstance(each, exp.GT | exp.GTE)}
     start = starts.pop() if len(starts) == 1 else None
     is_written = all(
         rule.line and rule.pattern.names and not rule.effect.dates for rule in treating + counting
@@ -69,7 +73,7 @@ def landmark_lines(model: Model, question: Question) -> str | None:
     # The treatment is judged early in the response's window, which must not be over by then.
     wait = min([_USUAL, *(math.ceil(span.length / 4) for span in map(window_of, orders) if span)])
     lines = [
-        f"ATTRIBUTE Landmark[{owner}] = {quote(entry.name)} + {wait}",
+        f"ATTRIBUTE Landmark[{owner}] = {spelled_time(entry)} + {wait}",
         *(narrowed(rule, "NOT {} AFTER Landmark[{}]") for rule in treating),
         f"DATED {quote(treatment.name)}[{owner}] BY Landmark",
         *(narrowed(rule, "{} AFTER Landmark[{}]") for rule in counting),

@@ -71,6 +71,9 @@ class _Staging:
                 self.step[name] = self.span
         self.confounders = {name for each in self.treated for name in self.graph.parents(each)}
         self.mediators = set(self._mediators())
+        self.acts_at_once = asked.y in classes.graph.descendants(
+            asked.node(t) for t in asked.treatments if not t.lag
+        )
 
     def sequence(self, checked: bool) -> Sequence:
         asked, graph, to_step = self.asked, self.graph, self.asked.routes.to_step
@@ -102,7 +105,7 @@ class _Staging:
                 for at, setting in enumerate(self.settings)
                 if graph.ancestors(self.treated[at]).intersection(self.treated[:at])
             ),
-            asked.y in asked.classes.graph.descendants(asked.node(t) for t in asked.treatments if not t.lag),
+            self.acts_at_once,
         )
 
     def _attribute(self, name: str) -> Attribute:
@@ -181,6 +184,8 @@ class _Staging:
                     yield _Turn(step, None, seen | earlier, needs)
                 yield turn
                 seen, latest = seen | turn.known | {name}, step
+            if step and turns and self.asked.question.response.event and self.acts_at_once:
+                yield _Turn(step, None, seen, frozenset([self.y]))  # Lost before the step's end.
         is_there = latest == 0 or not self.asked.is_followed
         yield _Turn(0, None, seen | (usable if is_there else self._since(usable, 1)), frozenset([self.y]))
 

@@ -70,15 +70,20 @@ def at_each_step(model: Model, question: Question) -> tuple[Model, Question]:
     return replace(model, schema=schema, rules=tuple(rules)), replace(
         question,
         response=event,
-        selections=tuple(_after(up, each) for each in question.selections),
-        by=tuple(replace(each, pattern=_after(up, each.pattern)) for each in question.by),
+        selections=tuple(_from_row(up, each, is_read=False) for each in question.selections),
+        by=tuple(replace(each, pattern=_from_row(up, each.pattern)) for each in question.by),
     )
 
 
-def _from_row(up: Pattern, pattern: Pattern) -> Pattern:
-    """A cause among the item's rows is that of the row itself."""
+def _from_row(up: Pattern, pattern: Pattern, *, is_read: bool = True) -> Pattern:
+    """A cause or a condition among the item's rows is that of the row itself.
+
+    To ask that the item have some such row would select those who lasted until then.
+    """
     rows = [at for at, item in enumerate(pattern.items) if item.cls == up.head_class]
-    return part(pattern, rows[0], pattern.tail) if rows else _after(up, pattern)
+    if not rows:
+        return _after(up, pattern)
+    return part(pattern, rows[0], pattern.tail or rows[0] * (not is_read))
 
 
 def _after(up: Pattern, pattern: Pattern) -> Pattern:

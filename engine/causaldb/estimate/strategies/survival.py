@@ -127,7 +127,10 @@ def survival(study: Study) -> Analysis:
             limits=(0.0, 1.0),
         ),
         naive=naive,
-        notes=model_notes(study, exposed, spread, outcome, outcome.scenarios),
+        notes=(
+            *model_notes(study, exposed, spread, outcome, outcome.scenarios),
+            *_unfollowed(scorer),
+        ),
         overlap=spread,
         balance=balance(comparisons(block), outcome.read.inputs),
         is_isolated=True,
@@ -150,6 +153,8 @@ class _Scorer:
     censoring: Censoring
     followed: Floats
     """For each interval (rows) and arm: the share that is uncensored at its end."""
+    followable: Floats
+    """The others' residuals stand for those of the units that no weight can."""
     remaining: Floats
     """The time from each interval's events to the horizon, on average."""
     carried: tuple[str, ...]
@@ -171,6 +176,7 @@ class _Scorer:
         alive, risk, lost = (np.where(units.arm == 1, *sides) for sides in zip(*curves, strict=True))
         interval, last = np.arange(len(self.grid))[:, None], units.last
         uncensored = np.maximum(self.censoring.survival(units), self.followed[:, units.arm] / _MOST_UNEVEN)
+        uncensored *= ((self.followable[:-1] + self.followable[1:]) / 2).clip(1 / _MOST_UNEVEN)[:, units.arm]
         survives = (interval < last) / uncensored
         ends = ((interval == last) & (units.ending != CENSORED)) / uncensored
         leaving, entering = survives / alive[1:], (survives + ends) / alive[:-1]
@@ -223,12 +229,14 @@ def _scorer(study: Study, exposed: Exposed, block: Block) -> tuple[_Scorer, floa
         np.bincount(last[cases], w, len(sample.grid) + 1)[:-1] for w in (None, sample.time[cases])
     )
     carried = (*scoring.carried(exposed.units.layout), "dose", "time", *CELLS * (exposed.table is None))
+    censoring = Censoring.of(sample, hazard(sample, CENSORED, lines, offer, seed))
     scorer = _Scorer(
         block.outcome,
         sample.grid,
         tuple(hazard(sample, ending, *of_events, seed) for ending in endings),
-        Censoring.of(sample, hazard(sample, CENSORED, lines, offer, seed)),
+        censoring,
         followed,
+        _followable(censoring, sample, followed, sample.data.weight),
         horizon.length - np.where(counts > 0, times / counts.clip(1), sample.grid),
         tuple(dict.fromkeys(carried)),
         options.target == "sample",
@@ -281,6 +289,24 @@ def _past_the_follow_up(study: Study, limit: float) -> DataError:
         * (last > 0),
         column=study.plan.outcome.name,
     )
+
+
+def _followable(censoring: Censoring, sample: Histories, followed: Floats, weight: Floats) -> Floats:
+    """At time zero and the end of each interval: the share of units with a fair chance of being uncensored, by arm."""
+    chance = censoring.survival(replace(sample, time=np.full(len(sample.time), np.inf)))
+    has_chance = chance >= followed[:, sample.arm] / _MOST_UNEVEN
+    shares = [np.average(has_chance, axis=1, weights=weight * (sample.arm == arm)) for arm in (0, 1)]
+    return np.vstack([np.ones(2), np.column_stack(shares)])
+
+
+def _unfollowed(scorer: _Scorer) -> list[str]:
+    """A note, if some kinds of unit are always censored before the horizon, as late entrants are."""
+    share = 1 - scorer.followable[-1].min()
+    note = (
+        f"In one arm, {share:.0%} of the units have next to no chance of being followed to the horizon. Their later "
+        "risk is predicted from the other units'."
+    )
+    return [note] * bool(share > overlap.MOST_UNMATCHED)
 
 
 def _jumps(scorer: _Scorer, block: Block) -> Floats:

@@ -31,6 +31,7 @@ from causaldb.estimate.strategies.sequential.strategy import leaving_note, used_
 from causaldb.estimate.strategies.sequential.windows import Windows
 from causaldb.estimate.study import Study, Subset, with_columns
 from causaldb.inference.dependence import FEWEST_UNITS
+from causaldb.model.question import Question
 from causaldb.plan.detour import Instrument
 from causaldb.plan.detours import following, together
 from causaldb.plan.earlier import from_treatment_step
@@ -104,10 +105,10 @@ def without_weights(strategy: Strategy, study: Study) -> Analysis:
     plan, (began, left) = study.plan, _leavers(study)
     if not left:
         return strategy(study)
-    owner = plan.question.response.owner
+    owner = _followed(plan).response.owner
     dropped = f"{left:,} of {began:,} dropped out: they have no {owner} row at the response's step."
     # A design compares an item with its own past, or with its neighbours, so who leaves matters in other ways.
-    is_tested = plan.route in (*_WEIGHTED, "survival") and not study.options.extrapolate
+    is_tested = plan.route in (*_WEIGHTED, "survival", "sequential") and not study.options.extrapolate
     if is_tested and study.once(("informative", plan), partial(_is_informative, study)):
         raise DataError(
             f"{dropped} Who leaves depends on the recorded history, and causaldb cannot weight for that with "
@@ -123,7 +124,22 @@ def without_weights(strategy: Strategy, study: Study) -> Analysis:
     return replace(analysis, notes=(*analysis.notes, f"{dropped} {note}"))
 
 
+def _followed(plan: Plan) -> Question:
+    """The question of one treatment whose response's item may leave. For rows under it, that is the treated item."""
+    asked, lag = plan.question, plan.sequence.span if plan.sequence else plan.question.lag
+    is_under = asked.response.owner != asked.treatment.owner and not is_followed(plan.model, asked)
+    response = (
+        asked.treatment if is_under and plan.unit_own is not None else replace(asked.response, event=None)
+    )
+    return Question(
+        response=response, treatment=asked.treatment, lag=lag, levels=asked.levels, text=asked.text
+    )
+
+
 def _obstacle(plan: Plan) -> str:
+    response, item = plan.question.response, _followed(plan).response.owner
+    if item != response.owner:
+        return f"a response of the rows under it. The AVG of {response} for each {item} is weighted"
     if plan.route == "survival":
         return "both EVENT and a lag. A course, with FOR, is weighted"
     if plan.detours:
@@ -137,8 +153,8 @@ def _obstacle(plan: Plan) -> str:
 
 def _leavers(study: Study) -> tuple[int, int]:
     """The rows at the treatment's step, and those of them that have none at the response's."""
-    model, question = study.plan.model, study.plan.question
-    if study.plan.sequence or not is_followed(model, question):
+    model, question, sequence = study.plan.model, _followed(study.plan), study.plan.sequence
+    if (sequence and sequence.is_followed) or not is_followed(model, question):
         return 0, 0
 
     def count() -> tuple[int, int]:
@@ -156,15 +172,9 @@ def _is_informative(study: Study) -> bool:
     from scipy.special import chdtrc, xlogy
 
     plan, options = study.plan, Options("regression", random_state=study.options.random_state)
-    response = replace(plan.question.response, event=None)
-    question = replace(
-        plan.question, response=response, horizon=None, selections=(), row_selections=(), by=()
-    )
-    plan = replace(plan, question=question)
-    bare = replace(
-        plan, outcome=response, rollup=None, own=(), peers=(), causes=(), covariates=(), carriers=()
-    )
-    unit = study.lay_out(replace(bare, detours=()))
+    question = _followed(plan)
+    plan = Plan(question, plan.model, question.response, None, (), (), (), (), (), None, (), (), (), ())
+    unit = study.lay_out(plan)
     # Only the row is needed, so its presence stands for the response.
     unit = replace(unit, rows={**unit.rows, "y": calc(trees.double, ONE)})
     whole = replace(study, tables=replace(study.tables, layout=unit), subset=Subset())
@@ -211,7 +221,8 @@ def _completed(study: Study) -> tuple[Windows, _Completed] | None:
         parts = vars(whole) | {"shared": None, "memo": {}}
         return read, _Completed(**parts, columns=columns, asked=plan).stage(earlier)
 
-    is_needed = study.plan.route in _WEIGHTED and _leavers(study)[1]
+    asked = study.plan
+    is_needed = asked.route in _WEIGHTED and is_followed(asked.model, asked.question) and _leavers(study)[1]
     return study.once(("completed", study.plan), complete) if is_needed else None
 
 

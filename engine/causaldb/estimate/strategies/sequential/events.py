@@ -6,9 +6,9 @@ from causaldb.backends.backend import Backend
 from causaldb.compiler import trees
 from causaldb.compiler.events import CENSORED, COMPETING, EVENT
 from causaldb.compiler.scope import frame
-from causaldb.compiler.steps_to_event import ending, row_time
+from causaldb.compiler.steps_to_event import ending, from_row, row_time
 from causaldb.compiler.trees import column
-from causaldb.compiler.values import STEP, Field, Value
+from causaldb.compiler.values import ONE, STEP, Field, Value, calc
 from causaldb.plan.plan import Plan
 
 
@@ -18,7 +18,16 @@ def step_ending(backend: Backend, plan: Plan) -> Value:
     following = trees.join(steps, "n", [column("step", "n").eq(column("step", "s") + 1)])
     length = exp.Max(this=column("time", "n") - column("time", "s"))
     longest = backend.fetch(trees.select({"n": length}, steps, joins=[following]))[0][0].as_py()
-    return ending(plan, float(longest or 0))
+    longest, followed = float(longest or 0), from_row(plan)
+    is_inside = calc(
+        lambda wait, how: exp.and_(wait > 0, wait < trees.literal(longest / 2), how.eq(EVENT)),
+        followed.time,
+        followed.status,
+    )
+    inside = frame(plan.model, plan.outcome.owner, {"found": ONE}, [is_inside]).limit(1)
+    # Where events fall between rows, one who is lost inside a step was at risk for part of it. Counting those lost
+    # in its second half, and not those lost in its first, is the life table's rule.
+    return ending(plan, longest, longest / 2 * len(backend.fetch(inside)))
 
 
 def settled(span: int) -> dict[str, exp.Expr]:

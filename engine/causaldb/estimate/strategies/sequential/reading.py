@@ -175,6 +175,10 @@ class _Columns:
             elif stage.setting is None and not needs:
                 row = step_back(self.cls, stage.lag) if sequence.is_followed else ()
                 needs = [*self.features(stage.needs)] or [self.named(reached(self.schema, row), row)]
+            is_decided = place and sequence.stages[place - 1].lag == stage.lag
+            is_at_risk = question.response.event and stage.lag and (is_decided or not sequence.acts_at_once)
+            if is_at_risk and not stage.setting:  # Whether the event came in this step must be known.
+                needs = [*needs, f"e{stage.lag}"]
             state, furthest = self.features(stage.state), stage.lag + 1 if question.course else sequence.span
             acting = frozenset(
                 name
