@@ -97,7 +97,6 @@ FLAT = pa.table(
         "days": np.where(bled, wait, 4),
         "status": bled + 1,
         "flag": bled * 1.0,
-        "fate": np.where(bled, "Bled", "Well"),
         "written0": [day.strftime("%d/%m/%Y") for day in (DAY + start).tolist()],
         "onset": pa.array(wait, mask=~bled),
         "left": pa.array(np.full(N, 9), mask=np.arange(N) % 4 == 0),
@@ -127,7 +126,6 @@ def test_ways_to_write_one_event(times):
     ("times", "error", "message"),
     [
         ("AT days IF status", DataError, "IF status = 2"),
-        ("AT days IF fate = 'bled'", DataError, "never 'bled'.*'Bled'"),
         ("AT onset UNTIL left", DataError, "would raise the risks"),
         ("AT onset IF flag", DataError, "no end of follow-up"),
         ("AT days IF flag; E <= days", ModelError, "is the time of E"),

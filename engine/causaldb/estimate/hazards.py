@@ -21,6 +21,8 @@ EXPOSURES = 2
 _MOST_INTERVALS, _ENDINGS_AN_INTERVAL = 16, 8
 _MOST_IN_STRATUM = 400
 """Of those who end in one arm's interval, and of those who do not. The sampling is undone in the intercept."""
+_MOST_EXPANDED = 4 * _MOST_INTERVALS * _MOST_IN_STRATUM
+"""As many rows as sampling may keep. Fewer are all kept, as sampling them would only add noise."""
 _EVENTS_A_TERM = 10
 """With fewer, a covariate has to earn its place (Peduzzi and others 1996)."""
 _NEVER, _STEEP = -1e9, 10.0
@@ -95,13 +97,14 @@ def hazard(sample: Histories, ending: int, terms: Sequence[Term], offer: Offer, 
     order = np.argsort(folds(data.labels + np.arange(len(data)), 2**30, seed), kind="stable")
     order = order[data.weight[order] > 0]
     parts, offsets = [], np.zeros((2, intervals))
+    most = _MOST_IN_STRATUM if np.minimum(last[order] + 1, intervals).sum() > _MOST_EXPANDED else len(order)
     for side in (0, 1):
         at_risk = order[arm[order] == side]
         for k in range(intervals):
             at_risk = at_risk[last[at_risk] >= k]
             ends = is_case[at_risk] & (last[at_risk] == k)
             cases, others = at_risk[ends], at_risk[~ends & ((last[at_risk] > k) | (exposure[at_risk] > 0))]
-            kept = cases[:_MOST_IN_STRATUM], np.roll(others, -k * _MOST_IN_STRATUM)[:_MOST_IN_STRATUM]
+            kept = cases[:most], np.roll(others, -k * most)[:most]
             if len(cases):
                 offsets[side, k] = np.log(
                     len(cases) / len(kept[0]) * max(len(kept[1]), 1) / max(len(others), 1)

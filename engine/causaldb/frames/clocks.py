@@ -98,22 +98,12 @@ def refuse_dates_as_digits(reader: Reader, model: Model, question: Question) -> 
 
 
 def refuse_unread_text(reader: Reader, plan: Plan) -> None:
-    """Text that stands for a time and is no ISO date, or for an event and is in no row."""
+    """Text that stands for a time and is no ISO date."""
     model, question = plan.model, plan.question
     read = {question.response.owner, *(item.cls for pattern in plan.patterns for item in pattern.items)}
     for time in dict.fromkeys(each for each, _ in _compared(model, question) if each.owner in read):
         if name := text_behind(time):
             _refuse_other_formats(reader, model, model.attribute(time.owner, name))
-    seen = question.response.event and question.response.event.seen
-    test = seen.unnest() if seen else None
-    if isinstance(test, exp.EQ) and isinstance(test.left, exp.Column) and test.right.is_string:
-        status, label = model.attribute(question.response.owner, test.left.name), test.right.name
-        if status.kind == "text" and not _has_row(reader, model, status, lambda text: text.eq(label)):
-            labels = ", ".join(map(repr, reader.labels(model)(status)[:8]))
-            raise DataError(
-                f"{status} is never {label!r}, so {question.response.name} would never happen. It takes {labels}.",
-                column=status.name,
-            )
 
 
 def _refuse_other_formats(reader: Reader, model: Model, attribute: Attribute) -> None:
