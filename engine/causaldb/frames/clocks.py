@@ -48,7 +48,7 @@ def whole_days(reader: Reader, model: Model, question: Question) -> list[Attribu
             test = gives_dates if attribute.kind == "time" else spells_dates
             is_whole = test(attribute.expression, lambda c: read(model.attribute(attribute.owner, c.name)))
         else:
-            is_whole = not _has_row(
+            is_whole = not has_row(
                 reader, model, attribute, _spells_clock if attribute.kind == "text" else _has_clock
             )
         found.extend([attribute] * is_whole)
@@ -81,8 +81,8 @@ def refuse_dates_as_digits(reader: Reader, model: Model, question: Question) -> 
         for each in stored_sources(model, measured)
         if each.kind in ("integer", "real")
         and not each.amount
-        and not _has_row(reader, model, each, is_no_date)
-        and _has_row(reader, model, each, trees.is_known)
+        and not has_row(reader, model, each, is_no_date)
+        and has_row(reader, model, each, trees.is_known)
     ]
     if found:
         lines = (
@@ -148,9 +148,7 @@ def _spells_clock(text: exp.Expr) -> exp.Expr:
     return _has_clock(exp.TryCast(this=text, to=exp.DataType.build("TIMESTAMP")))
 
 
-def _has_row(
-    reader: Reader, model: Model, attribute: Attribute, test: Callable[[exp.Expr], exp.Expr]
-) -> bool:
+def has_row(reader: Reader, model: Model, attribute: Attribute, test: Callable[[exp.Expr], exp.Expr]) -> bool:
     rows = frame(model, attribute.owner, {"found": ONE}, [calc(test, Read(attribute))])
     return bool(reader.recall(rows.limit(1)))
 

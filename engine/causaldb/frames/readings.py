@@ -18,6 +18,7 @@ from causaldb.compiler.scope import frame
 from causaldb.compiler.values import NO, YES, Read, Value, aggregates, amount, follow, identity
 from causaldb.errors import DataError
 from causaldb.frames import roles
+from causaldb.frames.absent_labels import absent_labels
 from causaldb.frames.assignment import sets_treatment
 from causaldb.frames.clocks import refuse_dates_as_digits, refuse_unread_text, whole_days
 from causaldb.frames.profile import Profile, profile
@@ -63,7 +64,7 @@ def read_plan(reader: Reader, model: Model, question: str) -> Plan:
             < (1 if attribute in summed else _SPARSE)
         ):
             marked[attribute] = replace(marked.get(attribute, attribute), has_nulls=True)
-    notes = [Note(each.note, each.share) for each in unknown]
+    notes = [*absent_labels(reader, plan), *(Note(each.note, each.share) for each in unknown)]
     notes += [Note(each.note, each.count / each.rows) for each in reader.check_links(plan)]
     reader.read_as(marked.values())
     clusters: list[Cluster] = []
