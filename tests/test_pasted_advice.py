@@ -103,3 +103,37 @@ def test_a_hole_in_times_that_are_text():
     rows = rows[rows["at"] != rows["at"][2]].assign(t=np.random.default_rng(0).random(210) < 0.5)
     every = advice(rows, model.format(""), "y[A] <= t[A]@-1?")
     assert effect(rows, model.format(every), "y[A] <= t[A]@-1?").units == 30 * 5
+
+
+LOG = "ENTITY P FROM people KEY id; ENTITY Row FROM log{}; RELATIONSHIP Of(Row, P) FROM log\n"
+
+
+@pytest.mark.parametrize("end", ["day[R] < 0", "R BEFORE dose[A]"])
+def test_a_treatment_without_a_date(people, end):
+    log = pd.concat(
+        pd.DataFrame({"id": people.id[has], "code": code, "day": -1})
+        for code, has in ((1, people.t), (2, people.x > 40))
+    )
+    model = f"""{LOG.format(" DATED day")}y[A] <= Had[A], Old[A]; Had[A] <= Old[A]
+        Had[A] = ANY(R) WHERE Of(R, A), code[R] = 1, {end}; Old[A] = ANY(R) WHERE Of(R, A), code[R] = 2, {end}"""
+    tables, question = {"people": people, "log": log}, "y[A] <= Had[A]?"
+    found = effect(tables, model + advice(tables, model, question, after="decided:"), question)
+    assert found.estimate == pytest.approx(effect(people, "y <= t, x", "y <= t?").estimate, abs=0.02)
+
+
+@pytest.mark.parametrize("dated", ["", " DATED day"])
+def test_earlier_rows_of_a_column_as_the_cause_of_later_ones(people, dated):
+    early = people.x + people.dose / 10
+    amounts = {1: early, 2: 2 * early + 3 * people.x + people.y - people.dose / 20}
+    log = pd.concat(pd.DataFrame({"id": people.id, "day": day, "paid": amounts[day]}) for day in amounts)
+    model = """Early[A] = SUM(paid[R]) WHERE Of(R, A), day[R] < 2; Late[A] = SUM(paid[R]) WHERE Of(R, A), day[R] > {}
+        Early[A] <= x[A]; Late[A] <= Early[A], x[A]"""
+    tables, model = {"people": people, "log": log}, LOG.format(dated) + model.replace("> {}", ">= {}")
+    assert effect(tables, model.format(2), "Late[A] <= Early[A]?").estimate == pytest.approx(2, abs=0.06)
+    with pytest.raises(causaldb.Error):
+        effect(tables, model.format(1), "Late[A] <= Early[A]?")
+
+
+def test_an_aggregate_without_its_link(people):
+    with pytest.raises(causaldb.ModelError, match=r"WHERE Link\(R, A\)"):
+        causaldb.connect({"people": people, "log": people}, model=LOG.format("") + "All[A] = SUM(y[R])")

@@ -14,7 +14,7 @@ from causaldb.model.rule import Aggregate, Rule
 from causaldb.model.schema import ROW, Attribute
 from causaldb.model.scope import AGGREGATES, Scope, one_of, split_aggregate
 from causaldb.model.syntax import RuleText, Term
-from causaldb.model.tokens import Token
+from causaldb.model.tokens import Token, quote
 
 
 def with_causes(written: RuleText) -> RuleText:
@@ -123,10 +123,11 @@ def in_order(scope: Scope, rule: Rule, where: Token) -> list[Rule]:
         scope.find(cls.name, cls.time) if cls.time else None
     )
     if date is None or date.kind == "text":
+        times = [each.name for each in scope.schema.attributes_of(cls.name) if each.kind == "time"]
         raise scope.doubt(
             where,
             f"{rule.aggregate} goes by the date of each row, and {cls.name} has none. Add DATED and its column to "
-            f"the line of {cls.name}.",
+            f"the line of {cls.name}" + (f", as in: DATED {quote(times[0])}" if times else "."),
         )
     rule = replace(rule, order=date.name)
     if rule.aggregate == "TREND":

@@ -200,6 +200,7 @@ def _declare_aggregates(scope: Scope, rules: Sequence[RuleText]) -> dict[int, Ag
         if written.unoriented or (function := function_of(written)) is None:
             continue
         name = written.effect.name
+        _refuse_unlinked(written)
         with suppress(Undecided):
             owner = _head_class(scope, written)
             before = scope.find(owner, name.value)
@@ -216,6 +217,17 @@ def _declare_aggregates(scope: Scope, rules: Sequence[RuleText]) -> dict[int, Ag
                 if function in ("FIRST", "LAST"):
                     declare_date(scope, scope.named(owner, name.value), written)
     return functions
+
+
+def _refuse_unlinked(written: RuleText) -> None:
+    effect, cause = written.effect, written.causes[0]
+    if written.function and not written.where and isinstance(effect, Term) and isinstance(cause, Term):
+        ends = [argument.value for term in (cause, effect) for argument in term.arguments]
+        if len({each.casefold() for each in ends}) == len(ends) == 2 and effect.arguments and cause.arguments:
+            raise effect.name.error(
+                f"Nothing says which rows {effect} is taken over. Add WHERE and the relationship that links them, "
+                f"as in WHERE Link({', '.join(ends)})."
+            )
 
 
 def _is_local(written: RuleText) -> bool:

@@ -14,7 +14,7 @@ from causaldb.model.pattern import Pattern, position
 from causaldb.model.rule import Rule
 from causaldb.model.schema import Attribute
 from causaldb.plan.edges import Cause, digraph
-from causaldb.plan.overlap import with_disjoint_rows_apart
+from causaldb.plan.overlap import are_disjoint, with_disjoint_rows_apart
 from causaldb.plan.phases import Phases
 from causaldb.plan.route import bare, determined, here, is_timed, reads
 from causaldb.plan.time_zero import TimeZero, is_window, made_of
@@ -120,7 +120,7 @@ def class_graph(
         edges = with_disjoint_rows_apart(
             model, edges, attributes, treatment, made_of(model, response) if response else []
         )
-        edges = _with_later_rows_apart(edges, attributes, treatment)
+        edges = _with_later_rows_apart(model, edges, attributes, treatment)
     edges += _behind_definitions(edges, traced=treatment is not None)
     edges = phases.without_effects_on_the_past(edges) if phases else edges
     edges += _both_ways(
@@ -214,7 +214,7 @@ def _stated_and_parts(edges: list[Cause]) -> tuple[list[Cause], dict[str, list[C
 
 
 def _with_later_rows_apart(
-    edges: list[Cause], attributes: dict[str, Attribute], treatment: Attribute
+    model: Model, edges: list[Cause], attributes: dict[str, Attribute], treatment: Attribute
 ) -> list[Cause]:
     """Where `After <= Mailed <= Before`, and both ends are sums of one column, the rows under After are other rows.
 
@@ -233,6 +233,7 @@ def _with_later_rows_apart(
         return members
 
     treated = frozenset(name for name, attribute in attributes.items() if attribute == treatment)
+    treating = [name for each in treated for name in below(each, frozenset())]
     later: dict[Cause, list[str]] = {}
     for edge in (edge for edge in stated if edge.effect in parts and edge.cause != edge.effect):
         earlier = graph.ancestors(edge.cause)
@@ -247,13 +248,23 @@ def _with_later_rows_apart(
         names = {column: f"{column} under {part.effect}" for column in columns}
         attributes |= {name: replace(attributes[column], latent=True) for column, name in names.items()}
         apart.append(part._replace(cause=names[part.cause]))
-        apart += [Cause(column, name, None) for column, name in names.items()]
+        # Where the treatment is itself made of the earlier rows, the rules say that they act through it.
+        own = [e for name in treating for e in parts.get(name, ()) if e.rule and e.cause in columns]
+        if not (own and all(_share_no_row(model, e.pattern, part.pattern) for e in own)):
+            apart += [Cause(column, name, None) for column, name in names.items()]
         apart += [
             e._replace(cause=names.get(e.cause, e.cause) if e.defines else e.cause, effect=names[e.effect])
             for e in edges
             if e.effect in names
         ]
     return apart
+
+
+def _share_no_row(model: Model, first: Pattern | None, second: Pattern | None) -> bool:
+    if first is None or second is None:
+        return False
+    is_alike = (first.head_class, first.tail_class) == (second.head_class, second.tail_class)
+    return is_alike and are_disjoint(model, first, second)
 
 
 def _behind_definitions(edges: list[Cause], traced: bool) -> list[Cause]:

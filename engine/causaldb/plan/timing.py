@@ -8,10 +8,10 @@ from sqlglot import exp
 
 from causaldb.errors import ModelError
 from causaldb.model.dates import date_of, own_date
-from causaldb.model.expressions import is_order
+from causaldb.model.expressions import is_order, spelled
 from causaldb.model.kinds import kind_of
 from causaldb.model.model import Model
-from causaldb.model.pattern import Pattern
+from causaldb.model.pattern import Pattern, condition_column, position
 from causaldb.model.question import Question
 from causaldb.model.rule import Rule
 from causaldb.model.schema import Attribute
@@ -81,6 +81,7 @@ def refuse_unplaced_rows(model: Model, question: Question, covariates: Iterable[
     ]
     if treatment.owner != response.owner or not any(definitions(model, treatment)):
         return
+    owner = quote(treatment.owner)
     for covariate in (each for each in covariates if each.attribute):
         assert covariate.attribute is not None
         read = [(covariate.route[0], covariate.date)] if len(covariate.route) == 1 else []
@@ -98,9 +99,29 @@ def refuse_unplaced_rows(model: Model, question: Question, covariates: Iterable[
             if date and all(order.may_exceed(_row_date(order, pattern, date), start) for start in starts):
                 raise ModelError(
                     f"{covariate.attribute} reads {pattern.tail_class} rows that may come after {treatment}, which has "
-                    "no date to tell them by. Give it the date by which it is decided, as in "
-                    f"DATED {quote(treatment.name)}[{quote(treatment.owner)}] BY landmark, or define it with FIRST."
+                    "no date to tell them by. Define it with FIRST, or give it the date by which it is decided:"
+                    f"\n  ATTRIBUTE Landmark[{owner}] = {_window_end(model, treatment) or '<that date>'}"
+                    f"\n  DATED {quote(treatment.name)}[{owner}] BY Landmark"
                 )
+
+
+def _window_end(model: Model, treatment: Attribute) -> str | None:
+    """The time that a treatment's conditions put its rows before, as an expression on its own item."""
+    ends = set()
+    for rule in definitions(model, treatment):
+        date = rows_date(model, rule)
+        for condition in rule.pattern.conditions:
+            node = condition.unnest()
+            if is_order(node) and node.name == "BEFORE":
+                row, end = node.expressions[:2]
+            elif isinstance(node, exp.LT | exp.LTE):
+                row, end = node.left, node.right
+            else:
+                continue
+            is_own = all(position(c) == 0 for c in end.find_all(exp.Column))
+            if date and is_own and row == condition_column(rule.pattern.tail, date.name):
+                ends.add(spelled(end, lambda column: quote(column.name)))
+    return ends.pop() if len(ends) == 1 else None
 
 
 def _row_date(order: Order, pattern: Pattern, date: Attribute | None) -> Sum:
