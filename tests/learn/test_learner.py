@@ -52,3 +52,15 @@ def test_a_classifier_without_probabilities_is_refused_with_one_that_works():
         ask({"units": units}, MODEL, "y <= t?", treatment_model=LinearSVC())
     effect = ask({"units": units}, MODEL, "y <= t?", treatment_model=CalibratedClassifierCV(LinearSVC()))
     assert effect.estimate == pytest.approx(1, abs=3 * effect.std_error)
+
+
+def test_a_small_sample_seldom_takes_an_intricate_term_that_it_does_not_need():
+    taken = 0
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        x = rng.normal(size=(8, 100))
+        t = 1.0 * (rng.logistic(size=100) < x[0])
+        data = Data([t, *x], t + x.sum(axis=0) + rng.normal(size=100), np.ones(100), np.arange(100))
+        model = TermSearch().fit(data, "linear", [(), *lines(range(9))], Offer(1, modifiers=True, bends=True))
+        taken += any(len(term) > 2 for term in model.terms)
+    assert taken <= 2

@@ -21,6 +21,9 @@ EVIDENCE = 9.0
 _MOST_SCREENED, _MOST_CURVED, _MOST_PAIRED = 120, 10, 10
 _MOST_OUTLINED, _MOST_SHARPENED = 12, 3
 _MOST_FACTORS, _MOST_TERMS = 4, 400
+_FEW_ROWS, _A_PART = 500, 6.0
+"""A needless term moves an effect by its chi-square over sqrt(n) errors. So with fewer rows, each factor or knot
+beyond a second costs this much more, times the logarithm of how many times fewer they are."""
 _RETRY = 0.85
 """What has failed is tried again once the residual variance has fallen to this share."""
 
@@ -66,6 +69,7 @@ class Proposals:
         self._curves = cache(lambda at: curves(at, data.inputs[at]))
         # With many rows a weak term leaves less bias, and one that entered by chance would start a costly search.
         self._surcharge = 2 * max(0.0, float(np.log(len(data) / 5000)))
+        self._small_sample = _A_PART * max(0.0, float(np.log(_FEW_ROWS / len(data))))
         self._tried: dict[object, float] = {}
 
     def singles(self, model: Projection, terms: Sequence[Term]) -> dict[Term, float]:
@@ -91,7 +95,11 @@ class Proposals:
         prices |= {shape: EVIDENCE for shape in offer.shapes if not shape[0].per}
         if self._screen:
             prices |= self._adaptive(self._screen, model, terms)
-        return {term: price for term, price in prices.items() if term not in held}
+        return {
+            term: price + self._small_sample * max(len(term) + parameters(term) - 2, 0)
+            for term, price in prices.items()
+            if term not in held
+        }
 
     def blocks(self, score: Floats, terms: Sequence[Term]) -> list[Term]:
         """Linear splines where there is lack of fit along an input, or else surfaces where there is over two."""
