@@ -103,3 +103,21 @@ def test_a_dose_marks_the_groups_that_it_was_set_for(shock, clusters):
     t = rng.normal(0, 5, 40)[region]
     effect = ask({"t": t, "y": t + shock * rng.normal(size=40)[region] + rng.normal(size=N)}, "y <= t")
     assert effect.diagnostics.clustered_by == clusters and holds(effect, 1)
+
+
+def test_clusters_that_were_numbered_arm_by_arm_are_found_however_faint():
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        school = rng.integers(24, size=600)
+        t = school // 12
+        y = t + rng.normal(0, 0.2, 24)[school] + rng.normal(size=600)
+        assert ask({"school": school, "t": t, "y": y}, "y <= t").diagnostics.clustered_by == ("school (24)",)
+
+
+def test_fuller_records_of_the_sicker_do_not_widen_the_means():
+    rng = np.random.default_rng(4)
+    x, lab = rng.normal(size=(2, N))
+    t = assigned(rng, x / 2)
+    y = 10 + t + x + rng.normal(size=N)
+    effect = ask({"x": x, "lab": pa.array(lab, mask=x < 0), "t": t, "y": y}, "t <= x, lab\ny <= t, x, lab")
+    assert effect.notes[-1].endswith("which agree.") and np.ptp(effect.control.ci) < 0.2

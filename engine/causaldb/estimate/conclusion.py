@@ -122,6 +122,8 @@ def conclude(analysis: Analysis) -> Conclusion:
             if term in others and (rival.lost is None or _differs(own, others[term], rival.lost))
         }
         is_spanned = "overall" in spanned
+        if not is_spanned:  # Fewer rows may have other means without any bias, as the sicker have fuller records.
+            spanned = {term: each for term, each in spanned.items() if term not in MEANS}
         notes.append(Note(rival.describe(overall, others["overall"], is_spanned), 1.0 if is_spanned else 0.0))
         estimates |= spanned
     return Conclusion(analysis, inferred, estimates, tuple(notes))

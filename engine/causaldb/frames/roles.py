@@ -263,7 +263,15 @@ def _in_runs(levels: Levels, blocks: Levels, t: Floats, knots: int) -> float:
 
 def _differ_unevenly(levels: Levels, t: Floats, y: Floats | None) -> bool:
     """Whether the response shows the levels to be groups, as it must where they were numbered arm by arm."""
-    return y is not None and roughness(levels, y)[0] > (1 if explained(levels, t) > _BY_LEVEL else _SUSPECT)
+    if y is None:
+        return False
+    if explained(levels, t) <= _BY_LEVEL:
+        return roughness(levels, y)[0] > _SUSPECT
+    # Few groups can differ faintly and still matter, so enough in each arm are taken unless they lie on a curve.
+    is_enough = min(np.count_nonzero(sign * levels.sums(t) > 0) for sign in (1, -1)) >= FEWEST_GROUPS
+    rest = y - levels.spread(smoothed(levels, y, 0, 1)[0])
+    is_smooth = clustering(levels, y) > _SURE and explained(levels, rest) < _ROUGH * explained(levels, y)
+    return (is_enough and not is_smooth) or roughness(levels, y)[0] > 1
 
 
 def _is_rough(levels: Levels, values: Floats) -> bool:
