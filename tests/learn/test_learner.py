@@ -61,6 +61,8 @@ def test_a_small_sample_seldom_takes_an_intricate_term_that_it_does_not_need():
         x = rng.normal(size=(8, 100))
         t = 1.0 * (rng.logistic(size=100) < x[0])
         data = Data([t, *x], t + x.sum(axis=0) + rng.normal(size=100), np.ones(100), np.arange(100))
-        model = TermSearch().fit(data, "linear", [(), *lines(range(9))], Offer(1, modifiers=True, bends=True))
+        model = TermSearch().fit(
+            data, "linear", [(), *lines(range(9))], Offer(1, modifiers=True, nonlinear=True)
+        )
         taken += any(len(term) > 2 for term in model.terms)
     assert taken <= 2

@@ -5,7 +5,7 @@ import pytest
 
 from causaldb.learn.basis import Factor
 from causaldb.learn.glm import Data
-from causaldb.learn.neighbours import misfit_bias, misfit_inputs
+from causaldb.learn.neighbours import lacking_inputs, residual_bias
 from tests.estimate.asking import ask
 
 CURVES = [(Factor(at, "square"),) for at in range(3)]
@@ -24,14 +24,14 @@ def test_the_inputs_of_what_is_missed_are_found_and_its_bias_is_bounded(seed):
         missed + rng.normal(size=4000),
         np.array([missed + rng.normal(size=4000), np.zeros(4000)]),
     )
-    assert misfit_inputs(data, CURVES, 0, residual) == (0, 1)
-    assert 1 < misfit_bias(data, (0, 1), residual, weights)[0] / (weights[0] @ missed) < 2.5
+    assert lacking_inputs(data, CURVES, 0, residual) == (0, 1)
+    assert 1 < residual_bias(data, (0, 1), residual, weights)[0] / (weights[0] @ missed) < 2.5
 
 
 def test_a_shock_that_a_cluster_shares_is_no_lack_of_fit():
     rng, group = np.random.default_rng(0), np.arange(4000) // 20
     data = Data(list(rng.normal(size=(3, 200))[:, group]), np.zeros(4000), np.ones(4000), group)
-    assert misfit_inputs(data, CURVES, 0, rng.normal(size=200)[group] + rng.normal(size=4000)) == ()
+    assert lacking_inputs(data, CURVES, 0, rng.normal(size=200)[group] + rng.normal(size=4000)) == ()
 
 
 @pytest.mark.parametrize("confounds", [True, False])

@@ -16,7 +16,7 @@ from causaldb.inference.influence import Term
 from causaldb.inference.intervals import Estimate, Tails
 from causaldb.notes import GRAVE, Note, gravest_first
 
-_BEYOND_CHANCE = 1.5
+_MOST_ERRORS_APART = 1.5
 """Standard errors by which an estimate from part of the rows may differ before the interval spans both."""
 _FEWEST_DRIVING = 5
 
@@ -122,7 +122,8 @@ def conclude(analysis: Analysis) -> Conclusion:
             if term in others and (rival.lost is None or _differs(own, others[term], rival.lost))
         }
         is_spanned = "overall" in spanned
-        if not is_spanned:  # Fewer rows may have other means without any bias, as the sicker have fuller records.
+        # Fewer rows may have other means without any bias, as where the sicker have fuller records.
+        if not is_spanned:
             spanned = {term: each for term, each in spanned.items() if term not in MEANS}
         notes.append(Note(rival.describe(overall, others["overall"], is_spanned), 1.0 if is_spanned else 0.0))
         estimates |= spanned
@@ -140,8 +141,8 @@ def _estimate(analysis: Analysis, inferred: Estimates, term: Term) -> Estimate:
 
 
 def _differs(own: Estimate, other: Estimate, lost: float) -> bool:
-    chance = max(other.std_error**2 - own.std_error**2, lost * own.std_error**2) ** 0.5
-    return bool(abs(own.estimate - other.estimate) > _BEYOND_CHANCE * chance)
+    error = max(other.std_error**2 - own.std_error**2, lost * own.std_error**2) ** 0.5
+    return bool(abs(own.estimate - other.estimate) > _MOST_ERRORS_APART * error)
 
 
 def _spanning(own: Estimate, other: Estimate) -> Estimate:

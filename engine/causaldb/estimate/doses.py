@@ -126,7 +126,7 @@ def window(
     causes = replace(_causes(data, exposures), target=inside, weight=weight)
     terms: list[Term] = [(), (Factor(0),), (Factor(0, "square"),), (Factor(1),)]
     # Those at a mass, such as none at all, often got there for reasons of their own.
-    model = fitted(causes, "logistic", terms, Offer(modifiers=True, bends=not found.width))
+    model = fitted(causes, "logistic", terms, Offer(modifiers=True, nonlinear=not found.width))
     propensity = model.mean(causes)
     near *= units / len(seen)
     floor = np.mean(weight * inside) * min(0.25, 5 / np.sqrt(near) / np.log(max(near, FEWEST_UNITS)))

@@ -125,7 +125,10 @@ def hazard(sample: Histories, ending: int, terms: Sequence[Term], offer: Offer, 
     )
     events = expanded.target.sum()
     if events < _EVENTS_A_TERM * (len(terms) + 1):
-        terms, offer = [], replace(offer, bends=False) if events >= 2 * _EVENTS_A_TERM else Offer(EXPOSURES)
+        terms, offer = (
+            [],
+            replace(offer, nonlinear=False) if events >= 2 * _EVENTS_A_TERM else Offer(EXPOSURES),
+        )
     model = fitted(expanded, "logistic", [(), *terms], offer)
     mean = np.clip(model.mean(expanded), 1e-9, 1 - 1e-9)
     intercepts = np.log(mean / (1 - mean)) - model.design(expanded) @ model.coefficients

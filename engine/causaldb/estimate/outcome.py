@@ -150,7 +150,7 @@ def outcome_model(study: Study, exposed: Exposed, column: str, further: Sequence
     adjusts = options.estimator != "ipw"
     offer = Offer(read.doses, modifiers=adjusts, wild=wild(inputs, read.doses))
     if options.is_flexible:
-        offer = replace(offer, shapes=shapes, bends=True, times=times(inputs, layout.times, read.doses))
+        offer = replace(offer, shapes=shapes, nonlinear=True, times=times(inputs, layout.times, read.doses))
     model = fitted(
         data,
         "linear",
@@ -174,7 +174,7 @@ def outcome_model(study: Study, exposed: Exposed, column: str, further: Sequence
             read.recorded(sample),
             "logistic",
             base,
-            Offer(read.doses, modifiers=True, bends=options.is_flexible),
+            Offer(read.doses, modifiers=True, nonlinear=options.is_flexible),
         )
         recorded = refitted(found, rows, read.recorded)
     has_others = bool(exposures.other[read.has_own :].any())
@@ -209,7 +209,7 @@ def _is_far(dosing: Dosing, seen: Floats) -> bool:
 
 
 def _thresholds(exposures: Exposures, read: Reading, data: Data) -> list[Term]:
-    """Steps and bends at a few treated peers, as when it takes two friends to persuade."""
+    """Steps and hinges at a few treated peers, as when it takes two friends to persuade."""
     found: list[Factor] = []
     for k in range(read.has_own, read.doses):
         if size := _size(exposures.count[k], k, read, data):

@@ -90,8 +90,8 @@ def treatment_model(
     coded = finite(sample, "coded", str(layout.plan.treatment))
     centre, scale = _standard(coded, coding, layout.plan.treatment)
     inputs = with_extras(sample, encoding(sample, layout.causes, rows.size), layout.causes)
-    bends = options.estimator != "regression"
-    trends = times(inputs, layout.times) if bends else []
+    nonlinear = options.estimator != "regression"
+    trends = times(inputs, layout.times) if nonlinear else []
     read = _Units(
         inputs,
         str(layout.plan.treatment),
@@ -121,7 +121,7 @@ def treatment_model(
         )
         independent /= max([1.0, *(each.moments.squares[0] / each.moments.alone[0] for each in found)])
         data = replace(data, labels=read.labels(sample))
-    offer = Offer(bends=bends, times=trends)
+    offer = Offer(nonlinear=nonlinear, times=trends)
     model = fitted(
         data,
         family,

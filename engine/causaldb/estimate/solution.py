@@ -17,7 +17,7 @@ from causaldb.estimate.sampling_weights import sampling_weights
 from causaldb.frames.frame import Floats, Sums, floats, folds
 from causaldb.learn.basis import lines, matrix
 from causaldb.learn.glm import gram, penalty, within
-from causaldb.learn.neighbours import misfit_bias
+from causaldb.learn.neighbours import residual_bias
 from causaldb.learn.sparse import design_matrix
 
 _FOLDS = 10
@@ -110,9 +110,9 @@ class Block:
         points = self.outcome.dosing.spread(self.exposures, scenario)
         if points is None:
             return self.at(self.outcome.dosing.target(self.exposures, scenario)) - self._observed
-        chance, above, below = points
+        probability, above, below = points
         low = self.at(below)
-        return low + chance[:, None] * (self.at(above) - low) - self._observed
+        return low + probability[:, None] * (self.at(above) - low) - self._observed
 
     def sums(self) -> dict[str, Floats]:
         repeated = self.inverse * self.data.weight
@@ -169,11 +169,11 @@ class Block:
 
     def bias(self, solution: Solution) -> Floats:
         """How far each mean may be off for what the outcome model still misses."""
-        if not (self.outcome.model.misfit and self.weight.any()):
+        if not (self.outcome.model.lacking and self.weight.any()):
             return np.zeros(len(solution.means))
         residual = self.y - self.design @ solution.coefficients
-        sums = misfit_bias(
-            self.data, self.outcome.model.misfit, residual, self._weights(solution) * self.data.weight
+        sums = residual_bias(
+            self.data, self.outcome.model.lacking, residual, self._weights(solution) * self.data.weight
         )
         return np.asarray(sums / self.weight.sum())
 

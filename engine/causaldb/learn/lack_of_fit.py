@@ -79,7 +79,7 @@ def surface(data: Data, pair: Sequence[int]) -> list[Term]:
     return [*((ramp,) for ramp in (*first, *second)), *product(first, second)]
 
 
-def misfit_pairs(data: Data, inputs: Sequence[int], score: Floats, sides: int) -> list[tuple[int, int]]:
+def lacking_pairs(data: Data, inputs: Sequence[int], score: Floats, sides: int) -> list[tuple[int, int]]:
     """The pairs of inputs on whose grid there is lack of fit, the worst first."""
     if _cells(data) < sides**2 / 2:
         return []

@@ -11,7 +11,7 @@ from causaldb.frames.frame import Floats, Frame, Sums
 from causaldb.learn.basis import Factor, Term, covariates, matrix
 from causaldb.learn.crossfit import Learned, learn
 from causaldb.learn.glm import Data, Family, fit, gram, judged, linearised, newton_step, predict
-from causaldb.learn.neighbours import misfit_inputs
+from causaldb.learn.neighbours import lacking_inputs
 from causaldb.learn.sparse import Design, design_matrix
 from causaldb.learn.stepwise import Offer, select
 
@@ -27,7 +27,7 @@ class Fitted:
     terms: tuple[Term, ...]
     coefficients: Floats
     learned: Learned | None = None
-    misfit: tuple[int, ...] = ()
+    lacking: tuple[int, ...] = ()
     """Inputs in which the terms still left lack of fit."""
 
     def completed(self, data: Data) -> Data:
@@ -67,9 +67,9 @@ class TermSearch:
         model = replace(model, terms=tuple(chosen), coefficients=coefficients)
         if stride > 1:
             model = _solved(sample, model)
-        if not (offer.bends and offer.doses) or len(chosen) == len(terms):
+        if not (offer.nonlinear and offer.doses) or len(chosen) == len(terms):
             return model
-        return replace(model, misfit=misfit_inputs(sample, chosen, offer.doses, model.residual(sample)))
+        return replace(model, lacking=lacking_inputs(sample, chosen, offer.doses, model.residual(sample)))
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ _VISIBLE = 0.5
 """About the share of a bias that eight neighbours show. In simulations it runs from a third to two thirds."""
 
 
-def misfit_inputs(data: Data, terms: Sequence[Term], doses: int, residual: Floats) -> tuple[int, ...]:
+def lacking_inputs(data: Data, terms: Sequence[Term], doses: int, residual: Floats) -> tuple[int, ...]:
     """Of the inputs that did not act as lines, those in which neighbours' residuals are most alike, if they are."""
     reads = [
         tuple(sorted(covariates(term, 0)))
@@ -41,7 +41,7 @@ def misfit_inputs(data: Data, terms: Sequence[Term], doses: int, residual: Float
     return best
 
 
-def misfit_bias(data: Data, inputs: tuple[int, ...], residual: Floats, weights: Floats) -> Floats:
+def residual_bias(data: Data, inputs: tuple[int, ...], residual: Floats, weights: Floats) -> Floats:
     """The likely bias in the sum of the outcomes under each row of weights. None, unless the first two differ in it."""
     rows = _rows(data, _MOST_ROWS)
     products = weights[:, rows] * _neighbours_mean(data, inputs, rows, residual, 8)

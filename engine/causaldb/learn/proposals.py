@@ -11,7 +11,7 @@ from causaldb.frames.frame import Floats
 from causaldb.learn.basis import Factor, Index, Term, covariates, curves, is_dosed, is_line, lines, parameters
 from causaldb.learn.glm import Data
 from causaldb.learn.knots import Levels, tuned
-from causaldb.learn.lack_of_fit import edge, index_spline, is_spline, misfit_pairs, spline, surface, trend
+from causaldb.learn.lack_of_fit import edge, index_spline, is_spline, lacking_pairs, spline, surface, trend
 from causaldb.learn.projection import Projection
 from causaldb.learn.regions import outlined, quadratics, redrawn, sharpened
 from causaldb.learn.screen import Screen
@@ -36,7 +36,7 @@ class Offer:
     shapes: Sequence[Term] = ()
     """Further shapes of the exposures' effect."""
     modifiers: bool = False
-    bends: bool = False
+    nonlinear: bool = False
     """Curves, products of inputs, and regions."""
     times: Sequence[int] = ()
     """The inputs in which there may be a trend."""
@@ -63,7 +63,9 @@ class Proposals:
         self._many = many
         self._varied = [at for at in many if at not in offer.wild][:_MOST_SCREENED]
         self._screen = (
-            Screen(data, self._tame[:_MOST_SCREENED], self._varied) if offer.bends and self._tame else None
+            Screen(data, self._tame[:_MOST_SCREENED], self._varied)
+            if offer.nonlinear and self._tame
+            else None
         )
         self._levels = Levels(data.inputs)
         self._curves = cache(lambda at: curves(at, data.inputs[at]))
@@ -83,9 +85,9 @@ class Proposals:
                 : _MOST_SCREENED // max(offer.doses, 1)
             ]
             fixed += [(Factor(dose), *term) for dose in range(offer.doses) for term in modifiers]
-        if offer.modifiers or offer.bends:
+        if offer.modifiers or offer.nonlinear:
             fixed += lines(self._plain)
-        curved = self._curved(model.score) if offer.bends else []
+        curved = self._curved(model.score) if offer.nonlinear else []
         shapes = [term for at in curved for term in (*self._curves(at), *edge(self._data, at, model.score))]
         held = set(terms)
         fixed = [term for term in fixed if term not in held]
@@ -110,7 +112,7 @@ class Proposals:
         dose = data.inputs[0] if offer.doses else data.target
         blocks = [trend(data, at, score, dose) for at in offer.times if (at,) not in done]
         # Beside peers' exposures, so many terms in anything else could soak up the variation between groups.
-        if offer.bends and offer.doses <= 1:
+        if offer.nonlinear and offer.doses <= 1:
             unbroken = [
                 at for at in self._many[:_MOST_SCREENED] if (at,) not in done and at not in offer.times
             ]
@@ -122,8 +124,8 @@ class Proposals:
             blocks += [block for block in along if block][:1]
             if not any(blocks) and (self._tried or self._nonlinear(terms)):
                 likely = list(dict.fromkeys([*self._nonlinear(terms), *self._tame]))[:_MOST_PAIRED]
-                fine = misfit_pairs(data, sorted(self._nonlinear(terms)[:4]), score, 10)
-                pairs = dict.fromkeys([*fine, *misfit_pairs(data, sorted(likely), score, 5)])
+                fine = lacking_pairs(data, sorted(self._nonlinear(terms)[:4]), score, 10)
+                pairs = dict.fromkeys([*fine, *lacking_pairs(data, sorted(likely), score, 5)])
                 blocks = [surface(data, pair) for pair in pairs if pair not in done][:2]
         added: dict[Term, None] = {}
         for block in blocks:
@@ -206,7 +208,7 @@ class Proposals:
         return prices | (self._regions(model, terms, groups, bool(likely)) if self.thorough else {})
 
     def _regions(
-        self, model: Projection, terms: Sequence[Term], groups: list[set[int]], misfits: bool
+        self, model: Projection, terms: Sequence[Term], groups: list[set[int]], lacks_fit: bool
     ) -> dict[Term, float]:
         """A region is fitted without the terms that it may replace, and is the cheaper for each of them."""
         doses, inputs = self.offer.doses, self._data.inputs
@@ -232,7 +234,7 @@ class Proposals:
                 starts.append((rest, outlined(rest, indices), len(rivals)))
         starts.sort(key=lambda start: -round(model.regressed(start[1].of(inputs))[0], 4))
         del starts[_MOST_SHARPENED:]
-        if misfits:
+        if lacks_fit:
             rivals = [at for at in nonlinear if len(reads[at]) > 1]
             rest = model.without(rivals)
             alone = [at for at in reads if len(reads[at]) == 1]

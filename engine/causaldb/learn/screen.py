@@ -44,7 +44,7 @@ class Screen:
         ]
 
     def products(self, score: Floats, parents: Sequence[Term]) -> dict[Term, float]:
-        """The products of two features, or of a parent term and a feature, along which the scores stray most.
+        """The products of two features, or of a parent term and a feature, with the most lack of fit along them.
 
         Each comes with the number of products that it was picked from.
         """

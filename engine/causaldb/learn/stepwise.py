@@ -26,10 +26,10 @@ def select(
     data: Data, terms: Sequence[Term], coefficients: Floats, family: Family, offer: Offer
 ) -> tuple[list[Term], Floats]:
     """A fitted model's terms with those that the data call for, and their coefficients."""
-    if not (offer.shapes or offer.modifiers or offer.bends or offer.times):
+    if not (offer.shapes or offer.modifiers or offer.nonlinear or offer.times):
         return list(terms), coefficients
     stride = len(data) // max(_THOROUGH_ROWS, 40 * len(terms))
-    if stride < 2 or not offer.bends:
+    if stride < 2 or not offer.nonlinear:
         return _search(
             data, list(terms), coefficients, family, Proposals(data, offer, len(terms), thorough=True)
         )
@@ -50,7 +50,7 @@ def _search(
     def projected(held: list[Term], start: Floats) -> Projection:
         design = design_matrix(data.inputs, held, len(data))
         solution = start if start is coefficients and len(held) == kept else fit(data, design, family, start)
-        dosed = dosed_places(held, offer.doses) if offer.bends and proposals.thorough else ()
+        dosed = dosed_places(held, offer.doses) if offer.nonlinear and proposals.thorough else ()
         return projection(data, design, solution, family, dosed)
 
     def settled(held: list[Term], start: Floats) -> tuple[list[Term], Projection]:

@@ -186,8 +186,8 @@ def _model(study: Study, treatment: Attribute, units: Units, read: _Reading, dat
             data, inputs=[np.zeros(len(data))] * doses + data.inputs[doses:], target=data.inputs[at]
         )
         plain = [term for term in terms if not is_dosed(term, doses)]
-        terms += fitted(causes, "linear", plain, Offer(doses, bends=True)).terms[len(plain) :]
-    offer = Offer(doses, shapes if options.is_flexible else (), modifiers=True, bends=options.is_flexible)
+        terms += fitted(causes, "linear", plain, Offer(doses, nonlinear=True)).terms[len(plain) :]
+    offer = Offer(doses, shapes if options.is_flexible else (), modifiers=True, nonlinear=options.is_flexible)
     seed, levels = options.random_state, (-1.0, 1.0) if read.inputs[0].is_continuous else (0.0, 1.0)
     found = fitted(data, "linear", terms, offer)
     if options.outcome_model is None:

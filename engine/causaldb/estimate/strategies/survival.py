@@ -221,7 +221,7 @@ def _scorer(study: Study, exposed: Exposed, block: Block) -> tuple[_Scorer, floa
     sample = replace(sample, grid=time_grid(sample.time[known], horizon.length))
     followed, naive = _unadjusted(study, sample, exposed.rows.size / len(batch))
     lines = core_terms(inputs, EXPOSURES)
-    offer = Offer(EXPOSURES, modifiers=True, bends=True, wild=wild(inputs, EXPOSURES))
+    offer = Offer(EXPOSURES, modifiers=True, nonlinear=True, wild=wild(inputs, EXPOSURES))
     of_events = ([], Offer(EXPOSURES)) if options.estimator == "ipw" else (lines, offer)
     endings = [EVENT, *[COMPETING] * bool((sample.ending == COMPETING).any())]
     cases, last = known & (sample.ending == EVENT), sample.last

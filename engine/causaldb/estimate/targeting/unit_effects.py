@@ -91,7 +91,7 @@ def predictor(gains: Gains) -> Predictor:
             others(rows.sample.filter(fold != at)),
             "linear",
             [()],
-            Offer(bends=study.options.is_flexible, modifiers=True),
+            Offer(nonlinear=study.options.is_flexible, modifiers=True),
         )
         models.append(refitted(model, rows, others))
     return Predictor(read, tuple(models))

@@ -312,7 +312,7 @@ def _terms(study: Study, rows: PanelRows, frame: Frame) -> Terms:
     # A linear spline stands in for the steps' effects, which a covariate's own trend would otherwise be taken for.
     knots = np.unique(np.quantile(values[-1], np.linspace(0, 1, _MOST_KNOTS), method="lower"))[:-1]
     steps = [(Factor(time.input, "hinge", float(knot)),) for knot in knots]
-    offer, chosen = Offer(shapes=[(*term, time) for term in plain], bends=True), dict.fromkeys(plain)
+    offer, chosen = Offer(shapes=[(*term, time) for term in plain], nonlinear=True), dict.fromkeys(plain)
     for name in "y", "dose":
         data = Data(
             values, within(floats(sample, name), ones, strata), ones, integers(sample, rows.unit_code), strata

@@ -28,7 +28,7 @@ def with_covariates(
     inputs = encoding(sample, features, items)
     if not inputs:
         return read
-    plain, offer = [(), *core_terms(inputs)], Offer(bends=options.is_flexible)
+    plain, offer = [(), *core_terms(inputs)], Offer(nonlinear=options.is_flexible)
     past = _sampled(replace(read, covariates=Terms(inputs, tuple(plain[1:]))), sample)
     grid, steps = past.grid, np.arange(len(read.steps))[:, None]
     values, every = [grid.spread(each) for each in encode(grid.batch, inputs)], np.arange(grid.shape[1])

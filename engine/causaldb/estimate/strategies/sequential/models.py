@@ -135,7 +135,7 @@ def propensity(step: Step, dose: Dose | None, rows: Frame, options: Options) -> 
             data,
             "linear" if is_amount else "logistic",
             [(), *core_terms(read.inputs)],
-            Offer(bends=options.is_flexible),
+            Offer(nonlinear=options.is_flexible),
             seed=options.random_state,
             learner=options.treatment_model if dose else None,
         )
@@ -187,7 +187,7 @@ def regression(
         shapes = curves(0, seen) if len(np.unique(seen[:5000])) > 2 else []
         terms += shapes[:2] if dose.decision.coding.kind == "amounts" else []
     offer = Offer(
-        doses, shapes, modifiers=bool(doses), bends=options.is_flexible, wild=wild(read.inputs, doses)
+        doses, shapes, modifiers=bool(doses), nonlinear=options.is_flexible, wild=wild(read.inputs, doses)
     )
     model = fitted(
         data,

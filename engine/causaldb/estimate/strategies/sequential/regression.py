@@ -29,7 +29,7 @@ from causaldb.estimate.strategies.sequential.windows import Step
 from causaldb.frames.frame import Floats, Frame, Sums, floats
 from causaldb.learn.encoding import finite
 from causaldb.learn.glm import Data, gram, penalty
-from causaldb.learn.neighbours import misfit_bias
+from causaldb.learn.neighbours import residual_bias
 
 Regime = tuple[int | None, int | None]
 """The side that treatments take, and the side taken once the mediators are known. None leaves them as they are."""
@@ -358,10 +358,10 @@ def _residuals(
 def biases(built: Chain, solutions: Sequence[Solution], sample: pa.RecordBatch) -> Floats:
     """How far each regime's mean may be off, from its earliest start, for what the regressions still miss."""
     total = np.zeros(len(built.regimes))
-    if not any(each.model.misfit for link in built.links for each in link.regressions):
+    if not any(each.model.lacking for link in built.links for each in link.regressions):
         return total
     for at, r, _, weights, residual in _residuals(built, solutions, sample):
         link = built.links[at]
-        if inputs := link.regressions[r].model.misfit:
-            total[r] += misfit_bias(link.read(sample), inputs, residual, np.outer([1, 0], weights[0]))[0]
+        if inputs := link.regressions[r].model.lacking:
+            total[r] += residual_bias(link.read(sample), inputs, residual, np.outer([1, 0], weights[0]))[0]
     return total / len(sample)
