@@ -61,7 +61,7 @@ def test_every_exported_name_is_on_the_page():
 def test_every_public_call_types_and_describes_its_parameters():
     faults = []
     for name, value in PUBLIC.items():
-        if name.partition(".")[0] in reference.PACKAGES:
+        if name.partition(".")[0] in reference.PACKAGES and "Parameters\n" not in (value.__doc__ or ""):
             continue
         for each in inspect.signature(value).parameters.values() if inspect.isroutine(value) else ():
             heads = [line for line in (inspect.getdoc(value) or "").splitlines() if line[:1].strip()]

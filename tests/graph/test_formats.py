@@ -176,3 +176,13 @@ def test_causal_learn_s_matrices():
     assert graph.from_adjacency(circles) == Graph.parse("pag { a @-@ b }")
     with pytest.raises(GraphError, match='codes="causal-learn"'):
         graph.from_adjacency([[0, 2, 0], [2, 0, 2], [0, 1, 0]])
+
+
+def test_the_advice_for_a_node_that_is_no_column_can_be_pasted():
+    rows, edges = pd.DataFrame({"t": [0, 1], "y": [1, 2]}), "hidden -> t; hidden -> y; t -> y"
+    with pytest.raises(causaldb.ModelError, match="mark it in the graph") as refusal:
+        causaldb.connect(rows, f"digraph {{ node [shape=box]; {edges} }}")
+    mark = str(refusal.value).partition("in the graph: ")[2].partition(",")[0]
+    for opening in "digraph { node [shape=box];", "dag {":
+        with causaldb.connect(rows, f"{opening} {mark}; {edges} }}") as db:
+            assert [each.name for each in db.model.schema.attributes if each.latent] == ["hidden"]

@@ -36,12 +36,12 @@ class Adjacency:
         ruled_out, incompatible = np.zeros((2, *required.shape), dtype=bool)
         return cls(required, forbidden, context, others, ruled_out, incompatible, nowhere, nowhere.copy())
 
-    def record(self, found: Separations) -> None:
-        a, b = found.queries[:, 0], found.queries[:, 1]
+    def record(self, separations: Separations) -> None:
+        a, b = separations.queries[:, 0], separations.queries[:, 1]
         self.adjacent[a, b] = self.adjacent[b, a] = False
         self.stage[a, b] = self.stage[b, a] = len(self.separations)
         self.place[a, b] = self.place[b, a] = np.arange(len(a))
-        self.separations.append(found)
+        self.separations.append(separations)
 
     def separator(self, a: int, b: int) -> list[int] | None:
         if self.stage[a, b] < 0:
@@ -77,10 +77,10 @@ def thin_out(
     doubted = (state.adjacent & ~state.required & ~state.required.T)[a, b]
     pooled = ~state.context[neighbours] & ~(state.forbidden & parents_only)[neighbours, targets]
 
-    def after_order(found: Separations) -> None:
-        state.record(found)
+    def after_order(separations: Separations) -> None:
+        state.record(separations)
         if rule_out:
-            rule_out(budget, state, found.queries)
+            rule_out(budget, state, separations.queries)
             doubted[:] &= state.adjacent[a, b]
             pooled[:] &= state.adjacent[neighbours, targets]
             # In a sample, one chance independence can rule out a true parent, which later tests will need.

@@ -8,7 +8,8 @@ from typing import TypeAlias
 import numpy as np
 
 from causaldb.errors import Error
-from causaldb.independence.interface import Floats, IndependenceTest, Indices
+from causaldb.frames.frame import Floats
+from causaldb.independence.interface import IndependenceTest, Indices
 
 Alpha: TypeAlias = float | Sequence[float] | Callable[[int], float]
 """A significance level; or one for each order, the last serving all later ones; or a function of the order."""

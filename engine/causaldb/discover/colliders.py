@@ -13,7 +13,8 @@ import numpy as np
 from causaldb.discover.adjacency import Adjacency
 from causaldb.discover.budget import Budget
 from causaldb.discover.subsets import Pools, subsets
-from causaldb.independence.interface import Floats, Indices, Mask
+from causaldb.frames.frame import Floats
+from causaldb.independence.interface import Indices, Mask
 
 RULES = ("vote", "max", "majority", "conservative", "separator")
 
@@ -50,12 +51,12 @@ def judge(budget: Budget, state: Adjacency, rule: str) -> Triples:
     unsettled = votes.sum(axis=0) == 0
     collider[unsettled] = non_collider[unsettled] = False
     for number in np.unique(stage[unsettled & (stage >= 0)]):
-        found, which = state.separations[number], np.flatnonzero(unsettled & (stage == number))
+        separations, which = state.separations[number], np.flatnonzero(unsettled & (stage == number))
         place = state.place[a[which], b[which]]
-        queries = found.queries[place]
+        queries = separations.queries[place]
         inside = (queries[:, 2:] == c[which, None]).any(axis=1)
         collider[which], non_collider[which] = ~inside, inside
-        best[inside.astype(np.intp), which] = found.p_values[place]
+        best[inside.astype(np.intp), which] = separations.p_values[place]
         if budget.sampled and budget.reaches(queries.shape[1] - 1):
             opened = budget.p_values(np.column_stack([queries, c[which]])[~inside])
             best[1, which[~inside]] = np.nan_to_num(opened)
@@ -85,7 +86,7 @@ def _retest(budget: Budget, state: Adjacency, nodes: Indices, rule: str, best: F
     x, y, first, sharing = np.append(a, b), np.append(b, a), np.tile(first, 2), np.tile(sharing, 2)
     pools = Pools(x, y, state.adjacent & ~state.context, x, np.append(np.full(len(a), -1), a))
     # Keeping to sets at most two larger than the smallest that separates spares a hub most of its subsets.
-    sizes = np.array([found.queries.shape[1] for found in state.separations] + [n])
+    sizes = np.array([separations.queries.shape[1] for separations in state.separations] + [n])
     largest = sizes[state.stage[x, y]] if rule in ("vote", "max") else np.full(len(x), n)
     for order in count():
         wanted = largest >= order

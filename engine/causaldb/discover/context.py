@@ -6,11 +6,12 @@ from itertools import combinations, compress
 
 import numpy as np
 
+from causaldb.frames.frame import Floats
 from causaldb.graph.edges import Pair
 from causaldb.independence.counts import Contingency
 from causaldb.independence.deletion import DeletingTest, given_only
 from causaldb.independence.flat import COUNTING, Prepared
-from causaldb.independence.interface import Floats, IndependenceTest, Indices
+from causaldb.independence.interface import IndependenceTest, Indices
 from causaldb.independence.knowledge import Knowledge
 
 

@@ -11,7 +11,7 @@ from causaldb.errors import Error, ModelError
 from causaldb.estimate.result import Effect
 from causaldb.independence.functional import Ends
 from causaldb.independence.repairs import written
-from causaldb.lifted.influence import influences
+from causaldb.lifted.influence import descendants, influences
 from causaldb.model import Attribute, Model, Rule, parse_question, turned
 from causaldb.plan import make_plan
 from causaldb.plan.refusals import Unoriented
@@ -58,7 +58,7 @@ def over_directions(
         rules = tuple(rule for ends in arrows for rule in ways[ends])
         directed = replace(model, rules=model.rules + rules, unoriented=rest)
         # Where neither reaches the other, the plan allows for a direct effect, as it does in any model.
-        is_reversed = not asked.lag and treatment in _descendants([*known, *arrows], response)
+        is_reversed = not asked.lag and treatment in descendants([*known, *arrows], response)
         try:
             design = None if is_reversed else make_plan(directed, parse_question(question, directed)).design
         except Error as refusal:
@@ -137,10 +137,3 @@ def _order(
         order[first] = len(order)
         sorter.done(first)
     return order
-
-
-def _descendants(arrows: Sequence[Ends], start: Attribute) -> set[Attribute]:
-    reached = {start}
-    while more := {effect for cause, effect in arrows if cause in reached} - reached:
-        reached |= more
-    return reached

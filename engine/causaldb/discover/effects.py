@@ -83,8 +83,8 @@ class PossibleEffects:
         for parents, effect in (
             () if self.agreed else ranked if len(ranked) <= _SHOWN else [ranked[0], ranked[-1]]
         ):
-            found = f"{effect.estimate:.4g}" if effect else "0, with no directed path"
-            lines.append(f"  {self.condition} {', '.join(parents) or 'none'}: {found}")
+            shown = f"{effect.estimate:.4g}" if effect else "0, with no directed path"
+            lines.append(f"  {self.condition} {', '.join(parents) or 'none'}: {shown}")
         lines += ["One direction would settle most. State whichever of these rules is true:"] * bool(
             self.settle
         )

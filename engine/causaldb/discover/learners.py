@@ -62,7 +62,48 @@ def pc(
     depth: int | None = None,
     **options: Unpack[Options],
 ) -> Discovery:
-    """The CPDAG of the variables, supposing that no common cause of two of them is hidden."""
+    """The CPDAG of the variables, supposing that no common cause of two of them is hidden.
+
+    Parameters
+    ----------
+    data : source or Graph
+        One table of independent rows, a dict of arrays or a matrix. A `Graph` is an oracle.
+    alpha : float, list of float or function
+        The significance level, or one for each size of conditioning set.
+    rule : str
+        How a v-structure is decided: "vote", "max", "majority", "conservative" or "separator".
+    depth : int, optional
+        The largest conditioning set.
+    test : str or function
+        A method of `independence.test`, or a function `(x, y, given)` that returns a p-value.
+    table, columns, categories : str or collection of str
+        The table of a larger source, the columns to use, and the numbers that are labels.
+    required, forbidden : str or list of pairs
+        Edges, as `"a -> b"` or `[("a", "b")]`.
+    tiers : list of lists of str
+        Nothing causes a column of an earlier tier.
+    knowledge : path
+        A file of the same, in Tetrad's format.
+    context : str or collection of str
+        The columns that say which site or experiment a row came from.
+    resamples, random_state : int
+        How many random halves of the rows to search again, and their seed.
+    progress : bool
+        Whether to show progress. By default, only in a terminal or notebook.
+
+    Returns
+    -------
+    Discovery
+        The graph, with its evidence and notes.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from causaldb import discover
+    >>> a, b, noise = np.random.default_rng(0).normal(size=(3, 1000))
+    >>> discover.pc({"a": a, "b": b, "c": a + b + noise}).graph.edges
+    (('a', '->', 'c'), ('b', '->', 'c'))
+    """
     return _discover(_Learner("pc", alpha, rule, depth), data, options)
 
 
@@ -74,14 +115,54 @@ def flow_pc(
     depth: int | None = None,
     **options: Unpack[Options],
 ) -> Discovery:
-    """The same CPDAG as `pc`. An oracle is asked fewer tests of high order; a sample is not."""
+    """The same CPDAG as `pc`. An oracle is asked fewer tests of high order; a sample is not.
+
+    Parameters
+    ----------
+    data, alpha, rule, depth, **options
+        As for `pc`.
+
+    Returns
+    -------
+    Discovery
+        The graph, with its evidence and notes.
+
+    Examples
+    --------
+    >>> from causaldb import Graph, discover
+    >>> truth = Graph.parse("dag { a -> c <- b ; c -> d }")
+    >>> discover.flow_pc(truth).graph.directed
+    (('a', 'c'), ('b', 'c'), ('c', 'd'))
+    """
     return _discover(_Learner("flow_pc", alpha, rule, depth), data, options)
 
 
 def loci(
     data: object, alpha: Alpha = 0.01, *, order: int = 1, exact: bool = True, **options: Unpack[Options]
 ) -> Discovery:
-    """The graph of all edges that some DAG with the same independences up to `order` has."""
+    """The graph of all edges that some DAG with the same independences of low order has.
+
+    Parameters
+    ----------
+    data, alpha, **options
+        As for `pc`.
+    order : int
+        The largest conditioning set whose independences count.
+    exact : bool
+        False uses only those that PC finds to that depth, and may keep more edges.
+
+    Returns
+    -------
+    Discovery
+        The graph, with its evidence and notes.
+
+    Examples
+    --------
+    >>> from causaldb import Graph, discover
+    >>> truth = Graph.parse("dag { a -> c <- b ; c -> d }")
+    >>> discover.loci(truth, order=1).graph.parents("d")
+    ('c',)
+    """
     if order is None:
         raise Error("order must be a whole number, 0 or more. For no limit, use pc.")
     return _discover(_Learner("loci", alpha, "separator", order, exact), data, options)
@@ -96,7 +177,27 @@ def fci(
     selection: bool = True,
     **options: Unpack[Options],
 ) -> Discovery:
-    """The PAG of the variables, which allows for hidden common causes and for selection."""
+    """The PAG of the variables, which allows for hidden common causes and for selection.
+
+    Parameters
+    ----------
+    data, alpha, rule, depth, **options
+        As for `pc`.
+    selection : bool
+        False supposes that the rows were not selected.
+
+    Returns
+    -------
+    Discovery
+        The graph, with its evidence and notes.
+
+    Examples
+    --------
+    >>> from causaldb import Graph, discover
+    >>> truth = Graph.parse("dag { a -> c <- b ; c -> d }")
+    >>> print(discover.fci(truth).graph)
+    pag { a ; b ; c ; d ; c -> d ; a @-> c ; b @-> c }
+    """
     return _discover(_Learner("fci", alpha, rule, depth, selection=selection), data, options)
 
 
@@ -193,9 +294,9 @@ def _discover(learner: _Learner, data: object, options: Options) -> Discovery:
             raise Error("Resampling needs rows and one of the named tests. Leave out resamples=.")
         with _progress(options.get("progress"), 1) as watch:
             exact = isinstance(data, Graph)
-            found = learner.run(ready, known(ready.variables), not exact, partial(watch, 0))
+            learnt = learner.run(ready, known(ready.variables), not exact, partial(watch, 0))
         origin = Origin() if exact or isinstance(data, list | tuple) else Origin(data, options.get("table"))
-        return replace(found, test="oracle" if exact else "custom", origin=origin)
+        return replace(learnt, test="oracle" if exact else "custom", origin=origin)
     with open_table(data, options.get("table")) as table:
         facts = known(table.columns)
         categories = tuple(
@@ -223,17 +324,17 @@ def _discover(learner: _Learner, data: object, options: Options) -> Discovery:
         tests = halves(prepared, resamples, seed) if resamples else ()
     with _progress(options.get("progress"), resamples) as watch:
         unseen = unseen_pairs(prepared, facts)
-        found = learner.run(prepared.test, facts, True, partial(watch, 0), unseen)
+        learnt = learner.run(prepared.test, facts, True, partial(watch, 0), unseen)
         seen: Counter[tuple[str, str, str]] = Counter()
         for done, half in enumerate(tests):
             seen.update(learner.run(half, facts, True, partial(watch, done), unseen).graph.edges)
     return replace(
-        found,
+        learnt,
         test=prepared.method,
         rows=prepared.rows,
         left_out=prepared.left_out,
-        notes=prepared.notes + found.notes,
-        stability=stability(found.graph, seen, resamples) if resamples else (),
+        notes=prepared.notes + learnt.notes,
+        stability=stability(learnt.graph, seen, resamples) if resamples else (),
         origin=origin,
     )
 

@@ -52,6 +52,7 @@ def _within(representation: Graph, order: int) -> Iterator[Graph]:
 
 
 def count_equivalent_dags(g: Graph, order: int = 1) -> int:
+    """How many DAGs `equivalent_dags` gives."""
     total = 0
     for total, _ in enumerate(equivalent_dags(g, order), 1):
         if total > MAX_COUNTED:

@@ -5,8 +5,9 @@ from functools import lru_cache, partial
 
 import numpy as np
 
+from causaldb.frames.frame import Floats
 from causaldb.graph import Graph, connected
-from causaldb.independence.interface import Floats, Indices
+from causaldb.independence.interface import Indices
 
 
 class Oracle:

@@ -47,8 +47,10 @@ def to_cpdag(names: Sequence[str], state: Adjacency, triples: Triples) -> Orient
     for a, c, b in colliders:
         new = [end for end in (a, b) if not pattern.is_directed(end, c)]
         if any(pattern.has_directed_path(c, end) for end in new):
-            found = VStructure(a, c, b, confidence[a, c, b])
-            conflicts.append(f"{found} is dropped: it contradicts surer v-structures or the knowledge given.")
+            v_structure = VStructure(a, c, b, confidence[a, c, b])
+            conflicts.append(
+                f"{v_structure} is dropped: it contradicts surer v-structures or the knowledge given."
+            )
         else:
             for end in new:
                 pattern.orient(end, c)
@@ -59,9 +61,9 @@ def to_cpdag(names: Sequence[str], state: Adjacency, triples: Triples) -> Orient
     graph, v_structures = pattern.graph("pdag"), _v_structures(pattern, confidence)
     judged = set(colliders)
     conflicts += [
-        f"{found} is added: the tests do not support it, but the other arrows leave no way round it."
-        for found in v_structures
-        if (found.a, found.collider, found.b) not in judged
+        f"{v_structure} is added: the tests do not support it, but the other arrows leave no way round it."
+        for v_structure in v_structures
+        if (v_structure.a, v_structure.collider, v_structure.b) not in judged
     ]
     return graph, graph, v_structures, (*conflicts, *_doubts(ambiguous)), tuple(sorted(ambiguous))
 
@@ -134,10 +136,10 @@ def _open_pattern(names: Sequence[str], state: Adjacency, ambiguous: set[Triple]
 
 def _v_structures(pattern: Pattern, confidence: Mapping[Triple, float]) -> tuple[VStructure, ...]:
     into = {c: {a for a, link in around.items() if link[0] == "<"} for c, around in pattern.links.items()}
-    found = [
+    v_structures = [
         VStructure(a, c, b, sure) for (a, c, b), sure in confidence.items() if a in into[c] and b in into[c]
     ]
-    return tuple(sorted(found, key=lambda v: -v.confidence))
+    return tuple(sorted(v_structures, key=lambda v: -v.confidence))
 
 
 def _doubts(ambiguous: set[Triple]) -> list[str]:

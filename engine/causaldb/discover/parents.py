@@ -113,8 +113,8 @@ def _part_incompatible(
                     state.adjacent[a, b] & (order <= sizes[a]) & (sizes[a] <= order + spared)
                 )
                 pools = Pools(a[live], b[live], parents, a[live], np.full(len(live), -1))
-                if found := separate(budget, live, [pools], order):
-                    state.record(found)
+                if separations := separate(budget, live, [pools], order):
+                    state.record(separations)
         suspected &= ~state.adjacent
     state.incompatible |= suspected
     state.adjacent &= ~suspected

@@ -60,10 +60,10 @@ def thin_by_possible_dsep(budget: Budget, state: Adjacency) -> int | None:
             _LEAST_TESTS, _BATCHES * budget.batch
         ):
             return order
-        found = separate(budget, live, [pools], order)
-        if found is None:
+        separations = separate(budget, live, [pools], order)
+        if separations is None:
             break
-        state.record(found)
+        state.record(separations)
     return None
 
 

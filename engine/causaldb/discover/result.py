@@ -51,6 +51,8 @@ class Separators(Mapping[Pair, tuple[str, ...]]):
 
 @dataclass(frozen=True, repr=False)
 class Discovery:
+    """The `graph` learnt from one table, with the tests behind it."""
+
     graph: Graph
     unmended: Graph
     """The marks that FCI's tests gave, which may fit no MAG. For the other learners, the same as `graph`."""
@@ -82,7 +84,29 @@ class Discovery:
         return Model.parse(self.model_text)
 
     def effect(self, question: str, **options: "Unpack[EffectOptions]") -> "PossibleEffects":
-        """The effect on the rows that the graph was learnt from. `options` are those of `Database.effect`."""
+        """The effect under each DAG that fits, on the rows that the graph was learnt from.
+
+        Parameters
+        ----------
+        question : str
+            About two of the columns.
+        **options
+            Those of `Database.effect`.
+
+        Returns
+        -------
+        PossibleEffects
+            One `estimate` where the DAGs agree, and otherwise their `range`.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from causaldb import discover
+        >>> a, b, e, f = np.random.default_rng(0).normal(size=(4, 1000))
+        >>> learnt = discover.pc({"a": a, "b": b, "x": a + b + e, "y": 2 * (a + b + e) + f})
+        >>> round(learnt.effect("y <= x?", estimator="regression").estimate)
+        2
+        """
         # Estimation is a large import that most searches never need.
         from causaldb.discover.effects import possible_effects
 
@@ -90,11 +114,11 @@ class Discovery:
             raise Error(
                 "This graph was learnt without rows. Connect its model to a table to ask for effects."
             )
-        found = possible_effects(self.graph, self.unmended, self.ambiguous, self.origin, question, options)
+        effects = possible_effects(self.graph, self.unmended, self.ambiguous, self.origin, question, options)
         doubt = (
             f"The tests conflicted in {len(self.conflicts):,} places, which the graph's `conflicts` lists."
         )
-        return replace(found, notes=(*found.notes, doubt)) if self.conflicts else found
+        return replace(effects, notes=(*effects.notes, doubt)) if self.conflicts else effects
 
     def tidy(self) -> pa.Table:
         """One row an edge. `stability` is the share of resamples that join its ends, if there were any."""
@@ -113,7 +137,7 @@ class Discovery:
             "test": self.test,
             "rows": self.rows,
             "tests": {str(order): count for order, count in self.tests.items()},
-            "v_structures": [asdict(found) for found in self.v_structures],
+            "v_structures": [asdict(v_structure) for v_structure in self.v_structures],
             "conflicts": list(self.conflicts),
             "ambiguous": [list(triple) for triple in self.ambiguous],
             "incompatible": [list(pair) for pair in self.incompatible],

@@ -12,7 +12,8 @@ import numpy as np
 
 from causaldb.discover.budget import Budget
 from causaldb.discover.subsets import Pools, subsets
-from causaldb.independence.interface import Floats, Indices, Mask
+from causaldb.frames.frame import Floats
+from causaldb.independence.interface import Indices, Mask
 
 
 @dataclass(frozen=True)
@@ -54,13 +55,13 @@ def thin(
             Pools(far[:, 0], far[:, 1], members, row[:, 1], np.where(repeats[live], row[:, 0], -1)),
         ]
         budget.expect(order, sum(pool.counts(order).sum(dtype=float) for pool in pools))
-        found = separate(budget, live, pools, order)
-        if found is None:
+        removed = separate(budget, live, pools, order)
+        if removed is None:
             break
-        doubted[found.candidates] = pooled[found.candidates] = False
-        separations.append(found)
+        doubted[removed.candidates] = pooled[removed.candidates] = False
+        separations.append(removed)
         if after_order:
-            after_order(found)
+            after_order(removed)
     return separations
 
 

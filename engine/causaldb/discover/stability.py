@@ -54,7 +54,7 @@ def stability(graph: Graph, seen: Counter[Edge], resamples: int) -> tuple[Stabil
     for a, link, b in (*graph.edges, *seen):
         pair, read = ((a, b), link) if a < b else ((b, a), REVERSED[link])
         links.setdefault(pair, Counter())[read] = seen[a, link, b]
-    found = [
+    edges = [
         Stability(
             a,
             b,
@@ -65,4 +65,4 @@ def stability(graph: Graph, seen: Counter[Edge], resamples: int) -> tuple[Stabil
         )
         for (a, b), counts in sorted(links.items())
     ]
-    return tuple(sorted(found, key=lambda edge: -edge.adjacent))
+    return tuple(sorted(edges, key=lambda edge: -edge.adjacent))

@@ -23,7 +23,28 @@ EFFECTS = ("total", "direct")
 def is_adjustment_set(
     g: Graph, treatment: Nodes, outcome: Nodes, covariates: Nodes = (), *, effect: str = "total"
 ) -> bool:
-    """Whether adjusting for `covariates` gives the effect. A set with a latent node does not."""
+    """Whether adjusting for some covariates gives the effect.
+
+    Parameters
+    ----------
+    g : Graph
+        The graph.
+    treatment, outcome, covariates : str or collection of str
+        A set with a latent node is no adjustment set.
+    effect : str
+        "total" or "direct".
+
+    Returns
+    -------
+    bool
+
+    Examples
+    --------
+    >>> from causaldb import Graph, graph
+    >>> g = Graph.parse("dag { x <- z -> y ; x -> y }")
+    >>> graph.is_adjustment_set(g, "x", "y"), graph.is_adjustment_set(g, "x", "y", "z")
+    (False, True)
+    """
     x, y = effect_nodes(g, treatment, outcome, selection=True)
     *_, z = g.disjoint(treatment=x, outcome=y, covariates=covariates)
     try:
@@ -44,18 +65,41 @@ def adjustment_set(
     costs: Mapping[str, float] | None = None,
     effect: str = "total",
 ) -> frozenset[str]:
-    """One adjustment set with all of `required` and none of `barred`. Raises NotIdentifiable if there is none.
+    """One set of covariates that identifies the effect by adjustment.
 
-    "optimal" aims at the least variance, "minimal" has no node to spare, and "minimum" has the fewest nodes, or
-    the least total of `costs`. Treatment and outcome default to the nodes so marked. `effect` is "total", or
-    "direct" for the coefficient of the treatment's own edge.
+    Parameters
+    ----------
+    g : Graph
+        The graph.
+    treatment, outcome : str or collection of str, optional
+        By default, the nodes marked `exposure` and `outcome`.
+    kind : str
+        "optimal" aims at the least variance, "minimal" has no node to spare, and "minimum" costs least.
+    required, barred : str or collection of str
+        Nodes that the set must hold, and nodes that it may not.
+    costs : mapping, optional
+        What each node costs. Without it, "minimum" has the fewest nodes.
+    effect : str
+        "total", or "direct" for the coefficient of the treatment's own edge.
+
+    Returns
+    -------
+    frozenset of str
+        Raises `NotIdentifiable` if there is none.
+
+    Examples
+    --------
+    >>> from causaldb import Graph, graph
+    >>> g = Graph.parse("dag { x <- z -> y ; x -> y }")
+    >>> graph.adjustment_set(g, "x", "y")
+    frozenset({'z'})
     """
     check_choice("kind", kind, KINDS)
     sets, affected = _separators(g, treatment, outcome, required, barred, effect)
-    found = _optimal(sets) if kind == "optimal" and costs is None else sets.find(kind, costs)
-    if found is None:
+    chosen = _optimal(sets) if kind == "optimal" and costs is None else sets.find(kind, costs)
+    if chosen is None:
         raise _open_back_door(g, sets, affected)
-    return found - g.selected
+    return chosen - g.selected
 
 
 def adjustment_sets(

@@ -3,13 +3,18 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from causaldb.errors import GraphError
 from causaldb.graph.classes import check_choice, listed, narrowest_kind
 from causaldb.graph.dagitty import FOREIGN_MARKS, ROLES, Statements, role_of
 from causaldb.graph.edges import ARROW, CIRCLE, LINKS, REVERSED, TAIL
 from causaldb.graph.mixed import Graph
+
+if TYPE_CHECKING:
+    import networkx as nx
+    import numpy as np
+    from numpy.typing import NDArray
 
 _PCALG_MARKS = {CIRCLE: 1, ARROW: 2, TAIL: 3}
 # For each kind, what the entries [a, b] and [b, a] say about the edges from a to b.
@@ -36,7 +41,7 @@ _YED_MARKS |= dict.fromkeys(
 )
 
 
-def to_networkx(g: Graph) -> Any:
+def to_networkx(g: Graph) -> "nx.DiGraph[str]":
     """A DiGraph if every edge is directed, or else a MultiDiGraph. Each arc has its `link`; `<->`, `--` and
     `@-@` give an arc each way."""
     import networkx as nx
@@ -53,7 +58,7 @@ def to_networkx(g: Graph) -> Any:
     return result
 
 
-def from_networkx(source: Any, kind: str | None = None) -> Graph:
+def from_networkx(source: "nx.Graph[Any]", kind: str | None = None) -> Graph:
     """Nodes are named by `str`. In a pdag, a pair of opposite arcs is an undirected edge."""
     kind = kind or source.graph.get("kind", "dag" if source.is_directed() else "pdag")
     return Graph.stated(_statements(source, source.nodes, kind), kind)
@@ -104,7 +109,7 @@ def _statements(source: Any, names: Iterable[object], kind: str | None) -> State
     return said
 
 
-def to_adjacency(g: Graph) -> Any:
+def to_adjacency(g: Graph) -> "NDArray[np.int8]":
     """A numpy matrix in the order of `g.nodes`.
 
     Entry [a, b] is 1 for `a -> b` or `a -- b`, plus 2 for `a <-> b`. In a mag or pag it is the mark at b, as in
@@ -126,10 +131,28 @@ def to_adjacency(g: Graph) -> Any:
 def from_adjacency(
     matrix: Any, nodes: Iterable[str] | None = None, kind: str | None = None, *, codes: str = "auto"
 ) -> Graph:
-    """Reads the codes of `to_adjacency`, or causal-learn's, which "auto" tells by their -1 for a tail.
+    """A graph from a matrix, in the codes of `to_adjacency` or of causal-learn.
 
-    Nodes default to a frame's columns, or else to "0", "1" and so on. A frame's rows are matched to its columns
-    by label. `kind` defaults to "dag", and with causal-learn's codes to the narrowest that holds the edges.
+    Parameters
+    ----------
+    matrix : array, frame or causal-learn graph
+        A frame's rows are matched to its columns by label.
+    nodes : iterable of str, optional
+        By default a frame's columns, or else "0", "1" and so on.
+    kind : str, optional
+        By default "dag", and with causal-learn's codes the narrowest that holds the edges.
+    codes : str
+        "causal-learn", or "auto", which tells those by their -1 for a tail.
+
+    Returns
+    -------
+    Graph
+
+    Examples
+    --------
+    >>> from causaldb import graph
+    >>> print(graph.from_adjacency([[0, 1], [0, 0]], ["a", "b"]))
+    dag { a ; b ; a -> b }
     """
     import numpy as np
 

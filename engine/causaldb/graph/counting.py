@@ -19,7 +19,23 @@ Case = tuple[Graph, Orientations]
 
 
 def count_dags(g: Graph) -> int:
-    """The exact number of DAGs that a pdag stands for, or that are equivalent to a dag."""
+    """The exact size of a Markov equivalence class.
+
+    Parameters
+    ----------
+    g : Graph
+        A pdag, or a dag that stands for its class.
+
+    Returns
+    -------
+    int
+
+    Examples
+    --------
+    >>> from causaldb import Graph, graph
+    >>> graph.count_dags(Graph.parse("pdag { a -- b -- c }"))
+    3
+    """
     return prod(sum(ways.count for _, ways in cases) for cases in _independent_parts(as_pdag(g)))
 
 

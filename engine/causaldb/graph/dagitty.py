@@ -76,17 +76,17 @@ class _Tokens:
         return passed
 
     def accept(self, kind: str) -> bool:
-        found = self.kind == kind
-        if found:
+        is_next = self.kind == kind
+        if is_next:
             self.advance()
-        return found
+        return is_next
 
     def expect(self, kind: str, wanted: str) -> str:
         if self.kind != kind:
-            found = "the end of the text" if self.kind == "end" else repr(self.value[:40])
+            seen = "the end of the text" if self.kind == "end" else repr(self.value[:40])
             odd = self.kind not in ("name", "end", *MARKS, *'[]{}=;,"')
             advice = " A name with such a sign needs double quotes." if odd else ""
-            self.fail(f"Expected {wanted}, but found {found}.{advice}", self.start)
+            self.fail(f"Expected {wanted}, but found {seen}.{advice}", self.start)
         return self.advance()
 
     def fail(self, message: str, at: int) -> NoReturn:
@@ -121,9 +121,9 @@ def read(text: str, most_edges: int = MAX_EDGES) -> Statements:
 def _refuse_letter_circles(tokens: _Tokens) -> None:
     """Papers write a circle as o, and `a o-> b` would pass for a lone node and an edge from the node o."""
     for token in _TOKEN.finditer(tokens.text, tokens.start):
-        if found := _LETTER_CIRCLE.match(tokens.text, token.start()):
+        if circle := _LETTER_CIRCLE.match(tokens.text, token.start()):
             tokens.fail(
-                f"A circle is written @, as in a {found[0].replace('o', '@').strip()} b.", token.start()
+                f"A circle is written @, as in a {circle[0].replace('o', '@').strip()} b.", token.start()
             )
 
 

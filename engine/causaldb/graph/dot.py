@@ -46,7 +46,7 @@ _PARSING = threading.Lock()
 
 def _skeleton(text: str) -> str:
     """The text without what its strings, comments and HTML labels say."""
-    return _TEXT.sub(lambda found: {'"': '""', "=": '=""'}.get(found[0][0], " "), text)
+    return _TEXT.sub(lambda match: {'"': '""', "=": '=""'}.get(match[0][0], " "), text)
 
 
 def needs_graphviz(text: str) -> bool:

@@ -4,6 +4,8 @@ from enum import StrEnum
 
 
 class Mark(StrEnum):
+    """What an edge has at one end: a tail, an arrowhead, or a circle for either."""
+
     TAIL = "-"
     ARROW = ">"
     CIRCLE = "@"

@@ -13,7 +13,24 @@ from causaldb.graph.representative import member
 
 
 def cpdag(g: Graph) -> Graph:
-    """The pattern of all DAGs equivalent to this one, by Chickering's labelling (1995)."""
+    """The pattern of all DAGs equivalent to this one, by Chickering's labelling (1995).
+
+    Parameters
+    ----------
+    g : Graph
+        The graph.
+
+    Returns
+    -------
+    Graph
+        A pdag.
+
+    Examples
+    --------
+    >>> from causaldb import Graph, graph
+    >>> print(graph.cpdag(Graph.parse("dag { a -> b -> c }")))
+    pdag { a ; b ; c ; a -- b ; b -- c }
+    """
     dag = extension(g)
     place = {node: i for i, node in enumerate(dag.topological_order())}
     compelled: dict[str, Iterable[str]] = {}

@@ -30,7 +30,30 @@ def front_door_set(
     required: Nodes = (),
     barred: Nodes = (),
 ) -> frozenset[str]:
-    """A "minimal" front-door set, or the "maximal" one, which holds all others. Raises NotIdentifiable if none."""
+    """One set of mediators that meets the front-door criterion.
+
+    Parameters
+    ----------
+    g : Graph
+        The graph.
+    treatment, outcome : str or collection of str, optional
+        By default, the nodes marked `exposure` and `outcome`.
+    kind : str
+        "minimal", or "maximal" for the one that holds all others.
+    required, barred : str or collection of str
+        Nodes that the set must hold, and nodes that it may not.
+
+    Returns
+    -------
+    frozenset of str
+        Raises `NotIdentifiable` if there is none.
+
+    Examples
+    --------
+    >>> from causaldb import Graph, graph
+    >>> graph.front_door_set(Graph.parse("dag { x -> m -> y ; x <-> y }"), "x", "y")
+    frozenset({'m'})
+    """
     check_choice("kind", kind, ("minimal", "maximal"))
     x, y = _effect_in_dag(g, treatment, outcome)
     *_, required = g.disjoint(treatment=x, outcome=y, required=required)

@@ -12,6 +12,8 @@ from causaldb.graph.separators import Separators
 
 @dataclass(frozen=True)
 class Independence:
+    """A statement that a graph implies. It prints as `a ⊥ c | b`."""
+
     x: str
     y: str
     given: tuple[str, ...]
@@ -21,7 +23,26 @@ class Independence:
 
 
 def implied_independences(g: Graph, *, every: bool = False) -> Iterator[Independence]:
-    """For each pair of observed nodes that some observed set separates, one minimal such set, or `every` one."""
+    """The independences that data could test.
+
+    Parameters
+    ----------
+    g : Graph
+        The graph.
+    every : bool
+        Every minimal separating set of a pair, and not just one.
+
+    Returns
+    -------
+    iterator of Independence
+        For each pair of observed nodes that some observed set separates.
+
+    Examples
+    --------
+    >>> from causaldb import Graph, graph
+    >>> print(*graph.implied_independences(Graph.parse("dag { a -> b -> c }")))
+    a ⊥ c | b
+    """
     member(g)
     return (
         Independence(x, y, tuple(sorted(given)))
@@ -46,15 +67,15 @@ def separator(
     None if no set does. The options are those of `adjustment_set`.
     """
     check_choice("kind", kind, ("minimum", "minimal"))
-    found = _separators(g, x, y, required, barred).find(kind, costs)
-    return None if found is None else found - g.selected
+    chosen = _separators(g, x, y, required, barred).find(kind, costs)
+    return None if chosen is None else chosen - g.selected
 
 
 def minimal_separators(
     g: Graph, x: Nodes, y: Nodes, *, required: Nodes = (), barred: Nodes = ()
 ) -> Iterator[frozenset[str]]:
     """Every minimal set of observed nodes that separates `x` from `y`, lazily and with polynomial delay."""
-    return (found - g.selected for found in _separators(g, x, y, required, barred).all_minimal())
+    return (separating - g.selected for separating in _separators(g, x, y, required, barred).all_minimal())
 
 
 def _separators(g: Graph, x: Nodes, y: Nodes, required: Nodes, barred: Nodes) -> Separators:

@@ -53,8 +53,35 @@ class Graph:
         check: bool = True,
         **roles: Nodes,
     ) -> "Graph":
-        """The ends of edges need not be among `nodes`. `roles` are `latent`, `selected`, `exposure`,
-        `outcome` and `adjusted`. `check=False` holds a learnt graph that may break its class."""
+        """A graph from its nodes and edges.
+
+        Parameters
+        ----------
+        nodes : str or collection of str
+            The ends of edges need not be among them.
+        directed, bidirected, undirected : iterable of pairs
+            The edges `->`, `<->` and `--`.
+        edges : iterable of triples
+            Any edges, such as `("a", "@->", "b")`.
+        kind : str
+            "dag", "pdag", "mag", "pag" or "digraph".
+        positions : mapping, optional
+            Where to draw each node.
+        check : bool
+            False holds a learnt graph that may break its class.
+        **roles : str or collection of str
+            The nodes that are `latent`, `selected`, `exposure`, `outcome` or `adjusted`.
+
+        Returns
+        -------
+        Graph
+
+        Examples
+        --------
+        >>> from causaldb import Graph
+        >>> Graph.of(directed=[("u", "x"), ("x", "y")], latent="u")
+        Graph.parse('dag { u [latent] ; x ; y ; u -> x ; x -> y }')
+        """
         check_choice("kind", kind, KINDS)
         pairs: dict[str, list[Pair]] = defaultdict(list)
         pairs.update({"->": list(directed), "<->": list(bidirected), "--": list(undirected)})
@@ -82,12 +109,51 @@ class Graph:
 
     @classmethod
     def parse(cls, text: str, kind: str | None = None) -> "Graph":
-        """From dagitty's text, DOT, GML, Tetrad's text or BIF. `kind` overrides the kind that the text gives."""
+        """A graph from text.
+
+        Parameters
+        ----------
+        text : str
+            dagitty's text, DOT, GML, Tetrad's text or BIF.
+        kind : str, optional
+            "dag", "pdag", "mag", "pag" or "digraph", in place of the kind that the text gives.
+
+        Returns
+        -------
+        Graph
+            A mark that cannot be kept raises `GraphError`.
+
+        Examples
+        --------
+        >>> from causaldb import Graph
+        >>> Graph.parse("dag { z -> x -> y ; x <-> y }").parents("y")
+        ('x',)
+        """
         return cls.stated(reading.read(text), kind)
 
     @classmethod
     def read(cls, path: str | PathLike[str], kind: str | None = None) -> "Graph":
-        """`parse` on a file. The format is told from its text, not from its name."""
+        """`parse` on a file.
+
+        Parameters
+        ----------
+        path : str or path
+            The format is told from its text, not from its name.
+        kind : str, optional
+            "dag", "pdag", "mag", "pag" or "digraph", in place of the kind that the text gives.
+
+        Returns
+        -------
+        Graph
+
+        Examples
+        --------
+        >>> from pathlib import Path
+        >>> from causaldb import Graph
+        >>> _ = Path("study.dot").write_text('digraph { u [observed="no"]; u -> y }')
+        >>> Graph.read("study.dot", kind="dag")
+        Graph.parse('dag { u [latent] ; y ; u -> y }')
+        """
         if not isinstance(path, str | PathLike):
             raise GraphError(f"Graph.read takes the name of a file, not {type(path).__name__}.")
         return cls.parse(read_text(path, "graph file", GraphError), kind)
@@ -212,11 +278,11 @@ class Graph:
 
     def disjoint(self, **sets: Nodes) -> list[frozenset[str]]:
         """`named` for several arguments that may share no node."""
-        found = [self.named(nodes) for nodes in sets.values()]
-        for (first, a), (second, b) in combinations(zip(sets, found, strict=True), 2):
+        members = [self.named(nodes) for nodes in sets.values()]
+        for (first, a), (second, b) in combinations(zip(sets, members, strict=True), 2):
             if not a.isdisjoint(b):
                 raise GraphError(f"{listed(sorted(a & b))} cannot be in both `{first}` and `{second}`.")
-        return found
+        return members
 
     def _unknown(self, names: Iterable[Any]) -> GraphError:
         shown = sorted(name if isinstance(name, str) else repr(name) for name in names)
@@ -312,16 +378,16 @@ def _name_set(nodes: Nodes) -> frozenset[str]:
 
 
 def _tabulate(nodes: tuple[str, ...], pairs: Mapping[str, list[Pair]], loops: bool) -> dict[str, Table]:
-    found: dict[str, dict[str, list[str]]] = {link: defaultdict(list) for link in MARKS}
+    neighbours: dict[str, dict[str, list[str]]] = {link: defaultdict(list) for link in MARKS}
     for link, ends in pairs.items():
-        there, back = found[link], found[REVERSED[link]]
+        there, back = neighbours[link], neighbours[REVERSED[link]]
         for a, b in ends:
             if a == b and not (loops and link in ("->", "<-")):
                 raise GraphError(f"The edge {a} {link} {b} is a cycle: it joins {a} to itself.")
             there[a].append(b)
             back[b].append(a)
     tables: dict[str, Table] = {}
-    for link, lists in found.items():
+    for link, lists in neighbours.items():
         if lists or link in ("->", "<-"):
             table = tables[link] = dict.fromkeys(nodes, ())
             for node, others in lists.items():

@@ -6,7 +6,28 @@ from causaldb.graph.search import Path, reach
 
 
 def separated(g: Graph, x: Nodes, y: Nodes, given: Nodes = ()) -> bool:
-    """Whether `given` blocks every path between `x` and `y`. Selected nodes are always given."""
+    """Whether every path between two sets of nodes is blocked (m-separation).
+
+    Parameters
+    ----------
+    g : Graph
+        The graph.
+    x, y : str or collection of str
+        The two sides.
+    given : str or collection of str
+        The nodes conditioned on. Selected nodes always are.
+
+    Returns
+    -------
+    bool
+
+    Examples
+    --------
+    >>> from causaldb import Graph, graph
+    >>> g = Graph.parse("dag { a -> c <- b }")
+    >>> graph.separated(g, "a", "b"), graph.separated(g, "a", "b", given="c")
+    (True, False)
+    """
     x, y, given = _query(g, x, y, given)
     plain = member(g)
     region = anterior(plain, x | y | given)
@@ -18,7 +39,28 @@ def separated(g: Graph, x: Nodes, y: Nodes, given: Nodes = ()) -> bool:
 
 
 def open_path(g: Graph, x: Nodes, y: Nodes, given: Nodes = ()) -> Path | None:
-    """A shortest path from `x` to `y` that `given` leaves open, or None if they are separated."""
+    """A shortest open path between two sets of nodes.
+
+    Parameters
+    ----------
+    g : Graph
+        The graph.
+    x, y : str or collection of str
+        The two sides.
+    given : str or collection of str
+        The nodes conditioned on.
+
+    Returns
+    -------
+    Path or None
+        None if they are separated.
+
+    Examples
+    --------
+    >>> from causaldb import Graph, graph
+    >>> print(graph.open_path(Graph.parse("dag { a -> c <- b }"), "a", "b", given="c"))
+    a -> c <- b
+    """
     x, y, given = _query(g, x, y, given)
     return as_drawn(g, shortest_open_path(member(g), x, y, given))
 

@@ -52,8 +52,8 @@ class Separators:
         return self.cheapest(costs) if kind == "minimum" else self.minimal()
 
     def minimal(self, among: frozenset[str] | None = None) -> frozenset[str] | None:
-        found = self._nearest(self.candidates if among is None else among)
-        return found[0] | self.required if found else None
+        nearest = self._nearest(self.candidates if among is None else among)
+        return nearest[0] | self.required if nearest else None
 
     def all_minimal(self) -> Iterator[frozenset[str]]:
         # Any other separator leaves out a first node of the one found, and keeps those before it.
@@ -71,8 +71,8 @@ class Separators:
                 stack.pop()
                 continue
             candidates, kept = branch
-            if (found := self._nearest(candidates)) and kept <= found[0]:
-                separator, far = found
+            if (nearest := self._nearest(candidates)) and kept <= nearest[0]:
+                separator, far = nearest
                 yield separator | self.required
                 stack.append(branches(candidates & far, kept, sorted(separator - kept)))
 

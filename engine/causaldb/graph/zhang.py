@@ -121,10 +121,10 @@ def _rule_5(p: Pattern) -> bool:
         walks = uncovered_walks([(a, b)], lambda node: p.linked(node, "@-@"), p.is_non_collider)
         return any(end == a and p.is_non_collider(last, a, b) for last, end in walks)
 
-    found = [(a, b) for a, link, b in p.edges("pag") if link == "@-@" and on_uncovered_cycle(a, b)]
-    for a, b in found:
+    cycled = [(a, b) for a, link, b in p.edges("pag") if link == "@-@" and on_uncovered_cycle(a, b)]
+    for a, b in cycled:
         p.set_link(a, "--", b)
-    return bool(found)
+    return bool(cycled)
 
 
 def _rules_6_and_7(p: Pattern, b: str, c: str) -> bool:

@@ -240,9 +240,9 @@ def _linked(start: str, over: set[str], holders: dict[str, set[Formula]]) -> tup
     while waiting:
         for factor in holders[waiting.pop()] - factors:
             factors.add(factor)
-            found = (factor.free & over) - symbols
-            symbols |= found
-            waiting += found
+            fresh = (factor.free & over) - symbols
+            symbols |= fresh
+            waiting += fresh
     return symbols, factors
 
 

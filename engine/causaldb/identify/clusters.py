@@ -46,15 +46,15 @@ def whole_clusters(g: Graph, members: Mapping[str, frozenset[str]], nodes: Nodes
     """The clusters that are named, by their own names or by all of their members."""
     owner = _owners(members)
     names = Graph.of(nodes).node_set
-    found = g.named(owner.get(name, name) for name in names)
-    for cluster in sorted(found):
+    merged = g.named(owner.get(name, name) for name in names)
+    for cluster in sorted(merged):
         missing = members[cluster] - names
         if missing and (cluster not in names or cluster in members[cluster]):
             raise GraphError(
                 f"The question splits the cluster {cluster}, by leaving out {listed(sorted(missing))}. "
                 "Ask about all of it, or split it in the graph."
             )
-    return found
+    return merged
 
 
 def _owners(members: Mapping[str, frozenset[str]]) -> dict[str, str]:

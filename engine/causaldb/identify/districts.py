@@ -55,13 +55,13 @@ class Descent:
 
 def parts(g: Graph, nodes: frozenset[str], *links: str) -> list[frozenset[str]]:
     """The groups that symmetric links join within some nodes: with "<->", their districts."""
-    found: list[frozenset[str]] = []
+    pieces: list[frozenset[str]] = []
     seen: set[str] = set()
     for node in sorted(nodes):
         if node not in seen:
-            found.append(g.closure(node, *links, avoiding=Outside(nodes)))
-            seen |= found[-1]
-    return found
+            pieces.append(g.closure(node, *links, avoiding=Outside(nodes)))
+            seen |= pieces[-1]
+    return pieces
 
 
 def descend(

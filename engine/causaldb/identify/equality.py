@@ -53,9 +53,30 @@ def equal(
 ) -> Equality:
     """Whether two formulas agree on every positive distribution, or on every one that a graph allows.
 
-    By default this is tested with every variable binary, and with each in turn taking three values.
-    `levels` fixes the number of values instead. Each bidirected edge is a binary hidden cause. Without a
-    graph, distributions under different interventions are unrelated.
+    Parameters
+    ----------
+    first, second : Formula or str
+        The formulas.
+    g : Graph, optional
+        Each bidirected edge is a binary hidden cause. Without a graph, distributions under different
+        interventions are unrelated.
+    levels : int or mapping, optional
+        How many values the variables take. By default all are binary, and then each in turn takes three.
+    error : float
+        The greatest probability that formulas which differ are found equal.
+    random_state : int
+        The seed.
+
+    Returns
+    -------
+    Equality
+        True if they agreed.
+
+    Examples
+    --------
+    >>> from causaldb import Graph, identify
+    >>> bool(identify.equal("P(y | x, z)", "P(y | x)", Graph.parse("dag { z -> x -> y }")))
+    True
     """
     pair = as_formula(first), as_formula(second)
     if not 0 < error < 1:

@@ -50,14 +50,40 @@ def formula(
     clusters: Clusters | None = None,
     sources: Iterable[Source] | None = None,
 ) -> Formula:
-    """P(outcome | do(treatment), given) in terms of the available distributions. Raises NotIdentifiable.
+    """P(outcome | do(treatment), given), in terms of the distributions at hand.
 
-    Each of `experiments` names the variables that one experiment sets. `observational=False` says that the
-    experiments are all there is. `clusters` gives the variables behind the nodes of a cluster dag. The
-    formula's free symbols are among the question's variables.
+    Parameters
+    ----------
+    g : Graph
+        The graph.
+    treatment, outcome : str or collection of str, optional
+        By default, the nodes marked `exposure` and `outcome`.
+    given : str or collection of str
+        The nodes conditioned on.
+    experiments : iterable of collections of str
+        The variables that each experiment sets.
+    observational : bool
+        False if the experiments are all there is.
+    clusters : mapping, optional
+        The variables behind the nodes of a cluster dag.
+    sources : iterable of Source, optional
+        Data sets that record some of the variables, are selected, or come from other populations. The
+        formula reads only these, and writes P_2(...) for a probability in the second.
 
-    `sources` describes data sets that record some of the variables, are selected, or come from other
-    populations. The formula then reads only those, and writes P_2(...) for a probability in the second.
+    Returns
+    -------
+    Formula
+        Its free symbols are among the question's variables. Raises `NotIdentifiable` if there is none.
+
+    Examples
+    --------
+    >>> from causaldb import Graph, identify
+    >>> g = Graph.parse("dag { x <- z -> y ; x -> y }")
+    >>> identify.formula(g, "x", "y")
+    <Formula Σ_{z} P(y | x, z) P(z)>
+    >>> trial = identify.Source(["z", "y"], experiment="x", differs="z")
+    >>> identify.formula(g, "x", "y", sources=[trial, identify.Source("z")])
+    <Formula Σ_{z} P_1(y | do(x), z) P_2(z)>
     """
     check_graph(g)
     experiments = [experiments] if isinstance(experiments, str) else list(experiments or ())
@@ -68,10 +94,10 @@ def formula(
         x, y, z = (None if nodes is None else whole(nodes) for nodes in (treatment, outcome, given))
         if sources is not None:
             sources = [Source(*map(whole, vars(source).values())) for source in as_sources(sources)]
-        found = formula(
+        identified = formula(
             g, x, y, z or (), map(whole, experiments), observational=observational, sources=sources
         )
-        return expanded(found, members)
+        return expanded(identified, members)
 
     if sources is not None:
         if experiments or not observational:
@@ -163,15 +189,15 @@ def _identify(
         descents.append(best)
 
     independent = cache(partial(separated, g)) if len(relevant) <= _MAX_SHORTENED else None
-    found = summed(relevant - y - conditions, kernels(g, descents), independent)
+    estimand = summed(relevant - y - conditions, kernels(g, descents), independent)
     if conditions:
-        found = product([found], [summed(y, found, independent)])
+        estimand = product([estimand], [summed(y, estimand, independent)])
     # The value is the same whatever these are, but in a sample each value of them gives its own estimate.
-    if idle := found.free - x - y - z:
+    if idle := estimand.free - x - y - z:
         if _OBSERVATION in available:
-            return summed(idle, product([found, probability(idle)]))
-        return product([summed(idle, found)], [summed(idle, ONE)])
-    return found
+            return summed(idle, product([estimand, probability(idle)]))
+        return product([summed(idle, estimand)], [summed(idle, ONE)])
+    return estimand
 
 
 def _hedged(

@@ -50,15 +50,34 @@ def evaluate(
     experiments: Mapping[Any, ArrayLike] | None = None,
     sources: Sequence[ArrayLike] = (),
 ) -> NDArray[np.float64]:
-    """The formula's value for every value of its free symbols.
+    """A formula's value for every value of its free symbols.
 
-    `joint` holds probabilities or counts, with one axis for each of `variables`. Any axes before those are
-    separate samples, such as bootstrap draws, and stay in front in the result. The result's own axes are
-    `axes`: by default the free symbols in order of name. `experiments` maps a name or a tuple of names to
-    the array seen when they are set, laid out like `joint`. `sources` has an array for each source of a
-    fusion, laid out likewise, with length 1 along the variables that it does not record.
+    Parameters
+    ----------
+    formula : Formula or str
+        The formula.
+    joint : array or None
+        Probabilities or counts, with an axis for each of `variables`. Any axes before those are separate
+        samples, such as bootstrap draws, and stay in front in the result.
+    variables : sequence of str
+        The names of those axes.
+    axes : sequence of str, optional
+        The result's own axes: by default the free symbols in order of name.
+    experiments : mapping, optional
+        From a name or a tuple of names to the array seen when they are set, laid out like `joint`.
+    sources : sequence of arrays
+        One for each source of a fusion, laid out likewise, with length 1 along what it does not record.
 
-    The value is NaN where it needs a probability conditioned on something that never happens.
+    Returns
+    -------
+    array
+        NaN where it needs a probability conditioned on something that never happens.
+
+    Examples
+    --------
+    >>> from causaldb import identify
+    >>> identify.evaluate("P(y | x)", [[3, 1], [1, 1]], ["x", "y"]).tolist()
+    [[0.75, 0.25], [0.5, 0.5]]
     """
     formula = as_formula(formula)
     variables = [variables] if isinstance(variables, str) else list(variables)

@@ -99,6 +99,8 @@ class Formula:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Constant(Formula):
+    """A whole number."""
+
     value: int
 
     def __post_init__(self) -> None:
@@ -127,6 +129,8 @@ class Probability(Formula):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Product(Formula):
+    """Formulas multiplied together."""
+
     factors: tuple[Formula, ...]
 
     def __post_init__(self) -> None:
@@ -135,6 +139,8 @@ class Product(Formula):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Quotient(Formula):
+    """One formula over another."""
+
     numerator: Formula
     denominator: Formula
 
@@ -144,6 +150,8 @@ class Quotient(Formula):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Addition(Formula):
+    """Formulas added together."""
+
     terms: tuple[Formula, ...]
 
     def __post_init__(self) -> None:

@@ -26,9 +26,27 @@ _NONE = frozenset[str]()
 def instruments(
     g: Graph, treatment: Nodes | None = None, outcome: Nodes | None = None, *, direct: bool = False
 ) -> dict[str, frozenset[str]]:
-    """Each instrument for the total effect, with a conditioning set that has no node to spare.
+    """The instruments for an effect.
 
-    With `direct`, the instruments for the coefficient of the edge from treatment to outcome.
+    Parameters
+    ----------
+    g : Graph
+        The graph.
+    treatment, outcome : str or collection of str, optional
+        By default, the nodes marked `exposure` and `outcome`.
+    direct : bool
+        For the coefficient of the edge from treatment to outcome, and not the total effect.
+
+    Returns
+    -------
+    dict
+        Each instrument, with a conditioning set that has no node to spare.
+
+    Examples
+    --------
+    >>> from causaldb import Graph, identify
+    >>> identify.instruments(Graph.parse("dag { z -> x -> y ; x <-> y }"), "x", "y")
+    {'z': frozenset()}
     """
     design = _design(g, treatment, outcome, direct)
     candidates = sorted(design.allowed & design.walks(_NONE, _NONE).nodes)
@@ -39,6 +57,7 @@ def instruments(
 def is_instrument(
     g: Graph, instrument: str, treatment: Nodes, outcome: Nodes, given: Nodes = (), *, direct: bool = False
 ) -> bool:
+    """Whether a node is an instrument for the total effect, or the `direct` one, given some others."""
     design = _design(g, treatment, outcome, direct)
     z = _one(g.named(instrument), "instrument")
     _, given = g.disjoint(instrument=z, given=given)

@@ -66,7 +66,7 @@ class Coefficients:
         spread = np.sqrt(sigma.diagonal())
         sigma = sigma / np.outer(spread, spread)
         residuals = np.eye(len(index))
-        found = {}
+        solved = {}
         for system in self.systems:
             (y,), causes = rows(system.outcome), rows(*system.causes)
             moments = residuals[rows(*system.instruments)] @ sigma
@@ -78,9 +78,9 @@ class Coefficients:
             solution = np.linalg.solve(moments[:, causes], moments @ residuals[y])
             for cause, i, value in zip(system.causes, causes, solution, strict=True):
                 if cause in system.identified:
-                    found[cause, system.outcome] = float(value * spread[y] / spread[i])
+                    solved[cause, system.outcome] = float(value * spread[y] / spread[i])
                     residuals[y, i] -= value * self.auxiliary
-        return found
+        return solved
 
 
 def instrumental_sets(g: Graph) -> Coefficients:

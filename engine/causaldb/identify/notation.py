@@ -48,7 +48,7 @@ def from_latex(text: str) -> str:
     """The name in a \\text{...}."""
     signs = {escape: chr(code) for code, escape in _LATEX_ESCAPES.items() if escape != " "}
     return re.sub(
-        r"\\text[a-z]+\{\}|\\.", lambda found: signs.get(found[0], found[0]), text[len(r"\text{") : -1]
+        r"\\text[a-z]+\{\}|\\.", lambda command: signs.get(command[0], command[0]), text[len(r"\text{") : -1]
     )
 
 

@@ -102,7 +102,23 @@ def _parser() -> Lark:
 
 
 def parse(text: str) -> Formula:
-    """Read a formula such as `sum_z P(y | x, z) P(z)`, and simplify it."""
+    """A formula from its text, simplified.
+
+    Parameters
+    ----------
+    text : str
+        As `str` or `latex()` writes one, or with `sum_z` for a sum.
+
+    Returns
+    -------
+    Formula
+
+    Examples
+    --------
+    >>> from causaldb import identify
+    >>> identify.parse("sum_z P(y | x, z) P(z | x)")
+    <Formula P(y | x)>
+    """
     if not isinstance(text, str):
         raise ModelError(f"A formula is read from text, not from {type(text).__name__}.")
     if len(text) > MAX_TEXT:

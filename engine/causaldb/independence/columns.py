@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from causaldb.independence.interface import Floats
+from causaldb.frames.frame import Floats
 
 MAX_LEVELS = 100
 

@@ -9,8 +9,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from causaldb.errors import DataError
+from causaldb.frames.frame import Floats
 from causaldb.independence.columns import Reading, complete_rows
-from causaldb.independence.interface import Floats, Indices
+from causaldb.independence.interface import Indices
 from causaldb.independence.moments import alike
 
 MAX_CELLS = 200_000_000
@@ -160,7 +161,7 @@ class Contingency:
         """The statistics, p-values and effect sizes (Cramér's V)."""
         from scipy.special import chdtrc
 
-        found = np.full((3, len(queries)), np.nan)
+        outcomes = np.full((3, len(queries)), np.nan)
         for shape, group in alike(np.array(self.counts.sizes)[queries]):
             step = (1 << 16) // prod(shape) or 1
             for at in range(0, len(group), step):
@@ -169,8 +170,8 @@ class Contingency:
                     table for q in queries[part].tolist() if (table := self.counts.table(q)) is not None
                 ]
                 if tables:
-                    found[:, part] = self._measure(np.array(tables))
-        statistic, freedom, narrower = found
+                    outcomes[:, part] = self._measure(np.array(tables))
+        statistic, freedom, narrower = outcomes
         rows = self.counts.rows
         statistic[(freedom == 0) | (rows < ROWS_A_DEGREE * freedom)] = np.nan
         effect = np.minimum(1, np.sqrt(statistic / (rows * np.maximum(narrower, 1))))

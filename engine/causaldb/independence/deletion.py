@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from causaldb.independence.interface import Floats, IndependenceTest, Indices, Mask
+from causaldb.frames.frame import Floats
+from causaldb.independence.interface import IndependenceTest, Indices, Mask
 from causaldb.independence.moments import alike
 from causaldb.independence.sample import Sample
 

@@ -14,8 +14,7 @@ from causaldb.compiler.embedding import is_label
 from causaldb.compiler.scope import Statement
 from causaldb.compiler.values import STEP, Field, Read, Value, calc, follow, identity, key, number, role_key
 from causaldb.compiler.weights import Weights, listing, weights
-from causaldb.frames.frame import numbers
-from causaldb.independence.interface import Floats
+from causaldb.frames.frame import Floats, numbers
 from causaldb.independence.readings import ENOUGH_GROUPS
 from causaldb.independence.sharing import Sharing, membership, sparse, windows
 from causaldb.independence.units import Units, code_of, coded
@@ -34,29 +33,29 @@ class UnitDependence:
 
     def among(self, routes: Sequence[Route]) -> list[Sharing]:
         """Those that any two variables may have, and those of the items that some routes reach."""
-        found = [*self._ambient, *(way for route in routes for way in self._through(route))]
-        return list(dict.fromkeys(found))
+        ways = [*self._ambient, *(way for route in routes for way in self._through(route))]
+        return list(dict.fromkeys(ways))
 
     def terminal_sets(self, route: Route) -> tuple[Any, Floats]:
         """A sparse matrix from units to the items that a route reaches, and those items' codes."""
-        found = weights(self._schema, self._units.cls, route, None)
-        members, groups = membership(numbers(self._units.fetch([code_of(found.group)])[0]))
-        if not found.rest:
+        reached = weights(self._schema, self._units.cls, route, None)
+        members, groups = membership(numbers(self._units.fetch([code_of(reached.group)])[0]))
+        if not reached.rest:
             return members, groups
-        reach, items = self._listed(found, groups)
+        reach, items = self._listed(reached, groups)
         return (members @ reach).sign(), items
 
     @cached_property
     def _ambient(self) -> list[Sharing]:
         schema, cls = self._schema, self._units.cls
-        found = self.groupings()
+        ways = self.groupings()
         for path in paths(schema, cls, 2):
             if path.hops and schema.is_entity(path.terminal):
                 route = hops(schema, path_pattern(path, schema))
                 onward = [] if is_to_one(schema, route) else list(parents(schema, path.terminal).items())
-                found += self._through(route)
-                found += [way for more, end in onward if end != cls for way in self._through(route + more)]
-        return found
+                ways += self._through(route)
+                ways += [way for more, end in onward if end != cls for way in self._through(route + more)]
+        return ways
 
     def groupings(self) -> list[Sharing]:
         """By parents, parts of keys, and stretches of time."""
@@ -80,16 +79,16 @@ class UnitDependence:
             ends = [code_of([*role_key(schema, cls, role), *identity(schema, cls)[1:]]) for role in (0, 1)]
             values.append(calc(lambda a, b: exp.Least(this=a, expressions=[b]) * 1_000_003 + a + b, *ends))
         fetched = iter(map(numbers, self._units.fetch(values) if values else ()))
-        found = [
+        ways = [
             way
             for c, value in zip(offered, values, strict=False)
             for way in _by_column(c, value, next(fetched))
         ]
         for _, owner in series:
-            found += _stretches(f"nearby steps of one {owner}", next(fetched), next(fetched), 2)
+            ways += _stretches(f"nearby steps of one {owner}", next(fetched), next(fetched), 2)
         if twice:
-            found.append(Sharing(f"a row of {cls}", membership(next(fetched))[0]))
-        return [way for way in found if way.squares > 1e-9]
+            ways.append(Sharing(f"a row of {cls}", membership(next(fetched))[0]))
+        return [way for way in ways if way.squares > 1e-9]
 
     def _grouping(self, cluster: Cluster) -> Value:
         first = cluster.attributes[0]
@@ -110,15 +109,15 @@ class UnitDependence:
         if not back or ((named or is_to_one(schema, back)) and not looped):
             return
         lead = tuple(takewhile(lambda hop: is_to_one(schema, (hop,)), route))
-        found = weights(schema, units.cls, route, moves(lead))
+        reached = weights(schema, units.cls, route, moves(lead))
         name = route[-1].tail_class
-        group, own = map(numbers, units.fetch([code_of(found.group), code_of(identity(schema, units.cls))]))
+        group, own = map(numbers, units.fetch([code_of(reached.group), code_of(identity(schema, units.cls))]))
         members, groups = membership(group)
-        if not found.rest or all(is_to_one(schema, (reverse(schema, hop),)) for hop in moves(found.rest)):
-            yield Sharing(found.cls, members)
+        if not reached.rest or all(is_to_one(schema, (reverse(schema, hop),)) for hop in moves(reached.rest)):
+            yield Sharing(reached.cls, members)
             if not looped or grouped(schema, route[-1]).lead:
                 return
-        reach, items = self._listed(found, groups)
+        reach, items = self._listed(reached, groups)
         reach = reach.multiply(1 / np.maximum(reach.sum(axis=1), 1e-300)[:, None]).tocsr()
         yield Sharing(name, members, reach)
         if looped and len(groups) > 0.5 * np.count_nonzero(~np.isnan(group)):
@@ -128,11 +127,11 @@ class UnitDependence:
             links.setdiag(0)
             yield Sharing(f"links to other {name} items", links, mutual=True)
 
-    def _listed(self, found: Weights, groups: Floats) -> tuple[Any, Floats]:
+    def _listed(self, reached: Weights, groups: Floats) -> tuple[Any, Floats]:
         """The items that some groups reach. Of very many, a random share shows as well what groups have in common."""
         backend, statement = self._units.reader.backend, Statement(self._units.model)
-        self._units.reader.integrity.refuse_explosion(self._units.model, found.rest)
-        listed = statement.finish(listing(statement, found))
+        self._units.reader.integrity.refuse_explosion(self._units.model, reached.rest)
+        listed = statement.finish(listing(statement, reached))
         ends = {
             end: coded(trees.column(name) for name in listed.named_selects if name.startswith(end))
             for end in "ht"
@@ -153,23 +152,23 @@ def _by_column(cluster: Cluster, value: Value, labels: Floats) -> list[Sharing]:
     members, names = membership(labels)
     if len(names) < (2 if cluster.declared else ENOUGH_GROUPS):
         return []
-    found = [Sharing(cluster.name, members, key=value)]
+    ways = [Sharing(cluster.name, members, key=value)]
     if cluster.ordered and cluster.attributes[0].kind != "text":
         places = np.where(np.isnan(labels), np.nan, np.searchsorted(names, labels))
-        found += _stretches(cluster.name, np.zeros(len(labels)), places, 4, len(names) // ENOUGH_GROUPS)
+        ways += _stretches(cluster.name, np.zeros(len(labels)), places, 4, len(names) // ENOUGH_GROUPS)
     is_code = not cluster.ordered and not is_label(cluster.attributes[0])
     return (
-        found
+        ways
         if cluster.declared
-        else [replace(way, attributes=cluster.attributes, is_code=is_code) for way in found]
+        else [replace(way, attributes=cluster.attributes, is_code=is_code) for way in ways]
     )
 
 
 def _stretches(name: str, series: Floats, places: Floats, length: int, longest: float = 64) -> list[Sharing]:
     if np.isnan(places).all():
         return []
-    places, found = places - np.nanmin(places), []
+    places, ways = places - np.nanmin(places), []
     while length <= min(longest, np.nanmax(places)):
-        found.append(windows(name, series, places, length))
+        ways.append(windows(name, series, places, length))
         length *= 2 if length < 4 else 4
-    return found
+    return ways

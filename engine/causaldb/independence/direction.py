@@ -10,8 +10,8 @@ from dataclasses import replace
 import numpy as np
 
 from causaldb.errors import ModelError
+from causaldb.frames.frame import Floats
 from causaldb.independence.features import Embedded
-from causaldb.independence.interface import Floats
 from causaldb.independence.regression import Regression
 from causaldb.independence.residuals import testable
 from causaldb.lifted import equivalence_class

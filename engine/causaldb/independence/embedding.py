@@ -71,7 +71,7 @@ def frequencies(seed: int) -> tuple[float, ...]:
     return tuple(NormalDist(0, 1.8).inv_cdf(0.5 + draw / (2 * _FREQUENCIES)) for draw in draws)
 
 
-def amount(attribute: Attribute) -> Value:
+def finite_number(attribute: Attribute) -> Value:
     """A number, unknown where it is infinite."""
     return calc(
         lambda x: trees.when(exp.Abs(this=x.copy()) < trees.literal(_LARGEST), x),
@@ -85,8 +85,8 @@ def size(schema: Schema, route: Route) -> Value:
 
 def degrees(schema: Schema, cls: str) -> list[Route]:
     """From an entity to its rows in each relationship."""
-    found = paths(schema, cls, 1)[1:] if schema.is_entity(cls) else []
-    return [hops(schema, path_pattern(path, schema)) for path in found]
+    links = paths(schema, cls, 1)[1:] if schema.is_entity(cls) else []
+    return [hops(schema, path_pattern(path, schema)) for path in links]
 
 
 def structure(schema: Schema, variable: Variable) -> list[Variable]:
@@ -113,40 +113,42 @@ def columns(
     if attribute is None:
         inner = follow(schema, route, size(schema, variable.counted))
         return {"value 0": calc(lambda n: trees.coalesce(n, 0), inner)}
-    found: dict[str, Value] = {}
+    parts: dict[str, Value] = {}
     if not follows_keys(schema, route) or any(map(is_guard, route)):
-        found["size"] = size(schema, route)
+        parts["size"] = size(schema, route)
         if lag(route) > 0 and is_timed(schema, variable.perspective):
             # Before the first step a set is not empty, but unrecorded.
             past = reached(schema, step_back(variable.perspective, lag(route)))
-            found["size"] = calc(lambda step, n: trees.when(trees.is_known(step), n), past, found["size"])
+            parts["size"] = calc(lambda step, n: trees.when(trees.is_known(step), n), past, parts["size"])
     if is_to_one(schema, route):
-        name, value = ("label", label(attribute)) if is_label(attribute) else ("value 0", amount(attribute))
-        return found | {name: follow(schema, route, value)}
+        name, value = (
+            ("label", label(attribute)) if is_label(attribute) else ("value 0", finite_number(attribute))
+        )
+        return parts | {name: follow(schema, route, value)}
     if is_label(attribute):
         shown = labels[:TESTED_LABELS] if variable.brief else labels
         shares = [_share(attribute, each) for each in shown] or [calc(trees.double, ONE)]
-        return found | {f"value {at}": follow(schema, route, share) for at, share in enumerate(shares)}
-    value = amount(attribute)
-    found["value 0"] = follow(schema, route, value)
+        return parts | {f"value {at}": follow(schema, route, share) for at, share in enumerate(shares)}
+    value = finite_number(attribute)
+    parts["value 0"] = follow(schema, route, value)
     if attribute.kind == "boolean":
-        return found | {"detail 0": calc(lambda p: trees.double(trees.when(p > 0, 1, 0)), found["value 0"])}
+        return parts | {"detail 0": calc(lambda p: trees.double(trees.when(p > 0, 1, 0)), parts["value 0"])}
     centre, scale = moments
     waves = [
         _wave(shape, value, centre, pace / scale)
         for pace in frequencies(seed)
         for shape in (exp.Cos, exp.Sin)
     ]
-    found |= {f"wave {at}": follow(schema, route, wave) for at, wave in enumerate(waves)}
+    parts |= {f"wave {at}": follow(schema, route, wave) for at, wave in enumerate(waves)}
     if variable.brief:
-        return found
+        return parts
     sets = [hop for hop in moves(route) if not is_to_one(schema, (hop,))]
     # An extreme cannot be taken back out of a group's total, as "the others in my group" needs.
     ranked = ["MIN", "MAX", "MEDIAN"] if all(grouped(schema, hop).back is None for hop in sets) else []
     centred = calc(lambda x: (x - trees.literal(centre)) / trees.literal(scale), value)
     details = [follow(schema, route, calc(lambda x: x * x, centred))]
     details += [follow(schema, route, value, function) for function in ranked]
-    return found | {f"detail {at}": detail for at, detail in enumerate(details)}
+    return parts | {f"detail {at}": detail for at, detail in enumerate(details)}
 
 
 def _share(attribute: Attribute, text: object) -> Value:

@@ -9,8 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from causaldb.frames.frame import Floats
 from causaldb.independence.embedding import TESTED_LABELS, Variable, frequencies
-from causaldb.independence.interface import Floats, Indices, Mask
+from causaldb.independence.interface import Indices, Mask
 
 MAX_LABELS = 300
 MANY_ITEMS = 150
@@ -55,10 +56,10 @@ def cells_of(arrays: Mapping[str, pa.Array], labels: pa.Array | None) -> Cells:
     count = len(next(iter(arrays.values())))
 
     def matrix(kind: str) -> Floats:
-        found = [
+        parts = [
             array.to_numpy(zero_copy_only=False) for name, array in arrays.items() if name.startswith(kind)
         ]
-        return np.array(found, dtype=float).reshape(len(found), count).T
+        return np.array(parts, dtype=float).reshape(len(parts), count).T
 
     values = matrix("value")
     if labels is not None:
@@ -128,7 +129,7 @@ class Embedded:
     def _curves(self, cells: Cells) -> Floats:
         if self.labels is not None or cells.values.shape[1] > 1:
             return cells.values[:, :0]
-        return self._bent(self._waved(cells))
+        return self._nonlinear(self._waved(cells))
 
     def _main(self, cells: Cells) -> Floats:
         if self.labels is not None:
@@ -200,7 +201,7 @@ class Embedded:
         return np.hstack([value, cells.waves if cells.waves.size else waves(value, self.seed)])
 
     @cached_property
-    def _bent(self) -> Map:
+    def _nonlinear(self) -> Map:
         return curves(self._waved(self.cells)[self.cells.present])
 
     @cached_property
@@ -217,7 +218,7 @@ class Embedded:
         quantiles = np.quantile(self._standard(self._tamed)[:, 0], np.linspace(0.002, 0.998, freedom - 1))
         if quantiles[0] == quantiles[-1]:
             quantiles = np.quantile(distinct, np.linspace(0, 1, freedom - 1))
-        # Quantiles alone leave long gaps in the tails, where curves bend most.
+        # Quantiles alone leave long gaps in the tails, where curvature is greatest.
         inner = np.unique(np.round(0.7 * quantiles + 0.3 * _spread_out(quantiles), 9))
         knots = np.concatenate([inner[:1].repeat(3), inner, inner[-1:].repeat(3)])
 
@@ -258,27 +259,27 @@ def basis(given: Sequence[Embedded], cells: Sequence[Cells], rows: Indices, room
         chosen = [(z, c) for z, c in zip(given, cells, strict=True) if shape or z.variable.attribute]
         return [z.part(name, c)[rows] for z, c in chosen]
 
-    found = [np.ones((len(rows), 1)), *tier("main", True)]
+    blocks = [np.ones((len(rows), 1)), *tier("main", True)]
 
     def fits(width: int) -> bool:
-        return sum(block.shape[1] for block in found) + width <= room
+        return sum(block.shape[1] for block in blocks) + width <= room
 
-    axes = np.hstack([found[0][:, :0], *tier("axes", False)])
-    bends = tier("splines", True)
-    if fits(sum(block.shape[1] for block in bends)):
-        found += bends
+    axes = np.hstack([blocks[0][:, :0], *tier("axes", False)])
+    splines = tier("splines", True)
+    if fits(sum(block.shape[1] for block in splines)):
+        blocks += splines
     elif fits(axes.shape[1]):
-        found.append(axes**2)
+        blocks.append(axes**2)
     details = tier("details", False)
     if fits(sum(block.shape[1] for block in details)):
-        found += details
+        blocks += details
     pairs = np.array(list(combinations(range(axes.shape[1]), 2)), dtype=int).reshape(-1, 2)
     if len(pairs) <= _MOST_PRODUCTS and fits(len(pairs)):
-        found.append(axes[:, pairs[:, 0]] * axes[:, pairs[:, 1]])
+        blocks.append(axes[:, pairs[:, 0]] * axes[:, pairs[:, 1]])
     if sum(block.shape[1] > 0 for block in tier("axes", False)) > 1:
-        spare = room - sum(block.shape[1] for block in found)
+        spare = room - sum(block.shape[1] for block in blocks)
         count = max(0, min(spare, round(2.5 * room**0.5), _MOST_WAVES))
         rng = np.random.default_rng(seed)
         paces = rng.standard_normal((axes.shape[1], count)) * np.linspace(0.6, 1.8, count)
-        found.append(np.cos(axes @ paces / axes.shape[1] ** 0.5 + rng.uniform(0, 2 * np.pi, count)))
-    return np.hstack(found)
+        blocks.append(np.cos(axes @ paces / axes.shape[1] ** 0.5 + rng.uniform(0, 2 * np.pi, count)))
+    return np.hstack(blocks)

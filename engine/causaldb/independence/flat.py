@@ -63,7 +63,39 @@ def test(
     categories: str | Iterable[str] = (),
     random_state: int = 0,
 ) -> Independence:
-    """Whether two columns are independent given others, in a table whose rows are independent."""
+    """Whether two columns are independent given others, in a table whose rows are independent.
+
+    Parameters
+    ----------
+    data : source
+        One table, a dict of arrays or a matrix.
+    x, y : str
+        The columns to test.
+    given : str or collection of str
+        The columns conditioned on.
+    method : str
+        One of `METHODS`. "auto" chooses by the columns' types.
+    table : str, optional
+        The table of a larger source.
+    categories : str or collection of str
+        Numbers that are labels.
+    random_state : int
+        The seed of a kernel test's permutations.
+
+    Returns
+    -------
+    Independence
+        The p-value and effect size.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from causaldb import independence
+    >>> z, e, f = np.random.default_rng(0).normal(size=(3, 1000))
+    >>> rows = {"x": z + e, "y": z + f, "z": z}
+    >>> [independence.test(rows, "x", "y", given).p_value < 0.01 for given in ([], ["z"])]
+    [True, False]
+    """
     with open_table(data, table) as rows:
         x, y = spelled([x, y], rows.columns)
         given = sorted(set(spelled(given, rows.columns)))

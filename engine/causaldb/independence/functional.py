@@ -10,10 +10,10 @@ import pyarrow.compute as pc
 
 from causaldb.compiler.embedding import is_label, label
 from causaldb.compiler.values import follow
-from causaldb.frames.frame import numbers
+from causaldb.frames.frame import Floats, numbers
 from causaldb.frames.reader import Reader
 from causaldb.independence.features import MAX_LABELS
-from causaldb.independence.interface import Floats, Indices, Mask
+from causaldb.independence.interface import Indices, Mask
 from causaldb.independence.units import Units
 from causaldb.model import Attribute, Model
 from causaldb.plan.clusters import parents
@@ -65,8 +65,8 @@ def facts_of(
         above = set(parents(schema, cls).values()) - {cls}
         finer = [a for a in among if a not in columns and a.owner not in {cls, *above}]
         _functions(facts, order, ranks, among, kept, finer)
-        amounts = [a for a in order if a in among and a not in {*facts.copies, *facts.definitions}]
-        _formulas(facts, {a: numbers(columns[a]) for a in amounts if not is_label(a) and a.kind != "time"})
+        free = [a for a in order if a in among and a not in {*facts.copies, *facts.definitions}]
+        _formulas(facts, {a: numbers(columns[a]) for a in free if not is_label(a) and a.kind != "time"})
         facts.later.update(_later(columns, [a for a in among if a.owner == cls]))
     for child, parent in _copied_from_parents(reader, model, among):
         copy, original = (parent, child) if child in kept else (child, parent)

@@ -64,12 +64,12 @@ def deepest_lag(model: Model) -> int:
 def candidates(model: Model, cls: str, causes: Sequence[Attribute], hops: int) -> list[tuple[Path, Variable]]:
     """What an item of a class might depend on: by any path a step back at most, and further in its own past."""
     schema, lags = model.schema, deepest_lag(model)
-    found = [
+    reachable = [
         *temporal_paths(schema, cls, 0, lags + 1, one_step=True),
         *islice(temporal_paths(schema, cls, hops, max(1, lags), one_step=True), _MOST_PATHS),
     ]
     variables: dict[Variable, Path] = {}
-    for path in dict.fromkeys(found):
+    for path in dict.fromkeys(reachable):
         for attribute in causes:
             if attribute.owner == path.terminal:
                 variables.setdefault(variable_of(model, RelationalVariable(path, attribute.name)), path)

@@ -9,16 +9,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from causaldb.errors import Error
+from causaldb.frames.frame import Floats
 
 V = TypeVar("V", bound=Hashable)
 V_co = TypeVar("V_co", bound=Hashable, covariant=True)
 
 Indices: TypeAlias = NDArray[np.intp]
-Floats: TypeAlias = NDArray[np.float64]
 Mask: TypeAlias = NDArray[np.bool_]
 
 
 class IndependenceTest(Protocol[V_co]):
+    """What a search needs of a test: its variables, and p-values for many queries at once."""
+
     @property
     def variables(self) -> Sequence[V_co]:
         """What can be tested. Queries name a variable by its position here."""
@@ -44,6 +46,9 @@ class OneByOne(Generic[V]):
         self._p_value = p_value
         self._known: dict[tuple[int, ...], float] = {}
 
+    def __repr__(self) -> str:
+        return f"<OneByOne of {len(self.variables):,} variables, with {len(self._known):,} answers>"
+
     def p_values(self, queries: Indices) -> Floats:
         return np.array([self._answer(*query) for query in queries.tolist()], dtype=float)
 
@@ -51,13 +56,13 @@ class OneByOne(Generic[V]):
         key = (min(x, y), max(x, y), *sorted(given))
         if key not in self._known:
             names = self.variables
-            found: object = self._p_value(names[x], names[y], tuple(names[z] for z in key[2:]))
-            if not isinstance(found, Real | np.bool_) or float(found) < 0 or float(found) > 1 + 1e-9:
+            answer: object = self._p_value(names[x], names[y], tuple(names[z] for z in key[2:]))
+            if not isinstance(answer, Real | np.bool_) or float(answer) < 0 or float(answer) > 1 + 1e-9:
                 raise Error(
                     f"The test must return a p-value from 0 to 1, or NaN if it cannot tell. "
-                    f"For {names[x]} and {names[y]} it returned {found!r:.80}."
+                    f"For {names[x]} and {names[y]} it returned {answer!r:.80}."
                 )
-            self._known[key] = float(found)
+            self._known[key] = float(answer)
         return self._known[key]
 
 

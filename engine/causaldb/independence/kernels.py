@@ -3,7 +3,8 @@ and others 2014) and SDCIT (Lee and Honavar 2017). Each returns its statistic an
 
 import numpy as np
 
-from causaldb.independence.interface import Floats, Indices
+from causaldb.frames.frame import Floats
+from causaldb.independence.interface import Indices
 
 # KCIPT's null takes its splits for independent. They share their rows, so more of them raise false alarms.
 _SPLITS = 12
@@ -31,9 +32,9 @@ def effect_size(kx: Floats, ky: Floats, kz: Floats | None) -> float:
     """The root of the cosine of what z leaves of two kernels, less what chance gives. For linear kernels, |r|."""
     grams = (kx, ky, np.eye(len(kx)))
     left, right, noise = map(centred, grams) if kz is None else _residual_grams(kz, *grams)
-    chance = np.diag(left) @ np.diag(right) * _inflation(noise)
-    room = np.linalg.norm(left) * np.linalg.norm(right) - chance
-    return float(np.sqrt(np.clip((np.vdot(left, right) - chance) / room, 0, 1))) if room > 0 else 0.0
+    expected = np.diag(left) @ np.diag(right) * _inflation(noise)
+    room = np.linalg.norm(left) * np.linalg.norm(right) - expected
+    return float(np.sqrt(np.clip((np.vdot(left, right) - expected) / room, 0, 1))) if room > 0 else 0.0
 
 
 def hsic(kx: Floats, ky: Floats) -> tuple[float, float]:
@@ -106,9 +107,9 @@ def _self_discrepancy(kxz: Floats, ky: Floats, distances: Floats) -> tuple[float
     swap, rows = _matching(distances), np.arange(len(ky))
     crossed = ky[:, swap]
     terms = kxz * (ky + crossed[swap] - crossed - crossed.T)
-    counted = ~np.eye(len(ky), dtype=bool)
-    counted[rows, swap] = counted[swap, rows] = False
-    return float(terms[counted].mean()), swap
+    kept = ~np.eye(len(ky), dtype=bool)
+    kept[rows, swap] = kept[swap, rows] = False
+    return float(terms[kept].mean()), swap
 
 
 def _matching(distances: Floats) -> Indices:

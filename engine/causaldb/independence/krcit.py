@@ -13,11 +13,12 @@ from causaldb.compiler.embedding import is_label, label
 from causaldb.compiler.scope import frame
 from causaldb.compiler.values import identity
 from causaldb.errors import DataError
+from causaldb.frames.frame import Floats
 from causaldb.independence import kernels, sample
 from causaldb.independence.dependence import UnitDependence
-from causaldb.independence.embedding import amount, degrees, size
+from causaldb.independence.embedding import degrees, finite_number, size
 from causaldb.independence.features import Embedded
-from causaldb.independence.interface import Floats, Indices
+from causaldb.independence.interface import Indices
 from causaldb.independence.regression import Regression
 from causaldb.independence.residuals import MIN_UNITS, Comparison, Outcome, testable
 from causaldb.independence.sharing import Sharing
@@ -115,7 +116,7 @@ def _grams(
     links = {f"n{at}": size(schema, route) for at, route in enumerate(degrees(schema, attribute.owner))}
     outputs = {
         "code": code_of(identity(schema, attribute.owner)),
-        "value": label(attribute) if is_label(attribute) else amount(attribute),
+        "value": label(attribute) if is_label(attribute) else finite_number(attribute),
     }
     query = frame(units.model, attribute.owner, outputs | (links if structure else {}))
     table = units.reader.backend.fetch(units.only(query, "code", codes)).drop_null().sort_by("code")

@@ -8,8 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from causaldb.errors import DataError
+from causaldb.frames.frame import Floats
 from causaldb.independence.columns import Reading, complete_rows
-from causaldb.independence.interface import Floats, Indices
+from causaldb.independence.interface import Indices
 
 DETERMINED = 1e-11
 """A variable with less than this share of its variance left is a function of the conditions."""

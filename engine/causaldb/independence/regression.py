@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from causaldb.errors import DataError
+from causaldb.frames.frame import Floats
 from causaldb.frames.linear import inverse_root
 from causaldb.independence.features import MANY_ITEMS, Cells, Embedded, basis, curves, waves
-from causaldb.independence.interface import Floats, Indices
+from causaldb.independence.interface import Indices
 from causaldb.independence.sharing import Space
 from causaldb.independence.surfaces import MOST_SURFACES, Screen, Surface
 
@@ -44,12 +45,12 @@ class Regression:
         return np.asarray((basis(self.given, cells, rows, self._room, self.seed) - self._centre) @ self._turn)
 
     def axes(self, cells: Sequence[Cells], rows: Indices) -> Floats:
-        found = [
+        axes = [
             z.part("axes", c)[rows, :1]
             for z, c in zip(self.given, cells, strict=True)
             if z.variable.attribute
         ]
-        return np.hstack([np.empty((len(rows), 0)), *found])
+        return np.hstack([np.empty((len(rows), 0)), *axes])
 
     def side(self, variable: Embedded) -> "Side":
         if variable not in self.sides:
@@ -90,7 +91,7 @@ class Side:
             )
         self._scale = np.sqrt(left[self._varies])
         self._fitted = fitted.mean(axis=0), fitted.std(axis=0) + 1e-6 * np.sqrt(left) + 1e-12
-        self._bend: Callable[[Floats], Floats] | None = None
+        self._curves: Callable[[Floats], Floats] | None = None
         if variable.is_continuous:
             # The mean absolute deviation keeps outliers from setting the scale.
             self._scale = 1.25 * np.abs(linear - fitted).mean(axis=0)
@@ -142,8 +143,8 @@ class Side:
             left[:] = 3 * np.tanh(left / 3)
         if variable.is_continuous and self._curved:
             waved = np.hstack([left, waves(left, variable.seed)])
-            self._bend = self._bend or curves(waved)
-            parts.append((RESIDUAL, self._bend(waved), np.array(_CURVE_WEIGHTS)))
+            self._curves = self._curves or curves(waved)
+            parts.append((RESIDUAL, self._curves(waved), np.array(_CURVE_WEIGHTS)))
         if self._conditioned or not variable.is_continuous or cells.waves.size:
             parts.append((OTHER, variable.part("curves", cells)[rows], np.array(_CURVE_WEIGHTS)))
         if left.shape[1] == 1 and variable.items >= MANY_ITEMS:

@@ -76,7 +76,7 @@ class RelationalTest:
     def restrict(self, cls: str, among: Sequence[Variable]) -> None:
         """From now on, draw a perspective's units from those that have these variables."""
         values = [self.units(cls).columns(variable) for variable in among]
-        known = [found.get("label") or found["value 0"] for found in values]
+        known = [parts.get("label") or parts["value 0"] for parts in values]
         units = Units(self._reader, self._model, cls, self._most, self._seed, known)
         self._perspectives[cls] = units, UnitDependence(units)
 
@@ -86,14 +86,14 @@ class RelationalTest:
     def prepare_all(self, variables: Iterable[RelationalVariable | Variable]) -> list[Embedded]:
         """Variables that are prepared together share their scans."""
         schema = self._model.schema
-        found = [v if isinstance(v, Variable) else variable_of(self._model, v) for v in variables]
-        fresh = [variable for variable in found if variable not in self.units(variable.perspective)]
+        resolved = [v if isinstance(v, Variable) else variable_of(self._model, v) for v in variables]
+        fresh = [variable for variable in resolved if variable not in self.units(variable.perspective)]
         for cls in dict.fromkeys(variable.perspective for variable in fresh):
             own = [variable for variable in fresh if variable.perspective == cls]
             shaped = structure if self._structure else extent
             shapes = [shape for v in (Variable(cls, (), None), *own) for shape in shaped(schema, v)]
             self.units(cls).embed([*own, *shapes])
-        return [self.units(variable.perspective).embed([variable])[0] for variable in found]
+        return [self.units(variable.perspective).embed([variable])[0] for variable in resolved]
 
     def p_value(self, near: Embedded, far: Embedded, given: Sequence[Embedded]) -> float:
         """NaN where the data cannot tell."""
@@ -161,10 +161,10 @@ class RelationalTest:
     def _shape(self, variable: Embedded, tested: bool) -> list[Embedded]:
         if (variable, tested) not in self._shapes:
             schema, cls = self._model.schema, variable.variable.perspective
-            found = extent(schema, variable.variable)
+            shapes = extent(schema, variable.variable)
             if tested:
-                found = [*structure(schema, Variable(cls, (), None)), *structure(schema, variable.variable)]
-            embedded = self.units(cls).embed(found)
+                shapes = [*structure(schema, Variable(cls, (), None)), *structure(schema, variable.variable)]
+            embedded = self.units(cls).embed(shapes)
             self._shapes[variable, tested] = [
                 z for z in embedded if not z.is_constant and z.items >= MIN_UNITS
             ]
@@ -175,9 +175,9 @@ class RelationalTest:
 
     def _regression(self, given: tuple[Embedded, ...], rows: np.ndarray) -> Regression:
         key = (given, rows.tobytes())
-        found = self._regressions.pop(key, None) or Regression(given, rows, self._seed)
-        self._regressions = dict(list(self._regressions.items())[1 - _REGRESSIONS_KEPT :]) | {key: found}
-        return found
+        regression = self._regressions.pop(key, None) or Regression(given, rows, self._seed)
+        self._regressions = dict(list(self._regressions.items())[1 - _REGRESSIONS_KEPT :]) | {key: regression}
+        return regression
 
 
 def independence(

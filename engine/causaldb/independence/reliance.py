@@ -23,7 +23,7 @@ from causaldb.plan.route import is_to_one
 MOST_ANSWERS = 5
 """Each costs as much as the question itself."""
 _NEAR = 2
-_CHANCE = 0.05
+_SCREENING_LEVEL = 0.05
 
 
 @dataclass(frozen=True)
@@ -184,7 +184,7 @@ class Reliance:
                 fits = {each.pair for each in repairs.left_by(hidden, model, failing)} <= still
                 gone = [each for each in failing if each.pair not in still]
                 failure = repairs.failure(chosen, chosen.claim, gone, (), hidden if fits else None)
-                failure = replace(failure, mediator=route and route.written(model))
+                failure = replace(failure, mediator=route.written(model) if route else None)
                 suspects.append(_Suspect(chosen, failure, cache(partial(self._reach, tests, claim))))
             else:
                 self.notes.append(
@@ -215,7 +215,7 @@ class Reliance:
         ]
         for each in sorted(after, key=lambda c: c.cause.attribute != self._treatment):
             tests.run([each])
-            if each in tests and tests[each].p_value < _CHANCE / len(after):
+            if each in tests and tests[each].p_value < _SCREENING_LEVEL / len(after):
                 return None
         return amendment if any(each in tests for each in after) else None
 
@@ -261,14 +261,16 @@ class Reliance:
             [claim.cause, treated[0], *(z for z in claim.given if z != treated[0])]
         )
         try:
-            tie = tests.test.outcome(x, t, given)
+            association = tests.test.outcome(x, t, given)
         except DataError:
             return inf
         units = tests.test.units(claim.effect.perspective)
         # More rows of the same few clusters would tell little more.
-        growth = max(1, units.total / units.most) if 2 * tie.effective_units > tie.units else 1
-        odds = tie.effect_size**2 / max(1 - tie.effect_size**2, 1e-9)
-        return float(tests[claim].effect_size * (odds * tie.effective_units * growth) ** 0.5)
+        growth = (
+            max(1, units.total / units.most) if 2 * association.effective_units > association.units else 1
+        )
+        odds = association.effect_size**2 / max(1 - association.effect_size**2, 1e-9)
+        return float(tests[claim].effect_size * (odds * association.effective_units * growth) ** 0.5)
 
     def _design_of(self, model: Model) -> object:
         try:

@@ -12,11 +12,12 @@ import numpy as np
 import pyarrow as pa
 
 from causaldb.errors import DataError
+from causaldb.frames.frame import Floats
 from causaldb.frames.levels import Levels, clustering, explained
 from causaldb.frames.linear import inverse_root, residual
 from causaldb.independence.embedding import TESTED_LABELS
 from causaldb.independence.features import Cells, Embedded
-from causaldb.independence.interface import Floats, Indices, Mask
+from causaldb.independence.interface import Indices, Mask
 from causaldb.independence.regression import LINEAR, OTHER, RESIDUAL, Regression
 from causaldb.independence.sharing import Sharing, added_variance
 
@@ -91,7 +92,7 @@ class Comparison:
         self, ways: Sequence[Sharing], mirrored: bool, trusting: bool, share: float
     ) -> list[Sharing]:
         """The ways of sharing that move the variance. With `trusting`, only where y's own errors show them."""
-        found = []
+        material = []
         x, y = self.x[:, self._x.kinds != OTHER][:, :2], self.y[:, self._y.kinds != OTHER][:, :2]
         if trusting:
             y = y - self.x @ np.linalg.lstsq(self.x.T @ self.x, self.x.T @ y, rcond=1e-8)[0]
@@ -101,8 +102,8 @@ class Comparison:
                 continue
             moved = 2 * np.abs(ours).max() * np.abs(self.space.evidence(way, x)).max()
             if moved > 0.02 * len(x) * share or (not trusting and (way.mutual or mirrored)):
-                found.append(way)
-        return found
+                material.append(way)
+        return material
 
     def outcome(self, ways: Sequence[Sharing], mirrored: bool, products: Floats | None = None) -> Outcome:
         """`products` are the summariser's over all the units, where those in memory are a sample."""
@@ -161,9 +162,9 @@ class Comparison:
                 return 0.0, 0.0
             p, q = (inverse_root(scatter[np.ix_(s, s)] + floor * np.eye(len(s))) for s in (left, right))
             squares = np.linalg.svd(p.T @ scatter[np.ix_(left, right)] @ q, compute_uv=False) ** 2
-            chance = min((len(left) + len(right) - 1) / max(units, 1), 0.9)
+            by_chance = min((len(left) + len(right) - 1) / max(units, 1), 0.9)
             gain = -np.log1p(-np.minimum(squares, 1 - 1e-9)).sum() - len(left) * len(right) / units
-            return (squares[0] - chance) / (1 - chance), gain
+            return (squares[0] - by_chance) / (1 - by_chance), gain
 
         size, curved = compare(kx >= 0, ky == LINEAR)
         size = max(size, compare(kx == LINEAR, ky >= 0)[0], compare(kx == RESIDUAL, ky == RESIDUAL)[0])
@@ -194,10 +195,10 @@ def testable(x: Embedded, y: Embedded, given: Sequence[Embedded]) -> Indices:
     rows = complete([x.cells, y.cells], [z.cells for z in given])
     if len(rows) < MIN_UNITS:
         worst = min([x, y, *given], key=lambda each: int(each.cells.present.sum()))
-        gaps = int((~worst.cells.present).sum())
+        missing = int((~worst.cells.present).sum())
         raise DataError(
             f"The test needs {MIN_UNITS} units with all the values, and {y.variable.perspective} has {len(rows)}."
-            + (f" {worst.variable} is missing or empty for {gaps:,}." if gaps else ""),
+            + (f" {worst.variable} is missing or empty for {missing:,}." if missing else ""),
             count=len(rows),
         )
     return rows

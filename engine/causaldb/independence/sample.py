@@ -8,9 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from causaldb.errors import Error
+from causaldb.frames.frame import Floats
 from causaldb.independence import kernels
 from causaldb.independence.columns import Reading, coded_rows, complete_rows
-from causaldb.independence.interface import Floats, Indices
+from causaldb.independence.interface import Indices
 from causaldb.independence.moments import Wilks
 from causaldb.independence.table import Table
 
@@ -78,10 +79,10 @@ class KernelTest:
     def _run(self, queries: Indices, sized: bool) -> tuple[Floats, Floats, Floats]:
         if self._method == "hsic" and queries.shape[1] > 2:
             raise Error('HSIC takes no conditions. Use "kci", which is HSIC when there are none.')
-        found = np.full((3, len(queries)), np.nan)
+        outcomes = np.full((3, len(queries)), np.nan)
         for i in np.flatnonzero(~np.isnan(self._linear.p_values(queries))):
-            found[:, i] = self._one(sorted(queries[i, :2]), sorted(queries[i, 2:]), sized)
-        return found[0], found[1], found[2]
+            outcomes[:, i] = self._one(sorted(queries[i, :2]), sorted(queries[i, 2:]), sized)
+        return outcomes[0], outcomes[1], outcomes[2]
 
     def _one(self, pair: list[int], given: list[int], sized: bool) -> tuple[float, float, float]:
         kx, ky = map(self._gram, pair)

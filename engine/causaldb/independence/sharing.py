@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 
 from causaldb.compiler.values import Value
+from causaldb.frames.frame import Floats
 from causaldb.frames.linear import residual
-from causaldb.independence.interface import Floats, Indices
+from causaldb.independence.interface import Indices
 from causaldb.model import Attribute
 
 _STAGGERS = 4

@@ -6,8 +6,8 @@ from itertools import combinations
 
 import numpy as np
 
+from causaldb.frames.frame import Floats
 from causaldb.independence.features import MANY_ITEMS
-from causaldb.independence.interface import Floats
 
 MOST_SURFACES = 3
 _ITEMS_FOR_PAIRS = 1_000
@@ -50,7 +50,7 @@ class Screen:
             residuals[:_SCREENED_ROWS],
             range(self._axes.shape[1] if items >= MANY_ITEMS else 0),
         )
-        curves = [Surface((at,), _CURVE_WIDTH) for at in every if self._bends[at]]
+        curves = [Surface((at,), _CURVE_WIDTH) for at in every if self._is_graded[at]]
         pairs = [
             Surface(pair, _SCREENING_WIDTH) for pair in combinations(every, 2) if items >= _ITEMS_FOR_PAIRS
         ]
@@ -68,7 +68,7 @@ class Screen:
         return chosen
 
     @cached_property
-    def _bends(self) -> list[bool]:
+    def _is_graded(self) -> list[bool]:
         return [len(np.unique(axis)) > 2 for axis in self._axes.T]
 
     def _products(self, surface: Surface, residuals: Floats) -> tuple[Floats, Floats]:

@@ -135,9 +135,9 @@ def spelled(names: str | Iterable[str], known: Iterable[str], what: str = "colum
     """Names as the source spells them. Letter case matters only where two differ by it alone."""
     exact = set(known)
     folded = {name.casefold(): name for name in sorted(exact)}
-    found = []
+    spellings = []
     for name in [names] if isinstance(names, str) else names:
         if not isinstance(name, str) or name.casefold() not in folded:
             raise DataError(f"There is no {what} {name!r}.{did_you_mean(str(name), exact)}")
-        found.append(name if name in exact else folded[name.casefold()])
-    return found
+        spellings.append(name if name in exact else folded[name.casefold()])
+    return spellings

@@ -14,12 +14,11 @@ from causaldb.compiler.embedding import is_label, label
 from causaldb.compiler.scope import frame
 from causaldb.compiler.values import Read, Value, aggregates, calc, identity, number
 from causaldb.errors import ModelError
-from causaldb.frames.frame import numbers
+from causaldb.frames.frame import Floats, numbers
 from causaldb.frames.reader import MAX_SHARES, Reader
 from causaldb.frames.sampling import PROFILED_ROWS, drawn_rows
 from causaldb.independence.embedding import Variable, columns
 from causaldb.independence.features import MAX_LABELS, Cells, Embedded, cells_of, commonest
-from causaldb.independence.interface import Floats
 from causaldb.learn.encoding import distinguishable, finite
 from causaldb.model import Attribute, Model, Pattern
 from causaldb.plan.route import is_to_one
@@ -132,12 +131,12 @@ class Units:
                 elif attribute not in self._moments:
                     self._moments[attribute] = self._measure(attribute)
             moments = self._moments.get(attribute, (0.0, 1.0)) if attribute else (0.0, 1.0)
-            found = columns(model.schema, variable, labels, moments, self.seed)
-            patterns = self._patterns(found)
+            parts = columns(model.schema, variable, labels, moments, self.seed)
+            patterns = self._patterns(parts)
             self.reader.integrity.check(model, [], [*variable.route, *patterns])
             for pattern in patterns:
                 self.reader.integrity.refuse_explosion(model, (pattern,))
-            self._columns[variable] = found
+            self._columns[variable] = parts
         return self._columns[variable]
 
     def refuse_costly(self, variable: Variable, most: int) -> None:
@@ -157,8 +156,8 @@ class Units:
             value: f"v{at}" for at, value in enumerate(dict.fromkeys(v for c in wanted for v in c.values()))
         }
         layout = [
-            ({part: named[value] for part, value in found.items()}, each.labels)
-            for found, each in zip(wanted, embedded, strict=True)
+            ({part: named[value] for part, value in parts.items()}, each.labels)
+            for parts, each in zip(wanted, embedded, strict=True)
         ]
 
         def read(batch: pa.RecordBatch) -> Floats:
@@ -213,7 +212,7 @@ class Units:
         self._vetted.add(attribute)
 
     def refuse_extremes(self, attribute: Attribute) -> None:
-        """Numbers whose squares overflow or vanish would pass for gaps or for a constant, and so go untested."""
+        """Numbers whose squares overflow or vanish would pass for missing or constant, and so go untested."""
         if attribute.kind != "real" or is_label(attribute) or attribute in self._bounded:
             return
         values = numbers(sampled_column(self.reader, self.model, attribute))

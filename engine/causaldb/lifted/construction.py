@@ -49,8 +49,8 @@ class Construction:
                     self._base = base
                     for match in self._sketch.lay(x.walk, base):
                         start = (x.attribute, match[x.walk.pattern.tail])
-                        for found in self._onward(start, False, edges, (start,), ((start, False),)):
-                            return found
+                        for walk in self._onward(start, False, edges, (start,), ((start, False),)):
+                            return walk
                 if not self._cut_short:
                     self.exhausted = self._complete
                     break
@@ -106,8 +106,8 @@ class Construction:
         for _ in self._sketch.lay(self._query.y.walk, self._base, here[1]):
             if self._unblocked((*free, here)):
                 skeleton = self._sketch.skeleton()
-                if found := witness_in(skeleton, [self._base], self._asked, self._among, self._kind):
-                    yield found
+                if witness := witness_in(skeleton, [self._base], self._asked, self._among, self._kind):
+                    yield witness
                 # The walk leant on a cycle that this skeleton lacks, and a larger one might have.
                 self._complete = False
 

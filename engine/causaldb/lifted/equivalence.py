@@ -33,14 +33,31 @@ def either_way(dependencies: Iterable[Dependency], schema: Schema) -> frozenset[
 def unshielded_triples(model: Model) -> list[Triple]:
     """One canonical unshielded triple for each three attributes that have any."""
     adjacencies = Adjacencies(model.schema, _dependencies(model))
-    found = (next(adjacencies.triples(classes), None) for classes in adjacencies.class_triples())
-    return [triple for triple in found if triple]
+    triples = (next(adjacencies.triples(classes), None) for classes in adjacencies.class_triples())
+    return [triple for triple in triples if triple]
 
 
 def equivalence_class(model: Model, *, complete: bool = True) -> EquivalenceClass:
     """The directions that all Markov equivalent models share.
 
-    With `complete=False`, the pattern: only what time and the unshielded colliders direct.
+    Parameters
+    ----------
+    model : Model
+        The model.
+    complete : bool
+        False gives the pattern: only what time and the unshielded colliders direct.
+
+    Returns
+    -------
+    EquivalenceClass
+
+    Examples
+    --------
+    >>> from causaldb import Model, lifted
+    >>> model = Model.parse("ENTITY Person; ENTITY Paper; RELATIONSHIP Wrote(Person, Paper); "
+    ...                     "[Paper, Wrote, Person].Skill -> [Paper].Score")
+    >>> set(lifted.equivalence_class(model).oriented)
+    {'[Paper, Wrote, Person].Skill -> [Paper].Score'}
     """
     dependencies = _dependencies(model)
     directions = Directions(model.schema, dependencies)

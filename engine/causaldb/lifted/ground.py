@@ -40,9 +40,33 @@ def ground_graph(
     attributes: Iterable[Attribute] | None = None,
     holds: Holds | None = None,
 ) -> Graph:
-    """A node for each item's attributes: a dag, or a digraph where the model has feedback.
+    """The graph with a node for each attribute of each item.
 
-    `attributes` limits the nodes that no edge touches. Without `holds`, every condition is taken to be true.
+    Parameters
+    ----------
+    model : Model
+        The model.
+    skeleton : Skeleton
+        The items and their links.
+    attributes : iterable of Attribute, optional
+        Limits the nodes that no edge touches.
+    holds : function, optional
+        Decides the rules' conditions. Without it, every one is taken to be true.
+
+    Returns
+    -------
+    Graph
+        A dag, or a digraph where the model has feedback.
+
+    Examples
+    --------
+    >>> from causaldb import Model, lifted
+    >>> model = Model.parse("ENTITY Person; ENTITY Paper; RELATIONSHIP Wrote(Person, Paper); "
+    ...                     "[Paper, Wrote, Person].Skill -> [Paper].Score")
+    >>> items, links = {"Person": ["ann"], "Paper": ["p"]}, {"Wrote": {"w": ("ann", "p")}}
+    >>> skeleton = lifted.Skeleton.of(model.schema, items, links)
+    >>> lifted.ground_graph(model, skeleton).directed
+    (('Skill[ann]', 'Score[p]'),)
     """
     among = influences(model)
     kind = "digraph" if in_feedback(model.schema, among) else "dag"

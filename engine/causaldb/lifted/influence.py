@@ -1,6 +1,6 @@
 """Everything that a model lets an attribute read: causes, the attributes in conditions, and formulas."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
@@ -69,10 +69,10 @@ def influences(model: Model) -> tuple[Influence, ...]:
     """
     check_model(model)
     schema = model.schema
-    found: dict[tuple[Attribute, Attribute, Pattern], Influence] = {}
+    distinct: dict[tuple[Attribute, Attribute, Pattern], Influence] = {}
 
     def add(effect: Attribute, cause: Attribute, pattern: Pattern, path: Path | None = None) -> None:
-        found.setdefault((effect, cause, pattern), Influence(schema, effect, cause, pattern, path))
+        distinct.setdefault((effect, cause, pattern), Influence(schema, effect, cause, pattern, path))
 
     doubted = [turned(rule.dependency, schema) for rule in model.unoriented if rule.dependency]
     for rule in (*model.rules, *model.unoriented, *Model.of(schema, doubted, model.semantics).rules):
@@ -84,7 +84,7 @@ def influences(model: Model) -> tuple[Influence, ...]:
             for column in attribute.expression.find_all(exp.Column):
                 owner = attribute.owner
                 add(attribute, Attribute(owner, column.name), Pattern((Item(owner),)), Path((Stop(owner),)))
-    return tuple(found.values())
+    return tuple(distinct.values())
 
 
 def longest_route(among: Iterable[Influence]) -> int:
@@ -104,6 +104,13 @@ def conditioned_on(pattern: Pattern) -> list[tuple[int, Attribute]]:
 def class_graph(schema: Schema, among: tuple[Influence, ...]) -> Graph:
     edges = [(str(influence.cause), str(influence.effect)) for influence in among]
     return Graph.of(map(str, schema.attributes), edges, kind="digraph", check=False)
+
+
+def descendants(arrows: Collection[tuple[Attribute, Attribute]], start: Attribute) -> set[Attribute]:
+    """An attribute, and all that some pairs of a cause and its effect lead to from it."""
+    graph = Graph.of(str(start), [(str(cause), str(effect)) for cause, effect in arrows], kind="digraph")
+    below = graph.descendants(str(start))
+    return {start, *(effect for _, effect in arrows if str(effect) in below)}
 
 
 def class_dependency_graph(model: Model) -> Graph:

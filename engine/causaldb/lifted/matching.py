@@ -87,7 +87,7 @@ class Walk:
         )
 
     def _burn_bridges(self, index: Index, head: GroundItem) -> list[GroundItem]:
-        found: dict[GroundItem, None] = {}
+        visited: dict[GroundItem, None] = {}
         for now in [head.step] if head.step is not None else (index.steps() or [0]):
             levels, seen = {0: [head]}, {head}
             for move in self._moves:
@@ -95,8 +95,8 @@ class Walk:
                 near = (i for item in levels[move.source] for i in index.beside(item, move.arc, step))
                 levels[move.target] = [item for item in dict.fromkeys(near) if item not in seen]
                 seen.update(levels[move.target])
-            found.update(dict.fromkeys(levels[self.pattern.tail]))
-        return list(found)
+            visited.update(dict.fromkeys(levels[self.pattern.tail]))
+        return list(visited)
 
 
 def _partners(pairs: Iterable[tuple[int, int]], position: int, filled: set[int]) -> tuple[int, ...]:
@@ -104,10 +104,12 @@ def _partners(pairs: Iterable[tuple[int, int]], position: int, filled: set[int])
 
 
 def _over_time(pattern: Pattern, position: int) -> list[int]:
-    found = [position]
-    for here in found:
-        found += [a + b - here for a, b in pattern.steps if here in (a, b) and a + b - here not in found]
-    return found
+    positions = [position]
+    for here in positions:
+        positions += [
+            a + b - here for a, b in pattern.steps if here in (a, b) and a + b - here not in positions
+        ]
+    return positions
 
 
 def _fits(match: Match, move: _Move) -> bool:

@@ -41,7 +41,7 @@ def extend(first: Route, second: Route) -> tuple[Route, ...]:
     if not first or not second:
         return (first + second,)
     back = reverse(second)
-    found: dict[Route, None] = {}
+    extended: dict[Route, None] = {}
     for a in range(len(first), -1, -1):
         for b in range(len(second) + 1):
             returning = back[len(back) - b :]
@@ -49,8 +49,8 @@ def extend(first: Route, second: Route) -> tuple[Route, ...]:
             if not (intersectable(first[a:], returning) if meet else (a, b) == (len(first), 0)):
                 continue
             if not (a and b and returning[0].single and returning[0] == first[a - 1].reversed()):
-                found.update(dict.fromkeys(joined(first[:a], second[b:])))
-    return tuple(found)
+                extended.update(dict.fromkeys(joined(first[:a], second[b:])))
+    return tuple(extended)
 
 
 def joined(left: Route, right: Route) -> Iterator[Route]:

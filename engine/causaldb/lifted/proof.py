@@ -151,11 +151,11 @@ class Prover:
     def _ancestry(self, attribute: int) -> int:
         """The attribute and those upstream of it, as bits."""
         if attribute not in self._ancestors:
-            found = [attribute]
-            for effect in found:
+            ancestors = [attribute]
+            for effect in ancestors:
                 causes = dict.fromkeys(self._number[each.cause] for each in self._edges[True][effect])
-                found += [cause for cause in causes if cause not in found]
-            self._ancestors[attribute] = sum(1 << each for each in found)
+                ancestors += [cause for cause in causes if cause not in ancestors]
+            self._ancestors[attribute] = sum(1 << each for each in ancestors)
         return self._ancestors[attribute]
 
     def _meets(self, number: int, variable: Known) -> bool:
@@ -192,8 +192,8 @@ class Prover:
         far: Attribute = influence.cause if up else influence.effect
         attribute, feedback = self._number[far], influence in self._feedback
         for route in influence.routes:
-            for found, lag in self._follow(place, route if up else reverse(route), attribute):
-                yield Move(self._place(attribute, found, lag), attribute, feedback)
+            for arrived, lag in self._follow(place, route if up else reverse(route), attribute):
+                yield Move(self._place(attribute, arrived, lag), attribute, feedback)
 
     def _follow(
         self, place: Place, route: Route, attribute: int
@@ -203,14 +203,14 @@ class Prover:
         if not route:
             yield start, lag
         elif not has_time(route):
-            yield from ((found, None) for found in ([None] if start is None else extend(start, route)))
+            yield from ((arrived, None) for arrived in ([None] if start is None else extend(start, route)))
         elif lag is None:
             yield from self._at_any_step(start, route)
         else:
             route = shift(route, lag - (route[0].source_lag or 0))
             end = route[-1].target_lag
             if abs(lag) < self._beyond:
-                yield from ((found, end) for found in ([None] if start is None else extend(start, route)))
+                yield from ((arrived, end) for arrived in ([None] if start is None else extend(start, route)))
                 return
             for far in self._from_beyond(lag, end):
                 if start is None or far is None or len(route) > 1 or route[0].role != STEP:
@@ -221,7 +221,7 @@ class Prover:
                     yield start, far
                 else:
                     yield from (
-                        (found, far) for found in extend(start, (step_arc(route[0].source, own, far),))
+                        (arrived, far) for arrived in extend(start, (step_arc(route[0].source, own, far),))
                     )
 
     def _from_beyond(self, lag: int, end: int | None) -> Sequence[int | None]:
@@ -241,4 +241,4 @@ class Prover:
             if start is None or abs(lag) == self._beyond:
                 yield None, lag
             else:
-                yield from ((found, lag) for found in extend(start, shift(route, lag - end)))
+                yield from ((arrived, lag) for arrived in extend(start, shift(route, lag - end)))

@@ -66,10 +66,36 @@ def separated(
     budget: int = BUDGET,
     random_state: int = 0,
 ) -> Separation:
-    """Whether `x` and `y` are separated by `given` from every base item, in every ground graph.
+    """Whether two relational variables are separated from every base item, in every ground graph.
 
-    `hops` is the longest path that "variable", "agg" and "maier" keep track of. Under "auto" it can turn an
-    answer into "undecided", but never into a wrong one.
+    Parameters
+    ----------
+    model : Model
+        The model.
+    x, y : str
+        Relational variables of one perspective.
+    given : str or collection of str
+        Those conditioned on.
+    method : str
+        "auto", or one way of deciding, such as "variable", "agg" or "maier".
+    hops : int, optional
+        The longest path that those three keep track of. Under "auto" it can turn an answer into
+        "undecided", but never into a wrong one.
+    budget, random_state : int
+        The effort and the seed of the search for a database with an open path.
+
+    Returns
+    -------
+    Separation
+        Its `status` is "separated", "connected" or "undecided".
+
+    Examples
+    --------
+    >>> from causaldb import Model, lifted
+    >>> model = Model.parse("ENTITY Person; ENTITY Paper; RELATIONSHIP Wrote(Person, Paper); "
+    ...                     "[Paper, Wrote, Person].Skill -> [Paper].Score")
+    >>> lifted.separated(model, "[Person].Skill", "[Person, Wrote, Paper, Wrote, Person].Skill").status
+    'separated'
     """
     check_model(model)
     model.require_oriented()
@@ -80,9 +106,9 @@ def separated(
     check_count("budget", budget)
     check_count("random_state", random_state)
     check_count("hops", 0 if hops is None else hops)
-    inquiry = _Inquiry(model, _query(model, x, y, given), hops, budget, random.Random(int(random_state)))
+    search = _Search(model, _query(model, x, y, given), hops, budget, random.Random(int(random_state)))
     for attempt in METHODS[method]:
-        if (answer := attempt(inquiry)) is not None:
+        if (answer := attempt(search)) is not None:
             return answer
     return Separation("undecided", method, _UNDECIDED[method], proven=False)
 
@@ -103,7 +129,7 @@ def _query(model: Model, x: Written, y: Written, given: Written | Iterable[Writt
 
 
 @dataclass(frozen=True)
-class _Inquiry:
+class _Search:
     model: Model
     query: Query
     hops: int | None
@@ -136,18 +162,18 @@ def _able_to_hold_together(among: tuple[Influence, ...]) -> Iterator[tuple[Influ
         yield tuple(each for each in among if each not in reads or each in kept)
 
 
-def _by_class(inquiry: _Inquiry) -> Separation | None:
-    x, y, *given = (str(variable.attribute) for variable in inquiry.query.variables)
-    if y in reach(class_graph(inquiry.model.schema, inquiry.among), [x], colliders=given, until=[y]).nodes:
+def _by_class(search: _Search) -> Separation | None:
+    x, y, *given = (str(variable.attribute) for variable in search.query.variables)
+    if y in reach(class_graph(search.model.schema, search.among), [x], colliders=given, until=[y]).nodes:
         return None
     return Separation("separated", "class", f"no path of the class dependency graph can join {x} to {y}.")
 
 
-def _by_variables(inquiry: _Inquiry) -> Separation | None:
-    query = inquiry.query
-    hops = query.hops + 3 * longest_route(inquiry.among) if inquiry.hops is None else inquiry.hops
+def _by_variables(search: _Search) -> Separation | None:
+    query = search.query
+    hops = query.hops + 3 * longest_route(search.among) if search.hops is None else search.hops
     prover = Prover(
-        inquiry.model, inquiry.among, query.perspective, hops, query.lags + longest_lag(inquiry.among)
+        search.model, search.among, query.perspective, hops, query.lags + longest_lag(search.among)
     )
     given = [prover.know(z) for z in query.given]
     for x, y in ((query.x, query.y), (query.y, query.x)):
@@ -157,54 +183,54 @@ def _by_variables(inquiry: _Inquiry) -> Separation | None:
     return None
 
 
-def _by_construction(inquiry: _Inquiry, share: float = 1.0) -> Separation | None:
-    for among in inquiry.worlds:
-        search = Construction(inquiry.model, among, inquiry.query, inquiry.kind)
-        if witness := search.run(int(inquiry.budget * share / len(inquiry.worlds))):
+def _by_construction(search: _Search, share: float = 1.0) -> Separation | None:
+    for among in search.worlds:
+        construction = Construction(search.model, among, search.query, search.kind)
+        if witness := construction.run(int(search.budget * share / len(search.worlds))):
             return Separation(
                 "connected", "constructive", "a database was built that has an open path.", witness
             )
-        if search.exhausted and among == inquiry.among:
+        if construction.exhausted and among == search.among:
             return Separation("separated", "constructive", "every way to build an open path fails.")
     return None
 
 
-def _by_chance(inquiry: _Inquiry) -> Separation | None:
-    tries = int(inquiry.budget / 100 / len(inquiry.worlds))
-    for among in inquiry.worlds:
-        found = random_witness(
-            inquiry.model.schema, inquiry.query, among, inquiry.kind, tries, inquiry.generator
+def _by_sampling(search: _Search) -> Separation | None:
+    tries = int(search.budget / 100 / len(search.worlds))
+    for among in search.worlds:
+        witness = random_witness(
+            search.model.schema, search.query, among, search.kind, tries, search.generator
         )
-        if found:
-            return Separation("connected", "random", "a random database has an open path.", found)
+        if witness:
+            return Separation("connected", "random", "a random database has an open path.", witness)
     return None
 
 
-def _by_abstraction(inquiry: _Inquiry, method: str) -> Separation:
-    query = inquiry.query
-    hops = query.hops + longest_route(inquiry.among) if inquiry.hops is None else inquiry.hops
+def _by_abstraction(search: _Search, method: str) -> Separation:
+    query = search.query
+    hops = query.hops + longest_route(search.among) if search.hops is None else search.hops
     if hops < query.hops:
         raise Error(f"A variable has {query.hops} hops, so the graph needs hops={query.hops} or more.")
-    lags = max(query.lags, longest_lag(inquiry.among))
-    graph = abstraction(inquiry.model, inquiry.among, query.perspective, hops, lags, revised=method == "agg")
+    lags = max(query.lags, longest_lag(search.among))
+    graph = abstraction(search.model, search.among, query.perspective, hops, lags, revised=method == "agg")
     reason = f"so says the abstract ground graph of {hops} hops, which is no proof. method='auto' gives one."
     return Separation("separated" if graph.separates(query) else "connected", method, reason, proven=False)
 
 
-METHODS: dict[str, tuple[Callable[[_Inquiry], Separation | None], ...]] = {
+METHODS: dict[str, tuple[Callable[[_Search], Separation | None], ...]] = {
     "auto": (
         _by_class,
         _by_variables,
-        lambda inquiry: _by_construction(inquiry, 0.02),
-        _by_chance,
+        lambda search: _by_construction(search, 0.02),
+        _by_sampling,
         _by_construction,
     ),
     "class": (_by_class,),
     "variable": (_by_variables,),
-    "random": (_by_chance,),
+    "random": (_by_sampling,),
     "constructive": (_by_construction,),
-    "agg": (lambda inquiry: _by_abstraction(inquiry, "agg"),),
-    "maier": (lambda inquiry: _by_abstraction(inquiry, "maier"),),
+    "agg": (lambda search: _by_abstraction(search, "agg"),),
+    "maier": (lambda search: _by_abstraction(search, "maier"),),
 }
 _UNDECIDED = {
     "auto": "neither a proof nor a witness was found. A larger `budget` may find one.",

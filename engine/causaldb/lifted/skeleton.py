@@ -84,7 +84,7 @@ class Index:
             return self.rows(arc.target, arc.role, item.key, step)
         else:
             identities = roles_keys(item, arc.role)
-        return [found for identity in identities if (found := self.find(arc.target, identity, step))]
+        return [beside for identity in identities if (beside := self.find(arc.target, identity, step))]
 
     def admits(self, relationship: Relationship, keys: tuple[str, ...], step: int | None) -> bool:
         """Whether one more row would respect ONCE, and leave each row with time unique at its step."""
@@ -104,8 +104,10 @@ def roles_keys(row: GroundItem, role: int) -> Iterable[str]:
     return dict.fromkeys(row.participants) if role == EITHER else (row.participants[role],)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Skeleton:
+    """The items of one database and the links between them, without their attributes."""
+
     schema: Schema
     items: tuple[GroundItem, ...]
 
@@ -132,6 +134,10 @@ class Skeleton:
     @cached_property
     def index(self) -> Index:
         return Index(self.schema, self.items)
+
+    def __repr__(self) -> str:
+        counts = (f"{len(self.of_class(each.name)):,} {each.name}" for each in self.schema.classes)
+        return f"<Skeleton of {', '.join(counts)}>"
 
     def of_class(self, name: str) -> tuple[GroundItem, ...]:
         return tuple(self.index.of_class.get(name, ()))

@@ -51,8 +51,8 @@ class Sketch(Index):
         elif arc.role != STEP:
             for key in roles_keys(item, arc.role):
                 yield from self._with(GroundItem(arc.target, key, step))
-        elif found := self.find(item.cls, item.identity, step):
-            yield found
+        elif beside := self.find(item.cls, item.identity, step):
+            yield beside
         elif item.participants:
             relationship = self.schema.relationship(item.cls)
             yield from self._new_rows(relationship, dict(enumerate(item.participants)), step)

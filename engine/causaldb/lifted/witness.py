@@ -78,8 +78,8 @@ def random_witness(
             steps=generator.randint(query.lags + 1, lags + 2),
             random_state=generator,
         )
-        if found := witness_in(skeleton, skeleton.of_class(query.perspective), query, among, kind):
-            return _shrunk(found, query, among, kind)
+        if witness := witness_in(skeleton, skeleton.of_class(query.perspective), query, among, kind):
+            return _shrunk(witness, query, among, kind)
     return None
 
 

@@ -7,6 +7,7 @@ from typing import cast, get_args
 from sqlglot import exp
 
 from causaldb.errors import ModelError, did_you_mean
+from causaldb.model.dagitty import is_graph
 from causaldb.model.path import Path, RelationalVariable, Semantics, Stop
 from causaldb.model.rule import Aggregate, Rule
 from causaldb.model.schema import Attribute, Kind, Schema
@@ -130,6 +131,8 @@ class Scope:
             hint = hint or did_you_mean(name.value, everywhere)
         if owners := self.owners(name.value):
             hint = f" It is an attribute of {one_of(owners)}."
+        elif not hint and is_graph(name.source):
+            hint = f' If it is not recorded, mark it in the graph: {name} [observed="no"], or observed "no" in GML.'
         elif not hint:
             hint = " If it is not recorded, declare it LATENT."
         subject = f"{owner} has no" if owner else "No class has an"

@@ -5,7 +5,8 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from causaldb.independence.interface import Floats, Indices
+from causaldb.frames.frame import Floats
+from causaldb.independence.interface import Indices
 from causaldb.model import RelationalVariable
 
 P = TypeVar("P")
@@ -35,8 +36,8 @@ class CachedTest:
         watch: Callable[[int], None] | None = None,
     ) -> None:
         """Each candidate is one or two sides, an effect and its cause. `watch` is told the tests so far."""
-        found = {variable for sides in candidates for side in sides for variable in side}
-        self._named = sorted(found, key=lambda v: (len(v.path.stops), v.path.stops, v.attribute))
+        distinct = {variable for sides in candidates for side in sides for variable in side}
+        self._named = sorted(distinct, key=lambda v: (len(v.path.stops), v.path.stops, v.attribute))
         self.alpha, self._test, self._watch = alpha, test, watch
         self.variables = range(len(self._named))
         self._number = {variable: number for number, variable in enumerate(self._named)}

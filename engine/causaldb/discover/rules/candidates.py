@@ -106,16 +106,16 @@ def candidates(schema: Schema, attributes: Sequence[Attribute], hops: int, lags:
     owned: dict[str, list[str]] = defaultdict(list)
     for attribute in attributes:
         owned[attribute.owner].append(attribute.name)
-    found: list[Path] = []
+    reachable: list[Path] = []
     for owner in owned:
         some = list(islice(temporal_paths(schema, owner, hops, lags, one_step=True), MAX_PATHS + 1))
         if len(some) > MAX_PATHS:
             raise _too_many(f"more than {MAX_PATHS:,} paths from {owner} alone", hops, "")
-        found += [path for path in some if path.terminal in owned]
-    _check_count(found, owned, hops, cyclic)
+        reachable += [path for path in some if path.terminal in owned]
+    _check_count(reachable, owned, hops, cyclic)
     sides: Sides = {}
     mirrored = set()
-    for path in found:
+    for path in reachable:
         if path in mirrored:
             continue
         back = None if lag_of(path) else reverse(path, schema)
@@ -138,8 +138,8 @@ def times(schema: Schema) -> set[Attribute]:
 def drifts(schema: Schema, attributes: Iterable[Attribute]) -> Sides:
     """The time of an item, as a cause of each of its attributes."""
     clocks = {time.owner: canonical(time) for time in times(schema) if not is_label(time)}
-    found = [Dependency(clocks[each.owner], each.name) for each in attributes if each.owner in clocks]
-    return {each: (each, turned(each, schema)) for each in found}
+    trends = [Dependency(clocks[each.owner], each.name) for each in attributes if each.owner in clocks]
+    return {each: (each, turned(each, schema)) for each in trends}
 
 
 def narrowed(sides: Sides, known: Background, schema: Schema) -> Sides:

@@ -29,7 +29,7 @@ from causaldb.independence.roles import is_numbering
 from causaldb.independence.units import sampled_column
 from causaldb.lifted.candidates import check_count
 from causaldb.lifted.ground import short_names
-from causaldb.lifted.influence import influences, longest_lag
+from causaldb.lifted.influence import descendants, influences, longest_lag
 from causaldb.model import Attribute, Model
 
 TESTS = ("auto", "embedding")
@@ -98,8 +98,8 @@ def discover(
             limit = _RULES_DEPTH if depth is None else depth
             if test == "embedding":
                 thorough = RelationalTest(reader, coded, most=units, random_state=random_state)
-                found = solve(problem, thorough, orient, alpha, limit, lambda _: bar.show(-1))
-                return replace(found, notes=tuple(notes))
+                learned = solve(problem, thorough, orient, alpha, limit, lambda _: bar.show(-1))
+                return replace(learned, notes=tuple(notes))
             sample = Candidates(
                 reader,
                 replace(problem, prior=coded),
@@ -110,12 +110,12 @@ def discover(
             )
             problem = sample.narrowed(problem)
             if by_order:
-                found = robust(problem, sample, alpha, min_effect, depth, lambda _: bar.show(-1))
+                learned = robust(problem, sample, alpha, min_effect, depth, lambda _: bar.show(-1))
             else:
-                found = solve(
+                learned = solve(
                     problem, Tests(sample, min_effect), orient, alpha, limit, lambda _: bar.show(-1)
                 )
-            return replace(found, notes=(*notes, *sample.notes()))
+            return replace(learned, notes=(*notes, *sample.notes()))
     finally:
         bar.stop()
 
@@ -175,12 +175,10 @@ def _chosen(
 
 def _confounded(model: Model) -> dict[Ends, Attribute]:
     """The pairs that the model's rules give a latent common cause, with it."""
-    arrows = {(each.cause, each.effect) for each in influences(model)}
+    arrows = {(each.cause, each.effect) for each in influences(model) if each.cause.latent}
     pairs: dict[Ends, Attribute] = {}
     for latent in (attribute for attribute in model.schema.attributes if attribute.latent):
-        reached = {latent}
-        while more := {effect for cause, effect in arrows if cause in reached and cause.latent} - reached:
-            reached |= more
+        reached = descendants(arrows, latent)
         pairs |= dict.fromkeys(permutations(sorted(a for a in reached if not a.latent), 2), latent)
     return pairs
 

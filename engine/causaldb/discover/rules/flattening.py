@@ -17,13 +17,13 @@ from causaldb.compiler.scope import frame
 from causaldb.compiler.values import STEP, Field, Value, follow
 from causaldb.discover.rules.candidates import times
 from causaldb.errors import DataError
-from causaldb.frames.frame import numbers
+from causaldb.frames.frame import Floats, numbers
 from causaldb.frames.linear import standard
 from causaldb.frames.reader import Reader
 from causaldb.independence.dependence import UnitDependence
-from causaldb.independence.embedding import Variable, amount, columns, size
+from causaldb.independence.embedding import Variable, columns, finite_number, size
 from causaldb.independence.features import MAX_LABELS, cells_of, commonest
-from causaldb.independence.interface import Floats, Indices, Mask
+from causaldb.independence.interface import Indices, Mask
 from causaldb.independence.sharing import Sharing
 from causaldb.independence.units import Units
 from causaldb.model import Model, Pattern
@@ -49,7 +49,7 @@ class Column:
     known: Mask
     """An empty set is a value like any other."""
     sizes: Floats
-    bends: bool
+    has_curves: bool
     ranks: Floats | None = None
     """Of a single label among the commonest, where `linear` has no room for them all."""
 
@@ -71,7 +71,7 @@ class Column:
     @cached_property
     def curves(self) -> Floats:
         z = self.linear * self.present.mean() ** 0.5
-        shapes = [np.sqrt(1 + z * z), np.tanh(1.5 * z), np.exp(-z * z)] if self.bends else []
+        shapes = [np.sqrt(1 + z * z), np.tanh(1.5 * z), np.exp(-z * z)] if self.has_curves else []
         return standard(np.hstack([self.total, *shapes]), self.present)
 
     @cached_property
@@ -131,8 +131,8 @@ class Flattened:
             values = [value for parts in wanted.values() for value in parts.values()]
             arrays = iter(self._units.fetch(values) if values else ())
             for variable, parts in wanted.items():
-                found = {part: next(arrays).take(self.rows) for part in parts}
-                self.columns[variable] = self._column(variable, found)
+                fetched = {part: next(arrays).take(self.rows) for part in parts}
+                self.columns[variable] = self._column(variable, fetched)
             if watch:
                 watch(len(wanted))
 
@@ -181,12 +181,12 @@ class Flattened:
         model, attribute, route = self._units.model, variable.attribute, variable.route
         if attribute is None or attribute.latent or attribute.kind == "other" or route in self.skipped:
             return {}
-        found = {"size": size(model.schema, route)}
+        values = {"size": size(model.schema, route)}
         if not is_label(attribute):
             self._units.refuse_extremes(attribute)
-            return found | {"value 0": follow(model.schema, route, amount(attribute))}
+            return values | {"value 0": follow(model.schema, route, finite_number(attribute))}
         labels = () if is_to_one(model.schema, route) else self._units.reader.labels(model)(attribute)
-        return columns(model.schema, variable, labels, (0.0, 1.0), 0) | found
+        return columns(model.schema, variable, labels, (0.0, 1.0), 0) | values
 
     def _column(self, variable: Variable, arrays: dict[str, pa.Array]) -> Column:
         count, model = len(self.rows), self._units.model
@@ -205,11 +205,11 @@ class Flattened:
         # A foreign key that names no row hides a value, and does not show that there is none.
         known = present | ((sizes == 0) & (not follows_keys(model.schema, variable.route)))
         items = self._units.reader.integrity.size(model, variable.attribute.owner)
-        bends = (
+        has_curves = (
             linear.shape[1] == 1 and items >= _CURVED_ITEMS and len(np.unique(linear[present].round(9))) > 2
         )
         ranks = cells.values[:, 0] if labels is not None and len(labels) > _LABELS else None
-        return Column(variable, linear, present, known, sizes, bool(bends), ranks)
+        return Column(variable, linear, present, known, sizes, bool(has_curves), ranks)
 
 
 def structure_of(columns: Sequence[Column]) -> list[Floats]:

@@ -99,13 +99,13 @@ def solve(
     }
     unoriented = [min(both_ways[each], key=str) for each in undirected + directed if each not in oriented]
     why = oriented | dict.fromkeys(unoriented, "the tests cannot tell")
-    found = {each: evidence(both_ways[each], cache, direction) for each, direction in why.items()}
-    return conclude(problem, found, oriented, cache.tests, conflicts)
+    evidences = {each: evidence(both_ways[each], cache, direction) for each, direction in why.items()}
+    return conclude(problem, evidences, oriented, cache.tests, conflicts)
 
 
 def conclude(
     problem: Problem,
-    found: Mapping[Dependency, Evidence],
+    evidences: Mapping[Dependency, Evidence],
     oriented: Collection[Dependency],
     tests: int,
     conflicts: Iterable[str],
@@ -114,13 +114,13 @@ def conclude(
     rules = Model.of(
         prior.schema, sorted(d for d in oriented if effect_of(d) not in defined), prior.semantics
     )
-    unoriented = [each for each in found if each not in oriented]
+    unoriented = [each for each in evidences if each not in oriented]
     doubted = Model.of(prior.schema, sorted(unoriented, key=str), prior.semantics)
     return LearnedModel(
         frozenset(map(str, oriented)),
         frozenset(map(str, unoriented)),
         replace(prior, rules=tuple(dict.fromkeys(prior.rules + rules.rules)), unoriented=doubted.rules),
-        {str(each): why for each, why in found.items()},
+        {str(each): why for each, why in evidences.items()},
         tests,
         tuple(conflicts),
     )

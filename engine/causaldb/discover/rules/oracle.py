@@ -76,10 +76,38 @@ def relational(
     tiers: Iterable[str | Iterable[str]] = (),
     depth: int | None = None,
 ) -> LearnedModel:
-    """What perfect tests could learn of `model`, given its schema and the definitions of its aggregates.
+    """What perfect tests could learn of a model, given its schema and the definitions of its aggregates.
 
-    `method` is "rpcd", which is complete, "rcd", "rcd-light" or "trcd". Causes are sought up to `hops` hops
-    away, and up to `lags` steps back: by default the model's longest lag, or 1.
+    Parameters
+    ----------
+    model : Model
+        The truth.
+    hops : int
+        How far away causes are sought.
+    method : str
+        "rpcd", which is complete, "rcd", "rcd-light" or "trcd".
+    lags : int, optional
+        How many steps back: by default the model's longest lag, or 1.
+    cyclic : bool
+        Allows feedback.
+    attributes : str or collection of str, optional
+        The attributes to learn about.
+    required, forbidden, tiers
+        Background knowledge, as for `Database.discover`.
+    depth : int, optional
+        The largest conditioning set.
+
+    Returns
+    -------
+    LearnedModel
+
+    Examples
+    --------
+    >>> from causaldb import Model, discover
+    >>> model = Model.parse("ENTITY Person; ENTITY Paper; RELATIONSHIP Wrote(Person, Paper); "
+    ...                     "[Paper, Wrote, Person].Skill -> [Paper].Score")
+    >>> set(discover.relational(model).oriented)
+    {'[Paper, Wrote, Person].Skill -> [Paper].Score'}
     """
     among = influences(model)
     model.require_oriented()
@@ -102,8 +130,8 @@ def relational(
         said=stated(model.schema, required, forbidden, tiers),
     )
     # The oracle's p-values are 0 and 1, so any level will do.
-    found = solve(problem, Oracle(model, hops, max(lags, longest) if timed else 0), orient, 0.5, depth)
+    learned = solve(problem, Oracle(model, hops, max(lags, longest) if timed else 0), orient, 0.5, depth)
     far = [rule for rule in model.rules if rule.path and not rule.aggregate and hops_of(rule.path) > hops]
     return replace(
-        found, notes=tuple(f"{rule} is beyond {hops} hops, so others may stand in for it." for rule in far)
+        learned, notes=tuple(f"{rule} is beyond {hops} hops, so others may stand in for it." for rule in far)
     )

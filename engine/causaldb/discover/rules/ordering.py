@@ -14,7 +14,7 @@ from operator import or_
 
 import numpy as np
 
-from causaldb.independence.interface import Floats
+from causaldb.frames.frame import Floats
 
 _RIDGE = 1e-6
 _TIE = 0.01

@@ -11,8 +11,9 @@ from functools import lru_cache
 import numpy as np
 
 from causaldb.discover.rules.flattening import Column, Flattened
+from causaldb.frames.frame import Floats
 from causaldb.frames.linear import residual, span
-from causaldb.independence.interface import Floats, Indices
+from causaldb.independence.interface import Indices
 from causaldb.independence.residuals import MIN_UNITS
 from causaldb.independence.sharing import Sharing
 
@@ -78,7 +79,7 @@ class PartialTest:
         findings = [self._compared(effect, cause, rows, freedom, y, x)]
         if x.curves.shape[1] and freedom > 2 * MIN_UNITS and findings[0].p_value > _PLAIN:
             pairs = [(effect, span(residual(cause, rest[:, width:]), 1e-5))]
-            if y.bends:
+            if y.has_curves:
                 spread = np.sqrt(1 + len(rows) * residual(cause, effect) ** 2)
                 pairs.append((span(residual(presence, residual(frame, spread))), cause))
             findings += [self._compared(*pair, rows, freedom, y, x) for pair in pairs]
@@ -101,12 +102,12 @@ class PartialTest:
         blocks = [self._structure, *(block for z in given for block in (z.linear, z.presence))]
         curved = [z.curves for z in given]
         roomy = sum(block.shape[1] for block in blocks + curved) + len(given) <= len(rows) / 4
-        found = [np.ones((len(rows), 1)), *(block[rows] for block in blocks + curved * roomy)]
-        found += [z.linear[rows] ** 2 for z in given if z.bends and roomy]
+        design = [np.ones((len(rows), 1)), *(block[rows] for block in blocks + curved * roomy)]
+        design += [z.linear[rows] ** 2 for z in given if z.has_curves and roomy]
         # The screen goes without the rarer labels. What it keeps for want of them is tested again.
         for rarer in (z.rarer(rows) for z in given if self._most is None):
-            found += [rarer] * (sum(block.shape[1] for block in found) + rarer.shape[1] <= len(rows) / 4)
-        frame = span(np.hstack(found))
+            design += [rarer] * (sum(block.shape[1] for block in design) + rarer.shape[1] <= len(rows) / 4)
+        frame = span(np.hstack(design))
         return rows, frame, span(residual(frame, y.linear[rows]))
 
     def _compared(
@@ -135,12 +136,12 @@ class PartialTest:
         return Finding(p_value, strength)
 
     def _alike(self, errors: Floats, rows: Indices) -> list[Shared]:
-        found = []
+        correlated = []
         for way in self._ways:
             squares = way.squares * (len(rows) / self._flat.fetched) ** 2
             inner = len(rows) * self._inner(way, errors, rows)
-            found.append(Shared(way, min(inner / squares, 1.0), inner / (2 * squares) ** 0.5))
-        return [each for each in found if each.z > _SHARED_Z]
+            correlated.append(Shared(way, min(inner / squares, 1.0), inner / (2 * squares) ** 0.5))
+        return [each for each in correlated if each.z > _SHARED_Z]
 
     def _inner(self, way: Sharing, vectors: Floats, rows: Indices) -> float:
         """Over the pairs of units that share, the sum of their products. The mean of that over the vectors."""

@@ -26,6 +26,8 @@ _HOW_TO_SETTLE = (
 
 @dataclass(frozen=True, repr=False)
 class LearnedModel:
+    """The dependencies learned from a database. `model` has them as rules, and `str` gives that model's text."""
+
     oriented: frozenset[str]
     unoriented: frozenset[str]
     """Each is listed once, in either direction."""

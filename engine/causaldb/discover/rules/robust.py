@@ -58,8 +58,8 @@ def robust(
     kept, cache = adjacent(problem, screen, max(alpha, _SCREENING_LEVEL), depth, watch)
     learner = _Learner(problem, sample, alpha, least, watch)
     fit = learner.fit([side for both in kept.values() for side in both])
-    found, oriented, conflicts = learner.directed(fit)
-    return conclude(problem, found, oriented, cache.tests + len(learner.findings), conflicts)
+    evidences, oriented, conflicts = learner.directed(fit)
+    return conclude(problem, evidences, oriented, cache.tests + len(learner.findings), conflicts)
 
 
 class _Learner:
@@ -121,22 +121,24 @@ class _Learner:
             for effect, shared in sorted(hidden.items())
         ]
         asked = Counter(side for side, _ in self.findings)
-        found, oriented = {}, set()
+        evidences, oriented = {}, set()
         for side in kept:
             directed, why = self._direction(side, directions, fit.margins, hidden)
             name = side if directed else min(kept[side], key=str)
             oriented |= {side} if directed else set()
             if effect_of(side) in known.defined:
-                found[name] = Evidence(0, None, (), why)
+                evidences[name] = Evidence(0, None, (), why)
                 continue
             others = [each for each in fit.causes[effect_of(side)] if each != side]
             finding = self._finding(side, others)
             given = tuple(str(each.cause) for each in self._given(side, others))
             if isnan(finding.p_value):
-                found[name] = Evidence(0, None, (), why)
+                evidences[name] = Evidence(0, None, (), why)
             else:
-                found[name] = Evidence(max(asked[side], 1), finding.p_value, given, why, finding.effect_size)
-        return found, oriented, conflicts
+                evidences[name] = Evidence(
+                    max(asked[side], 1), finding.p_value, given, why, finding.effect_size
+                )
+        return evidences, oriented, conflicts
 
     def _direction(
         self,
@@ -212,8 +214,8 @@ class _Learner:
         from scipy.special import chdtri
 
         flats = [flat for end in _ends(side) if (flat := self._sample.flats.get(end.owner))]
-        chance = max(flat.weight for flat in flats) * chdtri(freedom, self._levels[side.cause.path.hops])
-        return float(max(chance, min(flat.weight * len(flat.rows) for flat in flats) * self._least**2))
+        critical = max(flat.weight for flat in flats) * chdtri(freedom, self._levels[side.cause.path.hops])
+        return float(max(critical, min(flat.weight * len(flat.rows) for flat in flats) * self._least**2))
 
     def _causes(self, offered: Sequence[Dependency], start: Sequence[Dependency]) -> list[Dependency]:
         """Drops the causes that fail their test, weakest first, and adds those that pass, strongest first."""

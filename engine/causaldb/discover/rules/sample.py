@@ -12,9 +12,9 @@ from causaldb.discover.rules.learner import Problem
 from causaldb.discover.rules.ordering import Family, Term
 from causaldb.discover.rules.partial import PartialTest
 from causaldb.errors import DataError
+from causaldb.frames.frame import Floats
 from causaldb.frames.reader import MAX_SHARES, Reader
 from causaldb.independence.embedding import Variable, variable_of
-from causaldb.independence.interface import Floats
 from causaldb.independence.residuals import MIN_UNITS
 from causaldb.lifted.triples import canonical, cause_of, effect_of, lag_of
 from causaldb.model import Attribute, Dependency, RelationalVariable
@@ -94,26 +94,26 @@ class Candidates:
 
     def unwritten(self, effect: Attribute | None) -> list[Column]:
         """The known causes whose rules are not paths. Every test of the effect is given them."""
-        found = self._unwritten.get(effect, []) if effect else []
-        return [self.flats[variable.perspective].column(variable) for variable in found]
+        variables = self._unwritten.get(effect, []) if effect else []
+        return [self.flats[variable.perspective].column(variable) for variable in variables]
 
     def notes(self) -> list[str]:
-        found = []
+        notes = []
         for cls, flat in self.flats.items():
             if flat.total > flat.fetched:
-                found.append(f"{cls} is tested on a sample of {flat.fetched:,} of its {flat.total:,} items.")
+                notes.append(f"{cls} is tested on a sample of {flat.fetched:,} of its {flat.total:,} items.")
             if len(flat.rows) < MIN_UNITS:
-                found.append(f"{cls} has {len(flat.rows)} items to test: too few to learn what affects them.")
+                notes.append(f"{cls} has {len(flat.rows)} items to test: too few to learn what affects them.")
             named = {variable.route: variable for variable in flat.columns}
-            found += [f"The path of {named[route]} is left out. {why}" for route, why in flat.skipped.items()]
-            found += [
+            notes += [f"The path of {named[route]} is left out. {why}" for route, why in flat.skipped.items()]
+            notes += [
                 f"{variable.attribute} is left out: it hardly varies, or has no values."
                 for variable, column in flat.columns.items()
                 if not (variable.route or column.linear.shape[1] or len(flat.rows) < MIN_UNITS)
                 and variable.attribute
                 and not variable.attribute.latent
             ]
-        return found
+        return notes
 
     def _variable(self, variable: RelationalVariable) -> Variable:
         if variable not in self._variables:
