@@ -54,6 +54,7 @@ def over_directions(
     rest = tuple(rule for rule in model.unoriented if rule not in doubted)
     designs: dict[str | None, list[tuple[tuple[Ends, ...], Model]]] = {}
     refusals: list[Error] = []
+    unanswered: set[Ends] = set()
     for chosen, arrows in _orientations(known, pairs, treatment, response):
         rules = tuple(rule for ends in arrows for rule in ways[ends])
         directed = replace(model, rules=model.rules + rules, unoriented=rest)
@@ -63,6 +64,7 @@ def over_directions(
             design = None if is_reversed else make_plan(directed, parse_question(question, directed)).design
         except Error as refusal:
             refusals.append(refusal)
+            unanswered.update(chosen)
         else:
             designs.setdefault(design, []).append((chosen, directed))
 
@@ -80,6 +82,7 @@ def over_directions(
             effect = None if design is None else estimate(directed)
         except Error as refusal:
             refusals.append(refusal)
+            unanswered.update(ends for chosen, _ in designs[design] for ends in chosen)
             continue
         shared = [ends for ends in first if all(ends in chosen for chosen, _ in others)]
         key = tuple(map(named, shared))
@@ -100,7 +103,8 @@ def over_directions(
         )
     choices = [(named(ends), named(ends[::-1])) for ends in pairs[:MOST_BRANCHES]]
     is_whole = not refusals and len(pairs) <= MOST_BRANCHES
-    return PossibleEffects(question, effects, tuple(notes), most_settling(cases, choices), "with", is_whole)
+    settle, refused = most_settling(cases, choices), frozenset(map(named, unanswered))
+    return PossibleEffects(question, effects, tuple(notes), settle, "with", is_whole, refused)
 
 
 def _orientations(

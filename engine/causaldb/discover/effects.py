@@ -40,6 +40,8 @@ class PossibleEffects:
     condition: str = "if the treatment's causes are"
     is_whole: bool = True
     """Whether every way to direct the edges was answered."""
+    refused: frozenset[str] = frozenset()
+    """The rules under which some way to direct the rest has no answer, so that their range is not all they leave."""
 
     @property
     def agreed(self) -> bool:
@@ -72,6 +74,7 @@ class PossibleEffects:
             **numbers,
             "effects": effects,
             "settle": {rule: list(ends) for rule, ends in self.settle.items()},
+            "refused": sorted(self.refused & self.settle.keys()),
             "notes": list(self.notes),
         }
 
@@ -89,7 +92,8 @@ class PossibleEffects:
             self.settle
         )
         for rule, (low, high) in self.settle.items():
-            lines.append(f"  {rule}   -- leaves {low:.4g}" + f" to {high:.4g}" * (high > low))
+            left = f"{low:.4g}" + f" to {high:.4g}" * (high > low) + ", or no answer" * (rule in self.refused)
+            lines.append(f"  {rule}   -- leaves {left}")
         return "\n".join([*lines, *self.notes])
 
 

@@ -54,8 +54,10 @@ def equivalence_class(model: Model, *, complete: bool = True) -> EquivalenceClas
     Examples
     --------
     >>> from causaldb import Model, lifted
-    >>> model = Model.parse("ENTITY Person; ENTITY Paper; RELATIONSHIP Wrote(Person, Paper); "
-    ...                     "[Paper, Wrote, Person].Skill -> [Paper].Score")
+    >>> model = Model.parse(
+    ...     "ENTITY Person; ENTITY Paper; RELATIONSHIP Wrote(Person, Paper); "
+    ...     "[Paper, Wrote, Person].Skill -> [Paper].Score"
+    ... )
     >>> set(lifted.equivalence_class(model).oriented)
     {'[Paper, Wrote, Person].Skill -> [Paper].Score'}
     """

@@ -61,8 +61,10 @@ def ground_graph(
     Examples
     --------
     >>> from causaldb import Model, lifted
-    >>> model = Model.parse("ENTITY Person; ENTITY Paper; RELATIONSHIP Wrote(Person, Paper); "
-    ...                     "[Paper, Wrote, Person].Skill -> [Paper].Score")
+    >>> model = Model.parse(
+    ...     "ENTITY Person; ENTITY Paper; RELATIONSHIP Wrote(Person, Paper); "
+    ...     "[Paper, Wrote, Person].Skill -> [Paper].Score"
+    ... )
     >>> items, links = {"Person": ["ann"], "Paper": ["p"]}, {"Wrote": {"w": ("ann", "p")}}
     >>> skeleton = lifted.Skeleton.of(model.schema, items, links)
     >>> lifted.ground_graph(model, skeleton).directed

@@ -92,8 +92,10 @@ def separated(
     Examples
     --------
     >>> from causaldb import Model, lifted
-    >>> model = Model.parse("ENTITY Person; ENTITY Paper; RELATIONSHIP Wrote(Person, Paper); "
-    ...                     "[Paper, Wrote, Person].Skill -> [Paper].Score")
+    >>> model = Model.parse(
+    ...     "ENTITY Person; ENTITY Paper; RELATIONSHIP Wrote(Person, Paper); "
+    ...     "[Paper, Wrote, Person].Skill -> [Paper].Score"
+    ... )
     >>> lifted.separated(model, "[Person].Skill", "[Person, Wrote, Paper, Wrote, Person].Skill").status
     'separated'
     """

@@ -144,3 +144,15 @@ def test_what_a_declared_latent_explains_is_not_reported_as_a_rule(placed):
     assert causaldb.connect({"S": schools, "P": pupils}, model).discover().oriented
     learned = causaldb.connect({"S": schools, "P": pupils}, model + "LATENT U[S]" + placed).discover()
     assert all(rule.cause.latent for rule in learned.model.rules)
+
+
+def test_a_direction_does_not_promise_a_range_that_leaves_out_refusals():
+    z, e, f = np.random.default_rng(0).normal(size=(3, 600))
+    t = 1 * (z + e / 20 > 0)  # Adjusting for z leaves no overlap.
+    model = "UNORIENTED t <= z; UNORIENTED y <= z; UNORIENTED y <= t"
+    with causaldb.connect(pa.table({"z": z, "t": t, "y": t + z + f}), model) as db:
+        effects = db.possible_effects("y <= t?")
+    assert effects.refused == {"t <= z", "y <= z", "y <= t"}
+    lines = {line.split("--")[0].strip(): line for line in repr(effects).splitlines() if "-- leaves" in line}
+    assert len(lines) == 2
+    assert all(line.endswith("or no answer") == (rule in effects.refused) for rule, line in lines.items())

@@ -104,8 +104,10 @@ def relational(
     Examples
     --------
     >>> from causaldb import Model, discover
-    >>> model = Model.parse("ENTITY Person; ENTITY Paper; RELATIONSHIP Wrote(Person, Paper); "
-    ...                     "[Paper, Wrote, Person].Skill -> [Paper].Score")
+    >>> model = Model.parse(
+    ...     "ENTITY Person; ENTITY Paper; RELATIONSHIP Wrote(Person, Paper); "
+    ...     "[Paper, Wrote, Person].Skill -> [Paper].Score"
+    ... )
     >>> set(discover.relational(model).oriented)
     {'[Paper, Wrote, Person].Skill -> [Paper].Score'}
     """
