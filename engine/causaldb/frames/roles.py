@@ -34,6 +34,8 @@ _ROUGH, _ARBITRARY = 0.1, 0.5
 """Shares of the variance between levels that a smooth curve leaves. Codes leave over half."""
 _BY_LEVEL = 0.8
 """A treatment of which a column explains this much is given by that column, and cannot be compared within it."""
+_FILLED = 0.9
+"""Whole numbers that fill this much of their range number things."""
 _FAINT = 0.1
 _MOST_HELD_LABELS = 100
 _MOST_HINTS, _MOST_PAIRED = 8, 6
@@ -96,7 +98,7 @@ def coded_columns(columns: Sequence[Column], targets: Targets) -> Iterator[Attri
             max((roughness(levels, each) for each in part.T), default=(0.0, 0.0)) for part in series[:2]
         )
         confounds = column.role == "confounder"
-        if confounds and any(explained(levels, each) > _BY_LEVEL for each in series[2].T):
+        if confounds and any(_is_given_by(levels, each) for each in series[2].T):
             continue
         in_treatment = confounds and t_z > _SURE and t_share > _ROUGH
         in_response = y_z > _SURE and y_share > _ARBITRARY and (confounds or len(levels) <= _MOST_HELD_LABELS)
@@ -126,7 +128,7 @@ def confounding_codes(columns: Sequence[Column], targets: Targets) -> Iterator[A
         if (
             len(levels) >= FEWEST_GROUPS
             and abs(within_product(levels, t, y)) > _SUSPECT
-            and explained(levels, targets.treatment[:, 0]) <= _BY_LEVEL
+            and not _is_given_by(levels, targets.treatment[:, 0])
             and _is_rough(levels, t)
             and are_arbitrary(levels, y)
         ):
@@ -158,7 +160,20 @@ def _assigned_by(columns: Sequence[Column], targets: Targets) -> list[Levels]:
     arms = targets.treatment[:, 0]
     repeated = (each for each in columns if each.role is None and each.profile.may_group)
     every = (Levels.of(each.values) for each in repeated if each.profile.distinct >= FEWEST_GROUPS)
-    return sorted((each for each in every if len(each) and explained(each, arms) > _BY_LEVEL), key=len)
+    return sorted((each for each in every if len(each) and _is_given_by(each, arms)), key=len)
+
+
+def _is_given_by(levels: Levels, treatment: Floats) -> bool:
+    """Whether the treatment is set for each level as a whole. One that only changes slowly, as a route's fare does,
+    can be compared within levels."""
+    if explained(levels, treatment) <= _BY_LEVEL:
+        return False
+    rest = treatment - levels.spread(levels.sums(treatment) / levels.sizes)
+    varies = levels.sums(rest * rest) > 1e-12
+    # Groups that happen to share a measurement also vary, but they are few, and leave other values unused.
+    is_numbered = levels.values is not None and len(levels) > _FILLED * (np.ptp(levels.values) + 1)
+    is_common = is_numbered or levels.sizes @ varies > levels.sizes.sum() / 2
+    return not (is_common and varies.sum() >= FEWEST_GROUPS)
 
 
 def may_be_codes(column: Column) -> bool:
