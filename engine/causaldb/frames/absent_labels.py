@@ -91,8 +91,9 @@ def _labels(reader: Reader, model: Model, attribute: Attribute) -> list[str]:
 def _tests(plan: Plan) -> Iterator[_Test]:
     """Those in the conditions that the plan follows, and in the attributes that it computes."""
     model, question = plan.model, plan.question
-    asked = (*question.treatments, *question.through, *question.by, *plan.causes, *plan.covariates)
-    read = [question.response, *(each.attribute for each in asked if each.attribute)]
+    read = [question.response, *(each.attribute for each in (*question.treatments, *question.through))]
+    read += [each.attribute for each in question.by]
+    read += [each.attribute for each in (*plan.causes, *plan.covariates) if each.attribute]
     for pattern in sorted(plan.patterns, key=lambda each: each.text):
         read += [attribute for attribute, _, _ in conditioned(model, pattern)]
         for condition in pattern.conditions:

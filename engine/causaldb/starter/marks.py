@@ -5,7 +5,7 @@ from collections.abc import Container, Iterator
 
 from causaldb.backends import Backend
 from causaldb.backends.session import named
-from causaldb.frames.profile import Profile, is_conventional
+from causaldb.frames.profile import Profile
 from causaldb.frames.sampling import table_sample
 from causaldb.model import Attribute, Entity, Model, Schema
 from causaldb.model.question import spell_level
@@ -34,7 +34,7 @@ def column_marks(backend: Backend, owner: str, table: Sampled, linking: Containe
             yield f"CATEGORY {term}  -- guess: whole numbers, named like codes"
         if profile.unknown:
             codes = ", ".join(map(spell_level, profile.unknown))
-            is_sure = all(map(is_conventional, profile.unknown)) and codes.isprintable()
+            is_sure = profile.is_sure and codes.isprintable()
             line = f"MISSING {term} = {codes}  -- guess: {_share(profile)} of the rows, apart from the rest"
             yield line if is_sure else f"-- {' '.join(line.split())}"
         if (
