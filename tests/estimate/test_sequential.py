@@ -110,6 +110,20 @@ def test_a_joint_treatment_on_exact_frequencies_is_the_g_formula(seed):
     )
 
 
+@pytest.mark.parametrize("seed", range(2))
+def test_a_joint_treatment_with_an_open_back_door_goes_by_its_formula(seed):
+    parents = {"u": [], "a": ["u"], "m": ["a"], "b": ["m"], "y": ["m", "b", "u"]}
+    world = Discrete(seed, parents)
+    rows = {name: values for name, values in world.exact(2).items() if name != "u"}
+    model = "LATENT u\n" + "\n".join(f"{name} <= {', '.join(each)}" for name, each in parents.items() if each)
+    effect = ask({"data": rows}, model, "y <= b FROM 1 TO 0, a?")
+    assert effect.route == "formula"
+    assert effect.treated.estimate == pytest.approx(world.mean("y", a=yes, b=no), abs=1e-6)
+    assert effect.control.estimate == pytest.approx(world.mean("y", a=no, b=yes), abs=1e-6)
+    assert effect.counts["treated"] == np.sum(rows["a"] > rows["b"])
+    assert "do(b, a)" in str(effect) and effect.report()
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_mediation_on_exact_frequencies_is_the_mediation_formula(seed):
     world = Discrete(seed, {"x": [], "t": ["x"], "m": ["t", "x"], "y": ["t", "m", "x"]})
@@ -256,7 +270,12 @@ def test_a_confounder_of_the_mediator_that_treatment_affects_is_refused_with_wha
             NotIdentifiable,
             "b <- u -> y stays open. No other",
         ),
-        ("LATENT u\na <= u\nside <= a\ny <= side, b, u", "y <= a, b?", NotIdentifiable, "is identified, as"),
+        (
+            "LATENT u\na <= u\nside <= a\ny <= side, b, u",
+            "y <= a, b?",
+            DataError,
+            "formula is evaluated on counts",
+        ),
         ("LATENT u\nb <= a, u\ny <= a, b, u", "y <= a? THROUGH b", NotIdentifiable, "Measuring u"),
         ("y <= a, b", "y <= a? THROUGH b", ModelError, "leads from a to b"),
         ("y <= a, b", "y <= a, b? AMONG TREATED", ModelError, "both a joint treatment and AMONG TREATED"),

@@ -86,6 +86,6 @@ class Counting(Detour):
     treatment: str
     outcome: str
     variables: tuple[str, ...]
-    """The formula's names for the `covariates`."""
+    """The formula's names for the `covariates`. The rest of a joint treatment comes first."""
     shared: tuple[str, ...]
     """The classes whose items bear on several outcome rows each."""

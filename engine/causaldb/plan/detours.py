@@ -59,7 +59,7 @@ class Blocked:
 
 def detoured(blocked: Blocked, refusal: NotIdentifiable) -> Plan:
     """The plan with its detours, in the order in which to try them. Raises the refusal if there are none."""
-    product, counting = _front_door(blocked), _counting(blocked)
+    product, counting = _front_door(blocked), by_formula(blocked)
     found: list[Detour | None] = [product, counting]
     if product and counting:
         counting = replace(counting, route=product.route, through=product.through)
@@ -184,39 +184,40 @@ def _is_made_of(model: Model, attribute: Attribute, other: Attribute) -> bool:
     return any(part == other or _is_made_of(model, part, other) for part in sources(model, attribute))
 
 
-def _counting(blocked: Blocked) -> Counting | None:
+def by_formula(blocked: Blocked) -> Counting | None:
     """A formula in the attributes of which an outcome row has exactly one value."""
     plan, classes, t, y = blocked.plan, blocked.classes, blocked.t, blocked.y
     if plan.rollup or plan.peers or plan.question.peers:
         return None
     single = _single_items(blocked)
     seen = single.keys() - blocked.hidden
-    if t not in seen:
+    joint = {node(plan.model, each.attribute, each.lag): each.attribute for each in plan.question.joint}
+    if not seen >= {t, *joint}:
         return None
     # Among the rows selected, all that leads to the selection may be related in any way.
     tied = [(_SELECTION, name) for name in classes.graph.ancestors(blocked.selected)]
     nodes = {*classes.graph.nodes, _SELECTION}
     graph = Graph.of(nodes, directed=[*classes.graph.directed, *tied], latent=nodes - seen)
     try:
-        formula = identify.formula(graph, t, y)
+        formula = identify.formula(graph, [t, *joint], y)
     except (NotIdentifiable, ModelError):
         return None
-    names = tuple(name for name in sorted(formula.variables) if name not in (t, y))
+    names = tuple(name for name in sorted(formula.variables) if name not in (t, y, *joint))
     owners = {classes.attributes[name].owner for name in single if moves(single[name])}
     return Counting(
         "formula",
         names,
-        f"P({y} | do({t})) = {formula}",
+        f"P({y} | do({', '.join([t, *joint])})) = {formula}",
         _EVERYONE,
         (
             "The rules leave out no arrow, as the formula rests on each one that is absent.",
             "Every combination of the formula's values can occur.",
         ),
-        tuple(Covariate(single[name], classes.attributes[name], "detour") for name in names),
+        tuple(Covariate(single[n], joint.get(n, classes.attributes[n]), "detour") for n in (*joint, *names)),
         formula,
         t,
         y,
-        names,
+        (*joint, *names),
         tuple(sorted(owners)),
     )
 

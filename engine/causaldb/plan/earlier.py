@@ -89,7 +89,7 @@ def _moved_detour(schema: Schema, detour: Detour, steps: int) -> Detour | None:
     match detour:
         case Instrument():
             reduced = _moved(detour.reduced, steps)
-            return reduced and replace(detour, covariates=read, reduced=reduced)
+            return replace(detour, covariates=read, reduced=reduced) if reduced else None
         case FrontDoor():
             stages = [(_moved(each.into, steps), _moved(each.onward, steps)) for each in detour.passages]
             passages = tuple(Passage(into, onward) for into, onward in stages if into and onward)

@@ -6,12 +6,14 @@ The back doors of each treatment are checked in turn, as in Pearl and Robins (19
 from collections.abc import Iterable
 from dataclasses import replace
 
-from causaldb.errors import ModelError
+from causaldb.errors import ModelError, NotIdentifiable
 from causaldb.model.kinds import kind_of
 from causaldb.model.model import Model
 from causaldb.model.question import Question, Treatment
 from causaldb.model.rule import Rule
+from causaldb.model.schema import Attribute
 from causaldb.plan import clusters, selection, staging
+from causaldb.plan.detours import Blocked, by_formula, following
 from causaldb.plan.history import is_lasting
 from causaldb.plan.intervention import Intervention
 from causaldb.plan.plan import Covariate, Plan
@@ -40,7 +42,14 @@ def sequential_plan(model: Model, question: Question) -> Plan:
         asked = _with_direct_effects(asked, pathless)
         names = " or ".join(each.attribute.name for each in pathless)
         assumptions.append(f"No rule lets {names} affect the response. A direct effect is allowed for.")
-    sequence, schema, classes = staging.sequence(asked), model.schema, asked.classes
+    schema, classes = model.schema, asked.classes
+    affected = {classes.attributes[name] for name in asked.affected if name in classes.attributes}
+    try:
+        sequence = staging.sequence(asked)
+    except NotIdentifiable:
+        if counted := _by_formula(asked, affected):
+            return counted
+        raise
     if question.through:
         assumptions.append(
             "They name every common cause of the mediator and the response too, and the treatment affects none."
@@ -49,7 +58,6 @@ def sequential_plan(model: Model, question: Question) -> Plan:
         assumptions.append("An item's history begins at its first row.")
     if schema.relationships:
         assumptions.append("The links between rows were fixed before treatment.")
-    affected = {classes.attributes[name] for name in asked.affected if name in classes.attributes}
     last = next(
         s for s in reversed(sequence.stages) if s.setting and s.setting.treatment == asked.treatments[0]
     )
@@ -86,6 +94,20 @@ def sequential_plan(model: Model, question: Question) -> Plan:
         zero=asked.zero,
         sequence=sequence,
     )
+
+
+def _by_formula(asked: Intervention, affected: set[Attribute]) -> Plan | None:
+    """For treatments at one step whose back doors stay open."""
+    model, question = asked.model, asked.question
+    if not question.joint or question.course or asked.span or asked.zero:
+        return None
+    own = next(each.route for each in asked.settings if each.treatment == asked.treatments[0])
+    groupings = clusters.clusters(model.schema, question.treatment.owner, affected)
+    plan = Plan(question, model, question.response, None, own, (), own, (), (), None, groupings, (), (), ())
+    selected = frozenset(name for _, name in asked.conditioned)
+    t = asked.node(asked.treatments[0])
+    counting = by_formula(Blocked(plan, asked.classes, t, asked.y, selected, asked.hidden, sequential_plan))
+    return following(plan, counting) if counting else None
 
 
 def _with_direct_effects(asked: Intervention, treatments: Iterable[Treatment]) -> Intervention:

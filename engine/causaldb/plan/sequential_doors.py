@@ -44,7 +44,7 @@ def unidentified(
         try:
             formula = identify.formula(classes.graph, treated, y)
             problem += (
-                f" The effect is identified, as {formula}, but causaldb estimates a formula only for one treatment "
+                f" The effect is identified, as {formula}, but causaldb estimates a formula only for treatments "
                 "at one step. `causaldb.identify.evaluate` gives its value on a table of frequencies."
             )
         except NotIdentifiable:

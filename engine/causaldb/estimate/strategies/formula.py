@@ -16,14 +16,15 @@ from causaldb import identify
 from causaldb.compiler import trees
 from causaldb.compiler.embedding import label
 from causaldb.compiler.layout import Layout
+from causaldb.compiler.scope import frame
 from causaldb.compiler.trees import column
-from causaldb.compiler.values import follow
+from causaldb.compiler.values import Read, Value, follow, number
 from causaldb.errors import DataError
 from causaldb.estimate.analysis import Analysis
 from causaldb.estimate.scoring import dependence
 from causaldb.estimate.strategies.stages import coded, dose, naive, unadjusted
 from causaldb.estimate.study import Study
-from causaldb.estimate.treatment import FEW_VALUES
+from causaldb.estimate.treatment import FEW_VALUES, OTHER, Coding, coding
 from causaldb.frames.frame import Floats, Integers, floats
 from causaldb.frames.reader import Tables
 from causaldb.inference.influence import Influence, Scores
@@ -38,17 +39,16 @@ _NUDGE = 1e-6
 
 
 def formula(study: Study, detour: Counting) -> Analysis:
-    plan, coding, backend = study.plan, study.coding, study.backend
-    if coding.is_continuous:
-        raise DataError(
-            f"A formula compares two levels, and {plan.treatment} is an amount. If it takes at most {FEW_VALUES} "
-            "values, name two with FROM and TO. Otherwise cut it into bands with ATTRIBUTE.",
-            column=plan.treatment.name,
-        )
+    backend, treatments = study.backend, _treatments(study)
     plain = naive(study)
-    tables, layout = _read(study, detour)
+    tables, layout = _read(study, detour, [value for _, value in treatments])
     names = trees.numbered("v", 1 + len(detour.variables))
-    arm = column("v0") if coding.kind == "arms" else coded(coding, column("v0"))
+    arm, *others = (
+        column(name) if each.kind == "arms" else coded(each, column(name))
+        for name, (each, _) in zip(names, treatments, strict=False)
+    )
+    for other in others:
+        arm = trees.when(arm.eq(other), arm, trees.when(arm.neq(other), OTHER))
     outputs = trees.columns([*names, *layout.clusters, "code", "y"]) | {"dose": arm}
     known = [trees.is_known(arm), *(trees.is_known(column(name)) for name in names)]
     rows = backend.store(trees.select(outputs, tables.select(tables.rows, study.subset.rows), where=known))
@@ -71,6 +71,13 @@ def formula(study: Study, detour: Counting) -> Analysis:
         **({"missing a value that the formula reads": {"all": lost}} if lost else {}),
     }
     weights = by_mean[1] - by_mean[0]
+    if others:
+        control, treated = (cells.low + cells.span * cells.mean(arm) for arm in cells.arms)
+        counts = {
+            side: round(cells.rows[arm].sum())
+            for side, arm in zip(("control", "treated"), cells.arms, strict=True)
+        }
+        plain = replace(plain, naive=treated - control, account=replace(plain.account, counts=counts))
     return Analysis(
         influence=sides.map(lambda v: {"overall": v["treated"] - v["control"], **v}),
         account=replace(plain.account, units=counted + unlinked, left_out=left_out),
@@ -84,7 +91,27 @@ def formula(study: Study, detour: Counting) -> Analysis:
     )
 
 
-def _read(study: Study, detour: Counting) -> tuple[Tables, Layout]:
+def _treatments(study: Study) -> list[tuple[Coding, Value]]:
+    """Each one's coding, and its value on the item that carries it: 0 or 1 if it has just two arms."""
+    plan = study.plan
+    found = [(study.coding, dose(study.layout, study.coding))]
+    for each in plan.question.joint:
+        treatment = each.attribute
+        raw = label(treatment) if treatment.kind == "text" else number(Read(treatment), treatment)
+        every = exp.Subquery(this=frame(plan.model, treatment.owner, {"raw": raw}))
+        own = coding(study.backend, replace(plan.question, treatment=treatment, levels=each.levels), every)
+        found.append((own, dose(replace(study.layout, treated={"raw": raw}), own)))
+    for each, (own, _) in zip(plan.question.treatments, found, strict=True):
+        if own.is_continuous:
+            raise DataError(
+                f"A formula compares two levels, and {each.attribute} is an amount. If it takes at most "
+                f"{FEW_VALUES} values, name two with FROM and TO. Otherwise cut it into bands with ATTRIBUTE.",
+                column=each.attribute.name,
+            )
+    return found
+
+
+def _read(study: Study, detour: Counting, doses: Sequence[Value]) -> tuple[Tables, Layout]:
     """The rows with the formula's values (v0, ...), and the layout of their groupings."""
     plan, schema, own = study.plan, study.plan.model.schema, unadjusted(study).layout
     assert plan.own is not None
@@ -92,10 +119,11 @@ def _read(study: Study, detour: Counting) -> tuple[Tables, Layout]:
     offered = clusters.clusters(schema, plan.outcome.owner, {plan.outcome, plan.treatment})
     question = replace(plan.question, treatment=plan.outcome)
     rows = study.lay_out(replace(own.plan, question=question, own=(), clusters=offered))
-    columns = {"v0": follow(schema, plan.own, dose(own, study.coding))}
+    columns = {"v0": follow(schema, plan.own, doses[0])}
     for at, covariate in enumerate(detour.covariates, 1):
         assert covariate.attribute is not None
-        columns[f"v{at}"] = follow(schema, covariate.route, label(covariate.attribute))
+        value = doses[at] if at < len(doses) else label(covariate.attribute)
+        columns[f"v{at}"] = follow(schema, covariate.route, value)
     return unadjusted(study, columns | {name: rows.treated[name] for name in rows.clusters}).tables, rows
 
 
@@ -109,11 +137,14 @@ class _Cells:
     """Of the outcome, scaled to lie between 0 and 1."""
     low: float
     span: float
-    arms: list[int]
-    """The places of the treatment's control and treated values."""
+    arms: list[tuple[int, ...]]
+    """The places of the control and the treated values, along the axis of each treatment."""
     places: Integers
     """Where each row of `table` lies in the flattened arrays."""
     table: pa.Table
+
+    def mean(self, arm: tuple[int, ...]) -> float:
+        return float(np.sum((self.means * self.recorded)[arm]) / max(self.recorded[arm].sum(), 1))
 
 
 def _scores(
@@ -171,7 +202,8 @@ def _cells(study: Study, detour: Counting, rows: exp.Table, names: Sequence[str]
     counts, recorded, means = np.zeros((3, *shape))
     counts.flat[places], recorded.flat[places] = floats(batch, "n"), floats(batch, "recorded")
     means.flat[places] = np.nan_to_num((floats(batch, "mean") - low) / span, nan=0.5).clip(0, 1)
-    arms = [int(place) for arm in (0, 1) for place in index[0][floats(batch, "dose") == arm][:1]]
+    firsts = (row for arm in (0, 1) for row in np.flatnonzero(floats(batch, "dose") == arm)[:1])
+    arms = [tuple(int(axis[row]) for axis in index[: len(study.plan.question.treatments)]) for row in firsts]
     return _Cells(counts, recorded, means, low, span, arms, places, table)
 
 
@@ -179,11 +211,9 @@ def _means(detour: Counting, cells: _Cells, counts: Floats, means: Floats) -> Fl
     """The control and the treated mean (rows), in each table along the first axis."""
     joint = np.stack([counts * (1 - means), counts * means], axis=-1)
     variables = [detour.treatment, *detour.variables, detour.outcome]
-    return np.asarray(
-        identify.evaluate(detour.formula, joint, variables, [detour.treatment, detour.outcome])[
-            :, cells.arms, 1
-        ].T
-    )
+    treated = variables[: max(map(len, cells.arms), default=1)]
+    values = identify.evaluate(detour.formula, joint, variables, [*treated, detour.outcome])
+    return np.array([np.moveaxis(values[..., 1], 0, -1)[arm] for arm in cells.arms])
 
 
 def _derivatives(detour: Counting, cells: _Cells) -> tuple[Floats, Floats, Floats]:
