@@ -37,6 +37,7 @@ from causaldb.model import (
 )
 from causaldb.model.asking import parse_questions
 from causaldb.plan import Plan, make_plan
+from causaldb.plan.designs import design_of
 from causaldb.plan.refusals import Unoriented
 
 if TYPE_CHECKING:
@@ -453,7 +454,7 @@ class Database:
     def refute(
         self, question: str, *, negative_controls: str | Sequence[str] = (), **options: Unpack[EffectOptions]
     ) -> Refutation:
-        """Try to break an answer by adjustment, with a placebo, a random cause and subsets of the units.
+        """Try to break an answer, with a placebo, a random cause and subsets of the units.
 
         Parameters
         ----------
@@ -478,9 +479,11 @@ class Database:
         """
         controls = [negative_controls] if isinstance(negative_controls, str) else negative_controls
         chosen, plan = Options(**checked(options, Options)), self.explain(question)
-        if plan.detours or plan.sequence:
+        if (plan.detours and not design_of(plan)) or plan.sequence:
             route = plan.detours[0] if plan.detours else "a sequential regression"
-            raise ModelError(f"Only an adjustment can be refuted, and this effect goes by {route}.")
+            raise ModelError(
+                f"Only an adjustment, a panel or a threshold can be refuted, and this effect goes by {route}."
+            )
         with self._asking(question):
             plan = read_plan(self._reader, self.model, question)
             return refute(Study.of(self._reader, laid_out(self._reader, plan, chosen), chosen), controls)

@@ -477,3 +477,61 @@ def test_a_treated_item_with_no_later_response_is_refused():
     t = np.outer(np.arange(120) < 1, np.arange(6) > 3)
     with pytest.raises(DataError, match="no response while it is treated"):
         ask({"shops": long(t=t, y=np.where(t, np.nan, y))}, MODEL, ON_THE_TREATED)
+
+
+@pytest.mark.parametrize("group", [np.array([0, 1]), np.array(["b", "a"])])
+def test_two_groups_of_other_rows_each_time_give_the_textbook_two_by_two(group):
+    rng = np.random.default_rng(0)
+    g, post, k = rng.integers(2, size=(3, 600))
+    y = g + post + 2 * g * post + (1 + g) * rng.normal(size=600)
+    tables = {"data": {"g": group[g], "post": post, "k": k, "t": g * post, "y": y}}
+    with pytest.raises(DataError, match=r"pass cluster=\[\]") as refusal:
+        ask(tables, "t <= g, post\ny <= t, g, post", "y <= t? WHERE k = 1")
+    model, question = re.search(r"model:\n(.*)and ask: (.*)", str(refusal.value), re.DOTALL).groups()
+    with pytest.raises(DataError, match=r"pass cluster=\[\]"):
+        ask(tables, dedent(model), question)
+    r = ask(tables, dedent(model), question, cluster=[])
+    cells = [y[(2 * g + post == at) & (k == 1)] for at in range(4)]
+    assert r.estimate == pytest.approx(np.dot([1, -1, -1, 1], [each.mean() for each in cells]))
+    assert r.std_error**2 == pytest.approx(sum(each.var(ddof=1) / len(each) for each in cells))
+    assert r.units == len(cells[3])
+
+
+def test_independent_rows_or_items_under_a_few_parents_equal_the_twin():
+    rng, state = np.random.default_rng(0), np.repeat(np.arange(3), 20)
+    t = np.arange(6) >= np.array([[2], [4], [9]])
+    y = rng.normal(size=(60, 6)) + t[state] * np.arange(6)
+    tables = {"laws": long("state", t=t), "shops": long(state=state[:, None], y=y)}
+    estimate, error, curve = twin(y, t[state], np.ones(y.shape, bool))
+    for shops, place in (SHOPS, ", Place[S]"), ("ENTITY Shop FROM shops TIME month", ""):
+        model = f"{shops}{panels.STATES}Y[S] <= T[L], Culture[L]{place} WHERE Within(S, L)"
+        r = ask(tables, model, "Y[S] <= T[L]? AMONG TREATED", cluster=[])
+        assert r.estimate == pytest.approx(estimate) and r.std_error == pytest.approx(error, rel=0.25)
+        assert {p["at"]: p["estimate"] for p in r.curve.to_pylist() if p["at"] >= 0} == pytest.approx(curve)
+
+
+def refuted(columns, model, question, **options):
+    with causaldb.connect({"shops": long(**columns)}, model=model) as db:
+        return {name: each.passed for name, each in db.refute(question, **options).attempts.items()}
+
+
+def test_refuting_finds_trends_that_are_not_parallel():
+    rng, age, y = roll_out(months=8)
+    drift, other = np.arange(8) * (age[:, -1:] >= 0), rng.normal(size=y.shape)
+    for bias in 0, 1:
+        columns = {"t": age >= 0, "y": y + bias * drift, "w": other + bias * drift}
+        found = refuted(columns, MODEL, ON_THE_TREATED, negative_controls="w")
+        assert found == {
+            "placebo": not bias,
+            "random_cause": True,
+            "subsets": True,
+            "negative_controls": not bias,
+        }
+
+
+def test_a_slope_that_holds_earlier_doses_fixed_is_refuted():
+    rng, _, y = roll_out()
+    found = refuted(
+        {"t": rng.normal(size=y.shape), "y": y}, MODEL + "T[S] <= T[S]@-1\nY[S] <= T[S]@-1", SLOPE
+    )
+    assert found == {"placebo": None, "random_cause": True, "subsets": True}

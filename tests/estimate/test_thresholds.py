@@ -1,9 +1,11 @@
 """Discontinuities, against a plain twin and a published estimate."""
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import causaldb
 from benchmarks.coverage import panels
 from causaldb import DataError, Error, ModelError
 from causaldb.estimate.strategies import threshold
@@ -177,3 +179,13 @@ def test_a_third_level_is_refused_only_where_the_threshold_moves_units_into_it()
     assert_right(ask({"data": data | {"t": np.digitize(x, [0, 0.3])}}, MODEL, question), 1, 0)
     with pytest.raises(DataError, match="make the treatment t = 1"):
         ask({"data": data | {"t": (x >= 0) * rng.integers(1, 3, 2000)}}, MODEL, question)
+
+
+@pytest.mark.parametrize("bias", [0, 1])
+def test_refuting_finds_other_jumps(bias):
+    rng, data = sharp()
+    x, z = data["x"], rng.normal(size=2000) + bias * data["t"]
+    rows = pa.table(data | {"y": data["y"] + bias * (x >= np.median(x[x > 0])), "z": z})
+    with causaldb.connect({"data": rows}, model=MODEL + ", z") as db:
+        found = db.refute(NEAR, negative_controls="z")
+    assert (found.placebo.passed, found.negative_controls.passed) == (not bias, not bias)

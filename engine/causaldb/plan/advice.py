@@ -91,10 +91,15 @@ def _stable(latents: Iterable[Attribute]) -> str:
 
 
 def as_panel(
-    plan: Plan, key: Attribute | None, time: Attribute, is_repeated: bool, levels: Sequence[Level] | None
+    plan: Plan,
+    key: Attribute | None,
+    time: Attribute,
+    is_repeated: bool,
+    levels: Sequence[Level] | None,
+    is_group: bool,
 ) -> str:
     """`key` tells the items apart, or is None where no column does. Each may be `repeated` at a step, and its
-    treatment moves from one of the `levels` to the other."""
+    treatment moves from one of the `levels` to the other. `is_group` says that the key has just two values."""
     model, question, treatment = plan.model, plan.question, plan.treatment
     schema, asked = model.schema, on_the_treated(question, levels)
     entity = schema.item_class(treatment.owner)
@@ -104,7 +109,7 @@ def as_panel(
         latents = [each for each in schema.attributes_of(plan.within.name) if each.latent]
         return f"Declare {_stable(latents)}, and ask: {asked}"
     # The date of a start names a cohort, and not the item that the panel needs.
-    is_cohort = key in made_of(model, treatment) and not (is_declared or (key and key.category))
+    is_cohort = key in made_of(model, treatment) and not (is_declared or is_group or (key and key.category))
     if (
         key is None
         or is_cohort
@@ -119,7 +124,7 @@ def as_panel(
     name = next(name for at in count() if (name := f"Level{at or ''}").casefold() not in taken)
     if is_repeated:
         text = _cross_sections(plan, entity, key, time, name)
-        head = f"{quote(question.response.name)}[R] <= {quote(treatment.name)}[C]?"
+        head = f"{quote(question.response.name)}[R] <= {quote(treatment.name)}[C]?{_halves(question)[1]}"
         asked = on_the_treated(replace(question, text=head, levels=None), levels or question.levels)
     else:
         level = Attribute(entity.name, name, latent=True, stable=True)
@@ -151,7 +156,11 @@ def _cross_sections(plan: Plan, entity: Entity, key: Attribute, time: Attribute,
     """One flat table, as its rows and the cells that they fall in."""
     assert entity.source is not None
     model, treatment, response = plan.model, plan.treatment, plan.question.response
-    others = [c.attribute for c in plan.covariates if c.attribute and c.attribute not in (key, time)]
+    others = [
+        c.attribute
+        for c in plan.covariates
+        if c.attribute and c.attribute not in (key, time) and c.role != "selection"
+    ]
     stored = [each.name for each in made_of(model, treatment) if not each.expression]
     names = dict.fromkeys([key.name, time.name, *stored])
     cells = (
@@ -159,7 +168,8 @@ def _cross_sections(plan: Plan, entity: Entity, key: Attribute, time: Attribute,
     )
     lines = [
         f"ENTITY Cell FROM ({cells.sql(DIALECT)}) KEY {quote(key.name)} TIME {quote(time.name)}",
-        f"ENTITY Row FROM {entity.source.sql(DIALECT)} TIME {quote(time.name)}",
+        f"ENTITY Row FROM {entity.source.sql(DIALECT)} TIME {quote(time.name)}"
+        + (f" WEIGHT {quote(entity.weight)}" if entity.weight else ""),
         f"RELATIONSHIP Within(Row, Cell) FROM {entity.source.sql(DIALECT)}",
     ]
     for owner, attributes in ("Cell", [treatment]), ("Row", [response, *others]):

@@ -40,6 +40,10 @@ def control_plan(plan: Plan, control: str) -> Plan:
         causes=tuple(each for each in plan.causes if each.attribute not in parts),
         covariates=tuple(each for each in plan.covariates if each.attribute not in parts),
         carriers=(),
+        detours=tuple(
+            replace(each, covariates=tuple(c for c in each.covariates if c.attribute not in parts))
+            for each in plan.detours
+        ),
     )
 
 

@@ -50,6 +50,8 @@ def refuse_other_designs(study: Study) -> None:
         for n, a in single.items()
         if (features[n].form == "label" or a in parts) and not features[n].covariate.route
     }
+    # A yes/no may be the group of a two by two, whose slope is the right one if the user asks to extrapolate.
+    groups = {} if study.options.extrapolate else {n: a for n, a in single.items() if n not in units}
     units |= {"parent": None} if plan.within else {}
     if not single:
         return
@@ -77,6 +79,7 @@ def refuse_other_designs(study: Study) -> None:
         if f.form == "number" and n in single and single[n].kind in ("integer", "real")
     ]
     suspects = [n for n in numbers if not all(_moves(everyone, ranks[n], doses))]
+    units |= {n: a for n, a in groups.items() if not features[n].covariate.route and len(set(ranks[n])) == 2}
     for unit, attribute in units.items():
         times = {
             clock: time
@@ -186,13 +189,14 @@ def _refuse_rollout(
         if mixed:
             time, is_rising = times[name], found[f"1 {name}"] > found[f"0 {name}"]
             moved = levels if is_rising else (levels or plan.question.levels or (0, 1))[::-1]
-            # A few groups are no panel by themselves. Their members may be, if each is seen more than once.
-            named = key if found["units"] > FEWEST_UNITS else None
             item = key.name if key else plan.within and plan.within.name
+            is_few = most > 1 and found["units"] <= FEWEST_UNITS
+            few = f"So few values of {item} give an interval only if the rows are independent: pass cluster=[]. "
             raise DataError(
                 f"There is no overlap: within each {item}, {plan.treatment.name} switches at some {time.name} and "
                 "stays so. Adjusting for both would compare late starters with early ones, and can get even the sign "
                 f"wrong. If what sets one {item} apart adds the same to {plan.question.response.name} at every "
-                f"{time.name} (parallel trends), say so. {as_panel(plan, named, time, most > 1, moved)}",
+                f"{time.name} (parallel trends), say so. {few * is_few}"
+                + as_panel(plan, key, time, most > 1, moved, found["units"] == 2),
                 column=plan.treatment.name,
             )

@@ -19,6 +19,7 @@ from causaldb.errors import DataError
 from causaldb.estimate.answer import STRATEGIES
 from causaldb.estimate.conclusion import Conclusion, conclude
 from causaldb.estimate.diagnostics.complete_cases import with_complete_cases
+from causaldb.estimate.diagnostics.placebos import fake_treatments, marked_rows
 from causaldb.estimate.result import Effect
 from causaldb.estimate.rows import exposed_rows
 from causaldb.estimate.strategies.sequential.dropout import as_if_none_left, with_dropout
@@ -28,6 +29,7 @@ from causaldb.frames.reader import Tables
 from causaldb.inference.dependence import Grouping, unit_labels
 from causaldb.inference.estimates import equality_p_value
 from causaldb.inference.intervals import Estimate
+from causaldb.plan.designs import design_of
 from causaldb.plan.negative_controls import control_plan
 from causaldb.plan.plan import Covariate, Plan
 
@@ -118,17 +120,30 @@ def refute(study: Study, negative_controls: Sequence[str] = ()) -> Refutation:
         except DataError as refusal:
             return str(refusal)
 
-    marked = _marked(study, whole.inferred.groupings.get(study.plan.treatment.owner, ()))
-    units = backend.fetch(trees.select({"n": trees.count()}, tables.treated))[0][0].as_py()
-    placebos = tried(
-        [replace(study, tables=_shifted(backend, tables, round(units * s), units)) for s in _SHIFTS]
-    )
+    groupings = whole.inferred.groupings.get(study.plan.treatment.owner, ())
+    if design_of(study.plan):
+        coarsest = min(groupings, key=lambda each: each.moments.groups, default=None)
+        marked = marked_rows(study, coarsest.column if coarsest else None, _PARTS)
+        fakes, called = fake_treatments(study)
+        placebos = (
+            "A slope has no untreated steps for a fake start."
+            if effect.route == "common slope"
+            else tried(fakes)
+        )
+    else:
+        marked, called = _marked(study, groupings), "treatments moved to other units"
+        units = backend.fetch(trees.select({"n": trees.count()}, tables.treated))[0][0].as_py()
+        placebos = tried(
+            [replace(study, tables=_shifted(backend, tables, round(units * s), units)) for s in _SHIFTS]
+        )
     noisy = tried([replace(study, tables=_with_noise(marked))])
     parts = tried([replace(study, tables=marked).where(column("part").eq(part)) for part in range(_PARTS)])
 
     def placebo(found: list[Conclusion]) -> tuple[bool, str]:
-        alarms = sum(each.estimates["overall"].p_value < 0.05 for each in found)
-        return alarms < 2, f"{alarms} of {len(found)} treatments moved to other units show an effect."
+        # Of three, two must show an effect. Fewer share the level of 5% (Bonferroni).
+        level, fewest = (0.05, 2) if len(found) > 2 else (0.05 / len(found), 1)
+        alarms = sum(each.estimates["overall"].p_value < level for each in found)
+        return alarms < fewest, f"{alarms} of {len(found)} {called} show an effect."
 
     def random_cause(found: list[Conclusion]) -> tuple[bool, str]:
         moved = abs(found[0].estimates["overall"].estimate - effect.estimate) / (effect.std_error + 1e-12)

@@ -10,8 +10,9 @@ from causaldb.errors import ModelError
 from causaldb.estimate.analysis import Analysis
 from causaldb.estimate.strategies.designs import refuse_options
 from causaldb.estimate.strategies.panel.differences import difference_in_differences
+from causaldb.estimate.strategies.panel.pooled import pooled_differences
 from causaldb.estimate.strategies.panel.rollout import Rollout, rollout
-from causaldb.estimate.strategies.panel.rows import design, panel_rows
+from causaldb.estimate.strategies.panel.rows import design, panel_rows, with_query
 from causaldb.estimate.strategies.panel.slope import common_slope
 from causaldb.estimate.strategies.panel.switches import switches
 from causaldb.estimate.strategies.panel.synthetic import synthetic_control
@@ -30,11 +31,18 @@ def panel(study: Study) -> Analysis:
         return replace(common_slope(study.stage(plan) if design(study).history else study), plan=plan)
     found, notes = _compared(study)
     _refuse_other_questions(study)
-    if found.treated < FEWEST_TREATED:
+    is_independent = study.options.cluster is not None and not study.options.cluster
+    is_pooled = is_independent and found.has_few_groups(study)
+    if is_pooled and found.rows.is_nested:
+        rows = with_query(found.rows, {"unit": trees.column("item")})
+        found, is_pooled = rollout(study, replace(rows, units=rows.items)), False
+    if found.treated < FEWEST_TREATED and not is_pooled:
         analysis = replace(synthetic_control(study, found), plan=taking(study.plan, "synthetic control"))
     else:
         plan = taking(study.plan, "difference in differences")
-        analysis = replace(difference_in_differences(study, found), plan=plan)
+        analysis = replace(
+            (pooled_differences if is_pooled else difference_in_differences)(study, found), plan=plan
+        )
     return replace(analysis, notes=(*notes, *analysis.notes))
 
 

@@ -17,11 +17,16 @@ from causaldb.learn.glm import Data
 from causaldb.learn.learner import Fitted, fitted, refitted
 from causaldb.learn.stepwise import Offer
 
+NOISE = "variance of y"
 
-def collapsed(study: Study, rows: PanelRows, keys: Sequence[str], unit: str) -> PanelRows:
+
+def collapsed(
+    study: Study, rows: PanelRows, keys: Sequence[str], unit: str, with_noise: bool = False
+) -> PanelRows:
     """A row for each value of `keys`, whose hash is in `unit`, and each step. It keeps the mean `observed`.
 
-    Covariates that vary within such a cell are taken out of `y` first, and the others stay.
+    Covariates that vary within such a cell are taken out of `y` first, and the others stay. `with_noise` adds
+    the variance that a cell's `y` has if its rows are independent.
     """
     by, backend = trees.columns([*keys, "step"]), study.backend
     query = trees.select(None, rows.query, where=[trees.is_known(column("y"))])
@@ -56,6 +61,15 @@ def collapsed(study: Study, rows: PanelRows, keys: Sequence[str], unit: str) -> 
     outputs |= {name: exp.Avg(this=column(name)) for name in rows.peers}
     outputs |= {"weight": trees.total(column("weight")), "rows": trees.total(column("rows"))}
     outputs["item"] = exp.Max(this=column(unit))
+    if with_noise:
+        total, weight = (
+            exp.Window(this=exp.Sum(this=each), partition_by=[*map(column, by)])
+            for each in (column("y") * column("weight"), column("weight"))
+        )
+        pull = (column("y") - total / weight) * column("weight") / weight
+        query = trees.select(trees.columns(kept) | {NOISE: pull * pull}, query)
+        outputs[NOISE] = trees.ratio(trees.total(column(NOISE)) * trees.count(), trees.count() - 1)
+        kept.append(NOISE)
     table = backend.store(trees.select(outputs, query, by=by))
     return replace(
         rows,

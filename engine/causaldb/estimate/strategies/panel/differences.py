@@ -47,7 +47,7 @@ MOST_COMPARISONS = 200_000
 """Cohorts times steps. A year of days with a cohort on each has 133,000."""
 MOST_EARLIER, MOST_LATER = 40, 80
 """The steps of an event study, on each side of the start."""
-_MOST_TESTED = 10
+MOST_TESTED = 10
 THROUGHOUT = "treated, or next to treatment, from its first step"
 NO_CONTROLS = "no untreated items are left to compare with"
 _NO_OVERLAP = "no untreated items are like it"
@@ -121,14 +121,14 @@ def difference_in_differences(study: Study, rollout: Rollout) -> Analysis:
     }
     carriers = sum(rollout.counts.values())
     return Analysis(
-        influence=influence.map(lambda terms: _terms(terms, observed)),
+        influence=influence.map(lambda terms: with_sides(terms, observed)),
         account=rows.census.account(round(used), carriers, rollout.counts, left_out),
         naive=rows.census.naive,
         notes=_notes(read, totals, bool(spillover)),
         is_isolated=not rows.peers,
         is_symmetric=not rows.census.is_yes_no,
         incomplete=rows.census.incomplete(carriers),
-        earlier=tuple(earlier[-_MOST_TESTED:]),
+        earlier=tuple(earlier[-MOST_TESTED:]),
     )
 
 
@@ -151,7 +151,7 @@ def _items(study: Study, rollout: Rollout) -> tuple[PanelRows, Frame]:
     return rows, by_item(study, rows, columns, size, rollout.items)
 
 
-def _terms(values: Values, observed: Mapping[Point, float]) -> dict[Term, Any]:
+def with_sides(values: Values, observed: Mapping[Point, float]) -> dict[Term, Any]:
     """The step before the start is what every change is from, so its point is zero."""
     terms = {name: value for name, value in values.items() if isinstance(name, str)}
     terms["control"] = values["treated"] - values["overall"]

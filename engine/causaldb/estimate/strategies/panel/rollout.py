@@ -67,7 +67,15 @@ class Rollout:
         if count := sum(unknown.values()):
             name = quote(study.plan.treatment.name)
             return f" {name} is unknown in {count:,} rows. If that means untreated, ask about coalesce({name}, false)."
+        if self.has_few_groups(study):
+            return f" To take the {study.plan.outcome.owner} rows under them as independent, pass cluster=[]."
         return as_one_unit(study, self.level)
+
+    def has_few_groups(self, study: Study) -> bool:
+        """Whether the treated units are parents, too few for an interval from their spread or from placebos."""
+        never = self.sizes[self.reaches == self.never].sum()
+        is_parent = study.plan.outcome.owner != study.plan.treatment.owner
+        return bool(is_parent and self.treated < FEWEST_UNITS and never < max(FEWEST_UNITS, self.treated + 2))
 
     def untouched(self) -> Floats:
         """At each step, how many units treatment has yet to reach."""

@@ -107,6 +107,13 @@ def by_item(study: Study, rows: PanelRows, columns: Mapping[str, exp.Expr], size
     return replace(frame, query=trees.select(shown, rows.query))
 
 
+def whole_batch(study: Study, rows: PanelRows) -> pa.RecordBatch:
+    """All the rows of a few items, in order."""
+    table = study.backend.fetch(with_query(rows, {"stratum": column("item")}).query)
+    ordered = table.sort_by([(name, "ascending") for name in dict.fromkeys(["stratum", *rows.items, "step"])])
+    return ordered.combine_chunks().to_batches()[0]
+
+
 def item_numbers(batch: pa.RecordBatch, keys: Sequence[str]) -> Integers:
     """From 0, in order of appearance. A stratum is a hash, and so may hold two items."""
     numbers = stratum_numbers(batch)

@@ -23,7 +23,7 @@ from causaldb.estimate.strategies.panel.cells import collapsed
 from causaldb.estimate.strategies.panel.differences import MOST_EARLIER, MOST_LATER, THROUGHOUT
 from causaldb.estimate.strategies.panel.donors import Cohort, gaps
 from causaldb.estimate.strategies.panel.rollout import Rollout, is_usable
-from causaldb.estimate.strategies.panel.rows import PanelRows, design, grids, with_query
+from causaldb.estimate.strategies.panel.rows import PanelRows, design, grids, whole_batch, with_query
 from causaldb.estimate.study import Study
 from causaldb.frames.frame import Floats
 from causaldb.inference.dependence import FEWEST_UNITS
@@ -196,9 +196,7 @@ def _fetched(study: Study, rollout: Rollout) -> tuple[PanelRows, pa.RecordBatch]
         if design(study).follows_rows and rows.census.total() < rollout.items * len(rows.steps):
             rows = _without_levels(rows, keys)
         rows = collapsed(study, rows, keys, unit)
-    table = study.backend.fetch(with_query(rows, {"stratum": column("item")}).query)
-    ordered = table.sort_by([(name, "ascending") for name in dict.fromkeys(["stratum", *keys, "step"])])
-    return rows, ordered.combine_chunks().to_batches()[0]
+    return rows, whole_batch(study, rows)
 
 
 def _without_levels(rows: PanelRows, keys: Sequence[str]) -> PanelRows:
