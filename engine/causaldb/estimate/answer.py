@@ -49,6 +49,7 @@ STRATEGIES: dict[str, Strategy] = {
     "formula": first_supported,
     "instrument": first_supported,
     "difference in differences": panel,
+    "common slope": panel,
     "discontinuity": discontinuity,
     "sequential": sequential,
 }

@@ -20,7 +20,7 @@ from causaldb.plan.clusters import parents
 from causaldb.plan.plan import Plan
 from causaldb.plan.route import Route
 
-_ROUTES = ("adjustment", "instrument", "difference in differences", "discontinuity")
+_ROUTES = ("adjustment", "instrument", "difference in differences", "common slope", "discontinuity")
 _LEAST = 1e-9
 """A treated unit with no weight may still be another's peer, and a weight of zero would mark it as unknown."""
 

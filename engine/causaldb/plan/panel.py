@@ -141,7 +141,11 @@ def taking(plan: Plan, route: str) -> Plan:
         assumption = "The effect of one unit more is the same for every item and at every step."
         covariates = (*panel.covariates, *panel.history)
         panel = replace(
-            panel, whom="all the items", assumptions=(_TRENDS[0], assumption), covariates=covariates
+            panel,
+            whom="all the items",
+            assumptions=(_TRENDS[0], assumption),
+            covariates=covariates,
+            history=(),
         )
     elif route == "synthetic control":
         assumption = (

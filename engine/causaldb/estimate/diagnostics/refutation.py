@@ -122,14 +122,12 @@ def refute(study: Study, negative_controls: Sequence[str] = ()) -> Refutation:
 
     groupings = whole.inferred.groupings.get(study.plan.treatment.owner, ())
     if design_of(study.plan):
+        is_slope = effect.route == "common slope"
+        study = study.stage(effect.plan) if is_slope else study
         coarsest = min(groupings, key=lambda each: each.moments.groups, default=None)
         marked = marked_rows(study, coarsest.column if coarsest else None, _PARTS)
         fakes, called = fake_treatments(study)
-        placebos = (
-            "A slope has no untreated steps for a fake start."
-            if effect.route == "common slope"
-            else tried(fakes)
-        )
+        placebos = "A slope has no untreated steps for a fake start." if is_slope else tried(fakes)
     else:
         marked, called = _marked(study, groupings), "treatments moved to other units"
         units = backend.fetch(trees.select({"n": trees.count()}, tables.treated))[0][0].as_py()
