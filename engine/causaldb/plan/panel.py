@@ -36,13 +36,9 @@ _METHODS = {
 
 
 def across_steps(model: Model, question: Question) -> Model:
-    """A question's graph needs the links between steps only if it has lags."""
-    has_lags = question.lag or any(item.lag for rule in model.rules for item in rule.pattern.items)
-    return with_stable_links(model) if has_lags else model
-
-
-def with_stable_links(model: Model) -> Model:
-    """With the rules by which each STABLE latent of a timed class is one value at every step."""
+    """A STABLE latent of a timed class is one value at every step, which the graph must be told if it has lags."""
+    if not (question.lag or any(item.lag for rule in model.rules for item in rule.pattern.items)):
+        return model
     timed = [each for each in model.schema.attributes if each.stable and is_timed(model.schema, each.owner)]
     links = (Rule(each, each, step_back(each.owner, 1)[0]) for each in timed)
     return replace(model, rules=tuple(dict.fromkeys((*model.rules, *links)))) if timed else model
