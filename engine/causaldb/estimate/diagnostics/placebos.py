@@ -61,6 +61,6 @@ def marked_rows(study: Study, cluster: str | None, parts: int) -> Tables:
         else codes.code([(column("item"), "integer"), (column("step"), "real")])
     )
     unit = column("unit") if "unit" in names else own
-    label = trees.coalesce(column(cluster), unit) if cluster in names else unit
+    label = trees.coalesce(column(cluster), unit) if cluster and cluster in names else unit
     noise = trees.double(codes.scattered(own, seed + 1)) / codes.PRIME
     return with_columns(study.tables, {"noise": noise, "part": codes.scattered(label, seed + 2) % parts})
