@@ -45,3 +45,12 @@ def test_a_time_is_still_found(course):
     t = steps.cumsum()[at]
     rows = pd.DataFrame({"at": 2000 + at / 52, "t": t, "y": t + rng.normal(size=400).cumsum()[at]})
     assert any(name.startswith("stretches of at") for name in effect(rows).diagnostics.clustered_by)
+
+
+def test_a_column_that_restates_the_response():
+    rng = np.random.default_rng(0)
+    t = rng.random(3000) < 0.3
+    weeks = np.ceil(rng.lognormal(1 + t, 1))
+    weeks = np.where(t & (weeks > 3), 4 * np.ceil(weeks / 4), weeks)  # The treated round up to months.
+    rows = pd.DataFrame({"t": t, "y": np.log(weeks)})
+    assert effect(rows.assign(weeks=weeks)).std_error == pytest.approx(effect(rows).std_error)

@@ -203,7 +203,8 @@ def groupings(columns: Sequence[Column], targets: Targets) -> tuple[dict[Attribu
     evidence: dict[tuple[Attribute, Hint], float] = {}
     for column in candidates:
         attribute, own = column.attribute, levels[column.attribute]
-        if column.role is None and (own.sizes.max(initial=0) > len(arms) / 2 or _restates(own, arms)):
+        is_idle = column.role is None and (own.sizes.max(initial=0) > len(arms) / 2 or _restates(own, arms))
+        if is_idle or _is_restatement(column, own, targets):
             del levels[attribute]
         elif len(own) < FEWEST_GROUPS:
             if column.role is None and not column.is_link and _is_by_level(own, arms, y):
@@ -338,6 +339,27 @@ def _restates(levels: Levels, arms: Floats) -> bool:
         if is_outsized and held[top] > max(0.5 * inside.sum(), 0.9 * every[top]):
             return True
     return False
+
+
+def _is_restatement(column: Column, levels: Levels, targets: Targets) -> bool:
+    """Whether an unused measurement is the response on another scale, or the treatment rounded.
+
+    A total that grows by the day does so with a time, and a value that whole groups share still marks them.
+    """
+    if column.role or column.is_label or column.attribute.kind == "time" or column.profile.is_identifier:
+        return False
+    treatment = targets.treatment[:, 0]
+    if column.profile.repeats and _is_given_by(levels, treatment):
+        return False
+    rounds = column.profile.repeats and _is_monotone(levels, treatment)
+    return rounds or any(_is_monotone(levels, response) for response in targets.response.T)
+
+
+def _is_monotone(levels: Levels, values: Floats) -> bool:
+    """Whether values vary, and only rise or only fall from each level to the next."""
+    at, known = levels.index[levels.index >= 0], values[levels.index >= 0]
+    steps = (np.diff(each[np.lexsort((each, at))]) for each in (known, -known))
+    return any(each.any() and (each >= 0).all() for each in steps)
 
 
 def _is_by_level(levels: Levels, arms: Floats, y: Floats | None) -> bool:
