@@ -268,3 +268,16 @@ def test_a_stable_latent_explains_what_lasts_from_step_to_step():
         result = check(tables, model, question)
         assert result.passed and result.tests, str(result)
     assert not check(tables, model.replace(" STABLE", ""))
+
+
+def test_a_date_after_the_event_is_no_confounder():
+    rng = np.random.default_rng(0)
+    t, start = rng.integers(2, size=800), np.datetime64("2020-01-01") + rng.integers(30, size=800)
+    wait = np.ceil(rng.exponential(300 - 100 * t)).astype(int)
+    stop = start + np.minimum(wait, 400)
+    columns = {"t": t, "start": start, "stop": stop, "dead": wait <= 400}
+    rows = pa.table(columns | {"billed": stop + rng.integers(1, 30, size=800)})
+    result = check(rows, "EVENT D AT stop IF dead SINCE start; D <= t", "D <= t? WITHIN 200 DAYS")
+    assert result.passed and [test.y for test in result.tests] == ["start"]
+    test = causaldb.connect(rows, "EVENT D AT stop IF dead SINCE start").test_independence("D", "t")
+    assert test.effective_units > 700

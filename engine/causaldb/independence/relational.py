@@ -25,7 +25,7 @@ from causaldb.independence.residuals import (
 )
 from causaldb.independence.units import Units
 from causaldb.lifted.candidates import check_count
-from causaldb.model import Model, RelationalVariable, parse_variable
+from causaldb.model import Attribute, Model, RelationalVariable, parse_variable
 from causaldb.plan.route import lag
 
 METHODS = ("auto", "embedding", "krcit")
@@ -135,6 +135,10 @@ class RelationalTest:
         first, second = x.variable, y.variable
         mirrored = first.attribute == second.attribute and lag(first.route) == lag(second.route)
         tested = {first.attribute, second.attribute}
+        # Units that end on one day have the same event, which is no sign that they share anything.
+        tested |= {
+            Attribute(each.owner, name) for each in tested if each and each.event for name in each.reads
+        }
         offered = [way for way in dependence.among([first.route, second.route]) if way.applies(tested)]
         whole = every_unit and units.is_sample
         share = len(x.cells.values) / units.total if whole else 1.0

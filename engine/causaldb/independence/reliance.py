@@ -57,6 +57,7 @@ class Reliance:
         # What the response is a band of, or the treatment is computed from alone, is the same thing again.
         bases = implied.facts.definitions.get(plan.outcome, ()), sources(model, self._treatment)
         self._disguises = {each[0] for each in bases if len(each) == 1}
+        self._ends = set(sources(model, plan.question.response))
         implied.effects = [each for each in implied.effects if each.attribute in self._upstream]
         # An expression has the claims of the columns that it reads, and a rule is written for those.
         parts = sources(model, plan.outcome) if plan.outcome.expression else ()
@@ -102,6 +103,8 @@ class Reliance:
             if not (far or is_near or cause in self._treating):
                 return False
             is_later = (cause, self._treatment) in self._implied.later and cause not in self._affected
+            if any((cause, end) in self._implied.facts.later for end in self._ends):
+                return False  # It is dated after the event.
             if cause in self._disguises or (is_later and effect != self._treatment):
                 return False
             amended = Amendment((self._implied.rule(claim),), claim).added_to(self._implied.stated)

@@ -41,14 +41,14 @@ class Claims:
         read = {a: a for a in (plan.model.schema.attributes if plan else ()) if a in model.schema.attributes}
         model = with_marks(replace(self.stated, rules=self.stated.rules + defining), read)
         settled = read_columns(plan) if plan else []
-        model, notes = with_codes(reader, model, self.roles.causes, known.context, settled)
+        dropped = self.facts.copies.keys()
+        self._causes = [a for a in self.roles.causes if a not in dropped]
+        model, notes = with_codes(reader, model, self._causes, known.context, settled)
         self.notes += notes
         self.model = model = with_groupings(reader, model, self.roles.effects)
         """The stated model, with the definitions and groupings that the data show."""
         self.defined = {rule.effect for rule in defining}
-        dropped = self.facts.copies.keys()
         self.effects = [own(model, a) for a in self.roles.effects if a not in dropped | self.defined]
-        self._causes = [a for a in self.roles.causes if a not in dropped]
         self._offered: dict[str, list[tuple[Path, Variable]]] = {}
         self.further: Callable[[Model], Iterable[Claim]] = lambda _: ()
         """Claims that a question adds."""
