@@ -69,7 +69,7 @@ def from_peer(result, names, kind):
     return Graph.of(names, edges=edges, kind=kind, check=False)
 
 
-def speed(options):
+def races(seeds):
     import andrey
     import pandas as pd
 
@@ -94,7 +94,7 @@ def speed(options):
     def row(title, nodes, edges, hidden, draw, rows, test, peer_test, target):
         ours, theirs, kind = (discover.fci, andrey.fci, "pag") if hidden else (discover.pc, andrey.pc, "pdag")
         measured = []
-        for seed in range(10 if options.long else 3):
+        for seed in range(seeds):
             rng = np.random.default_rng(seed)
             dag = with_hidden(random_dag(nodes, edges, rng), hidden, rng)
             frame, truth = pd.DataFrame(draw(dag, rows, rng)), graph.pag(dag) if hidden else graph.cpdag(dag)
@@ -110,8 +110,14 @@ def speed(options):
         met = "yes" if ratio >= target and own_errors <= peer_errors else "NO"
         return title, own_time, peer_time, ratio, f"{target}x", own_errors, peer_errors, met
 
+    return (row(*each) for each in workloads)
+
+
+def speed(options):
     header = ["Work, from a pandas frame", "causaldb s", "andrey-core s", "Speed-up", "Target"]
-    print_table([*header, "Hamming, causaldb", "Hamming, andrey-core", "Met"], (row(*w) for w in workloads))
+    print_table(
+        [*header, "Hamming, causaldb", "Hamming, andrey-core", "Met"], races(10 if options.long else 3)
+    )
 
 
 VARIANTS = {

@@ -119,12 +119,17 @@ def race(ours, theirs, python, *arguments):
 RACE = ["peer's", "CPU s", "peer's", "speed-up in CPU", "in wall time"]
 
 
-def scorecards(size, python):
+def written_experiment(size):
     path = WORK / f"experiment_{size}" / "users.parquet"
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         parquet.write_table(experiment(np.random.default_rng(1), size), path, row_group_size=122_880)
-    rows = (race(our_scorecard, peer_scorecard, python, str(path), source) for source in ("frame", "Parquet"))
+    return str(path)
+
+
+def scorecards(size, python):
+    path = written_experiment(size)
+    rows = (race(our_scorecard, peer_scorecard, python, path, source) for source in ("frame", "Parquet"))
     print_table(["Source", "First effect", *RACE], rows)
 
 

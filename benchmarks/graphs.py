@@ -82,7 +82,7 @@ def separation(n, count):
         lambda: [y not in ciflypy.reach(parsed, {"X": [x], "Z": z}, table) for x, y, *z in queries], 5
     )
     assert answers == expected
-    yield against(work, ours, "ciflypy", theirs, 1 / 1.5)
+    yield against(work, ours, "ciflypy", theirs, 2)
 
 
 def minimal_adjustment(n=1000, count=20):

@@ -85,19 +85,20 @@ def identifiable(g, x, y):
     return False
 
 
-def speed(_):
+def race(g, x, y):
     from y0.algorithm.identify import identify_outcomes
     from y0.dsl import Variable
     from y0.graph import NxMixedGraph
 
-    def race(g, x, y):
-        theirs = NxMixedGraph.from_str_edges(nodes=g.nodes, directed=g.directed, undirected=g.bidirected)
-        # A fresh graph for each repeat, so that nothing cached on one shortens the next.
-        copies = [Graph.of(g.nodes, g.directed, g.bidirected) for _ in range(3)]
-        ours, verdict = seconds(lambda: identifiable(copies.pop(), x, y), len(copies))
-        peer, estimand = seconds(lambda: identify_outcomes(theirs, Variable(x), Variable(y)), 3)
-        return ours, peer, verdict == (estimand is not None)
+    theirs = NxMixedGraph.from_str_edges(nodes=g.nodes, directed=g.directed, undirected=g.bidirected)
+    # A fresh graph for each repeat, so that nothing cached on one shortens the next.
+    copies = [Graph.of(g.nodes, g.directed, g.bidirected) for _ in range(3)]
+    ours, verdict = seconds(lambda: identifiable(copies.pop(), x, y), len(copies))
+    peer, estimand = seconds(lambda: identify_outcomes(theirs, Variable(x), Variable(y)), 3)
+    return ours, peer, verdict == (estimand is not None)
 
+
+def speed(_):
     def row(kind, questions):
         ours, peer, agreed = zip(*(race(*question) for question in questions), strict=True)
         ratio, worst = sum(peer) / sum(ours), min(b / a for a, b in zip(ours, peer, strict=True))

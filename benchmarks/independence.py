@@ -104,21 +104,21 @@ def power(repeats):
     print_table(["alternative", "causaldb", "KCI"], (row(*each) for each in CURVES.items()))
 
 
-def speed(repeats):
+def race(curve, repeats):
     from causallearn.utils.cit import CIT
 
+    design = curved(curve, 0)
+    rows = np.column_stack([design.joined[column] for column in "xyz"])
+    p_value(design)
+    ours, _ = seconds(lambda: p_value(design), repeats)
+    theirs, p = seconds(lambda: CIT(rows, "kci")(0, 1, [2]), repeats)
+    return ours, theirs, f"{theirs / ours:.0f}x", float(p), float(quick_kci(**design.joined))
+
+
+def speed(repeats):
     print(f"\nOne test on 1,600 rows, connecting included (target: 20x faster), best of {repeats}\n")
-    p_value(curved(np.add, 0))
-
-    def row(name, curve):
-        design = curved(curve, 0)
-        rows = np.column_stack([design.joined[column] for column in "xyz"])
-        ours, _ = seconds(lambda: p_value(design), repeats)
-        theirs, p = seconds(lambda: CIT(rows, "kci")(0, 1, [2]), repeats)
-        return name, ours, theirs, f"{theirs / ours:.0f}x", float(p), float(quick_kci(**design.joined))
-
     header = ["alternative", "causaldb (s)", "causal-learn KCI (s)", "faster", "its p-value", "quick_kci's"]
-    print_table(header, (row(*each) for each in CURVES.items()))
+    print_table(header, ((name, *race(curve, repeats)) for name, curve in CURVES.items()))
 
 
 def timed(name, n):

@@ -92,7 +92,7 @@ def rows(repeats):
     yield row("SQL function, against Python", through_sql, python, "at most 1.2")
     yield row("Command line, against Python", through_command_line, python, "at most 1.2")
     yield (single := row("Job of one question, against Python", through_job, python, "at most 1.2"))
-    yield row("Job of 20 questions, against one", lambda: through_job(20), single[1], "at most 4")
+    yield row("Job of 20 questions, against one", lambda: through_job(20), single[1], "at most 2")
 
 
 def main():

@@ -89,7 +89,12 @@ def measure(workload, scale, skipped):
         yield from peer_rows(workload.peer, file, truth, time, round(peak))
     if workload.scales and "tenth" not in skipped:
         (tenth, _), _ = isolated(trials.answer, database(workload, scale / 10)[0], *asked)
-        yield at_most("answer / at a tenth of the rows, s", time, tenth, 12)
+        yield at_most(
+            "answer / at a tenth of the rows, s",
+            time,
+            tenth,
+            11 if workload is spillover.SMALL_GROUPS else 12,
+        )
 
 
 def table(names, scale, skipped):

@@ -29,7 +29,7 @@ LINEAR = Workload(
     gigabytes=0.1,
     model=f"t <= {CAUSES}\ny <= t, {CAUSES}",
     question="y <= t?",
-    peer=Peer("EconML LinearDML, linear", "econml", {"given_learners": True}, speedup=3, memory_share=0.5),
+    peer=Peer("EconML LinearDML, linear", "econml", {"given_learners": True}, speedup=5, memory_share=0.5),
 )
 CURVED = replace(LINEAR, script=_curved, peer=Peer("DoubleML, boosting", "doubleml", {}, speedup=3))
 REGRESSION = replace(LINEAR, estimator="regression", peer=Peer("pyfixest", "pyfixest", {}, speedup=2))

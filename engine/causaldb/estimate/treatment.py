@@ -14,6 +14,7 @@ from causaldb.model.question import Question
 
 FEW_VALUES = 20
 """With FROM and TO, a number that takes no more values than this is compared level to level."""
+_HEAD_ROWS = 10_000
 OTHER = 2.0
 """The code of a level that is neither FROM nor TO."""
 
@@ -48,10 +49,16 @@ def coding(
     raw, treatment = trees.column("raw"), question.treatment
     is_text = treatment.kind == "text"
     known = [trees.is_known(raw), *([exp.Trim(this=raw.copy()).neq("")] if is_text else [])]
-    distinct = trees.select({"raw": raw}, treated, where=known, distinct=True).order_by(raw, copy=False)
-    values = (
-        backend.fetch(distinct.limit(10_000 if is_text else FEW_VALUES + 1, copy=False)).column(0).to_pylist()
-    )
+
+    def listed(rows: trees.Source | exp.Query, most: int) -> list[Any]:
+        distinct = trees.select({"raw": raw}, rows, where=known, distinct=True).order_by(raw, copy=False)
+        return list(backend.fetch(distinct.limit(most, copy=False)).column(0).to_pylist())
+
+    # Any rows at all can show that a number takes many values, which spares a hash table of them all.
+    head = trees.select({"raw": raw}, treated).limit(_HEAD_ROWS, copy=False)
+    values = listed(head, FEW_VALUES + 1) if treatment.kind == "real" and not treatment.category else []
+    if len(values) <= FEW_VALUES:
+        values = listed(treated, 10_000 if is_text else FEW_VALUES + 1)
     shown = ", ".join(map(shown_level, values[:8])) + ", ..." * (len(values) > 8)
     words = {value: yes_or_no(value) for value in values}
     is_yes_no = None not in words.values()
@@ -92,7 +99,7 @@ def coding(
     if question.doses or (not is_text and len(values) > FEW_VALUES and not treatment.category):
         return Coding("amounts", raw, contrast, len(values), float(start), float(end) - float(start))
     if not is_text and len(values) > FEW_VALUES:
-        values = backend.fetch(distinct.limit(1_000_000, copy=False)).column(0).to_pylist()
+        values = listed(treated, 1_000_000)
     found = []
     for level in question.levels:
         same = [
