@@ -63,6 +63,9 @@ def pygformula(path, steps, resamples):
     from pygformula import ParametricGformula
     from pygformula.interventions import static
 
+    import_module("pandas").set_option(
+        "future.infer_string", False
+    )  # It writes numbers into columns of text.
     rows = pq.read_table(path).to_pandas()
     rows.loc[rows.step < steps - 1, "Y"] = np.nan
     fit = ParametricGformula(

@@ -35,10 +35,10 @@ def risks(scale):
     yield "Risk curves, 1M x 10", "lifelines, a Cox fit", *times, 1
 
 
-def course(peer, scale):
-    items = round(20_000 * scale)
+def course(peer, items, scale):
+    items = max(round(items * scale), 1000)
     times = (courses.row(tool, items, 10, 100)[3] for tool in ("causaldb", peer))
-    yield "A course, 20,000 x 10 steps", f"{peer}, 100 resamples", *times, 5
+    yield f"A course, {items:,} x 10 steps", f"{peer}, 100 resamples", *times, 5
 
 
 def experiment(work, ours, theirs, target, *arguments):
@@ -56,7 +56,9 @@ def scorecard(scale):
 
 def unit_effects(scale):
     tools = experiments.our_error, experiments.peer_error
-    work, *rest = experiment("Unit effects, 100,000 x 10", *tools, 5, round(100_000 * scale), "step and line")
+    work, *rest = experiment(
+        "Unit effects, 100,000 x 10", *tools, 20, round(100_000 * scale), "step and line"
+    )
     yield work, "EconML CausalForestDML", *rest
 
 
@@ -98,8 +100,8 @@ RACES = {
     "slope": ("pyfixest", partial(panel, "Common slope, 1M x 10 steps", "slope")),
     "threshold": ("rdrobust", partial(panel, "Threshold, 1M rows", "threshold")),
     "survival": ("lifelines", risks),
-    "g-formula": ("pygformula", partial(course, "pygformula")),
-    "target-trial": ("pySEQTarget", partial(course, "pySEQTarget")),
+    "g-formula": ("pygformula", partial(course, "pygformula", 1000)),
+    "target-trial": ("pySEQTarget", partial(course, "pySEQTarget", 1_000_000)),
     "scorecard": ("tea_tasting", scorecard),
     "unit-effects": ("econml", unit_effects),
     "graphs": ("ciflypy", graph),

@@ -30,6 +30,9 @@ def separated(g: Graph, x: Nodes, y: Nodes, given: Nodes = ()) -> bool:
     """
     x, y, given = _query(g, x, y, given)
     plain = member(g)
+    # Most open paths have no collider, and are found without the ancestors of `given`.
+    if not plain.ancestors(x, given).isdisjoint(plain.ancestors(y, given)):
+        return False
     region = anterior(plain, x | y | given)
     # A search from a side with few ways out is the likelier to end soon.
     if _exits(plain, x, region) > _exits(plain, y, region):
