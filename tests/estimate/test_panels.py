@@ -363,8 +363,14 @@ def real(shared, name, key, time, rules, question):
 def test_minimum_wages_equal_the_published_event_study(shared):
     rules = "ATTRIBUTE t = first_treat > 0 AND year >= first_treat; ATTRIBUTE y = lemp"
     r = real(shared, "mpdta", "countyreal", "year", rules, "y <= t? AMONG TREATED")
-    found = [r.estimate, r.std_error, *r.curve["estimate"].to_pylist()[-4:]]
-    assert found == pytest.approx([-0.0398, 0.0121, -0.0189, -0.0536, -0.1363, -0.1008], abs=5e-5)
+    assert (r.estimate, r.std_error) == pytest.approx((-0.03976, 0.01205), abs=5e-5)
+    # As diff-diff 3.13 gives them, from four years before the start.
+    assert r.curve["estimate"].to_pylist() == pytest.approx(
+        [0.00331, 0.02696, 0.02427, 0, -0.01892, -0.05359, -0.13627, -0.10081], abs=5e-5
+    )
+    assert r.curve["std_error"].to_pylist() == pytest.approx(
+        [0.02445, 0.01758, 0.01446, 0, 0.01204, 0.01695, 0.03540, 0.03436], abs=5e-5
+    )
 
 
 def test_cigarette_prices(shared):
