@@ -35,4 +35,4 @@ def pretrend_note(p_value: float, steps: int) -> str:
             "after it. Add rules for what drives their trends.",
             1.0,
         )
-    return f"Treated and untreated items show no clear gap in trends before treatment ({tested})."
+    return f"Treated and untreated items show no clear difference in trends before treatment ({tested})."

@@ -232,8 +232,8 @@ def model_notes(
         )
     if spread and spread.bounded and outcome.reweights:
         notes.append(
-            f"{spread.bounded:,} units had under a {spread.floor:.2g} chance of being treated, or of not being. It "
-            "was raised to that, so that none carries too much weight."
+            f"{spread.bounded:,} units had under a {spread.floor:.2g} chance of being treated (propensity), or of not "
+            "being. It was raised to that, so that none carries too much weight."
         )
     if ISOLATED in outcome.scenarios and ISOLATED not in scenarios:
         notes.append(

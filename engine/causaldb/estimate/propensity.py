@@ -86,7 +86,7 @@ def treatment_model(
     """Fitted to treated units whose treatment is in `coded`."""
     sample, seed = rows.sample, options.random_state
     if coding.is_continuous and options.estimator in ("matching", "stratification"):
-        raise ModelError(f"The estimator {options.estimator} compares two arms. For an amount, use aipw.")
+        raise ModelError(f"The estimator {options.estimator} compares two arms. For a dose, use aipw.")
     coded = finite(sample, "coded", str(layout.plan.treatment))
     centre, scale = _standard(coded, coding, layout.plan.treatment)
     inputs = with_extras(sample, encoding(sample, layout.causes, rows.size), layout.causes)
@@ -255,7 +255,7 @@ def _standard(coded: Floats, coding: Coding, treatment: Attribute) -> tuple[floa
     if coding.kind == "shift" and coding.change == 1 and not _SPREADS[0] < scale < _SPREADS[1]:
         raise DataError(
             f"{treatment} has a standard deviation of {scale:.2g}, beside which one unit more cannot be "
-            "computed with. Rescale it with ATTRIBUTE, or name two amounts with FROM and TO.",
+            "computed with. Rescale it with ATTRIBUTE, or name two doses with FROM and TO.",
             column=treatment.name,
         )
     return centre, scale

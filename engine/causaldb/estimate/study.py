@@ -64,7 +64,7 @@ class Study:
         coded = coding(reader.backend, plan.question, tables.treated, tables.drawn)
         if plan.question.among and coded.is_continuous:
             raise ModelError(
-                f"AMONG {plan.question.among} needs two arms, and {plan.treatment} is an amount."
+                f"AMONG {plan.question.among} needs two arms, and {plan.treatment} is continuous."
             )
         return cls(reader, options, tables, coded, plan.question.among, notes=notes)
 

@@ -95,7 +95,7 @@ def coding(
     if not is_text and not is_yes_no and (isinstance(start, str) or isinstance(end, str)):
         raise ModelError(f"{treatment} is a number, so FROM and TO take numbers.")
     if question.doses and (is_text or is_yes_no or treatment.category):
-        raise ModelError(f"STEP needs a treatment that is an amount, and {treatment} takes {shown}.")
+        raise ModelError(f"STEP needs a continuous treatment, and {treatment} takes {shown}.")
     if question.doses or (not is_text and len(values) > FEW_VALUES and not treatment.category):
         return Coding("amounts", raw, contrast, len(values), float(start), float(end) - float(start))
     if not is_text and len(values) > FEW_VALUES:

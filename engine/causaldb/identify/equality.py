@@ -80,7 +80,7 @@ def equal(
     """
     pair = as_formula(first), as_formula(second)
     if not 0 < error < 1:
-        raise ModelError(f"`error` is a chance between 0 and 1, not {error!r}.")
+        raise ModelError(f"`error` is a probability between 0 and 1, not {error!r}.")
     names = sorted({*pair[0].variables, *pair[1].variables})
     parts = [part for formula in pair for part in formula.walk()]
     if g is not None:

@@ -62,7 +62,7 @@ def learn(
     if is_classifier(learner):
         if not hasattr(learner, "predict_proba"):
             raise ModelError(
-                f"{name} is a classifier with no predict_proba, and its yes or no is not a chance. Use "
+                f"{name} is a classifier with no predict_proba, and its yes or no is no probability. Use "
                 f"sklearn.calibration.CalibratedClassifierCV({learner!r}), or leave it out for the default learner."
             )
         classes = np.unique(target[fitted])

@@ -125,7 +125,7 @@ def _front_door(blocked: Blocked) -> FrontDoor | None:
         method = f"the effect of {t} on {names}, times the effect of {names} on {y} with {t} held fixed"
         assumptions += [
             f"{t} shifts {names} by an amount that is unrelated to how much {names} matters to each unit.",
-            f"{y} bends in {names} no more than a quadratic does.",
+            f"{y} is at most quadratic in {names}.",
         ]
     if (len(chosen) > 1 and not all(passage.is_own for passage in used)) or any(
         passage.onward.peers for passage in used

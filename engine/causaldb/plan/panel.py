@@ -73,7 +73,7 @@ def panel_plan(model: Model, question: Question, adjusted: Adjusted) -> Plan | N
         "difference in differences",
         tuple(each.name for each in stable if each in before) or (stable[0].name,),
         f"{_METHODS['difference in differences']}. With under {FEWEST_TREATED} treated items, a synthetic control. "
-        "For an amount, one common slope",
+        "For a continuous treatment, one common slope",
         "the treated items, at their treated steps",
         _TRENDS,
         covariates,

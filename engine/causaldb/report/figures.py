@@ -112,6 +112,7 @@ def _curve(figure: Figure, axes: Axes, effect: Effect) -> None:
     axes.plot(
         points["at"], points["estimate"], "o-" if len(points["at"]) <= 25 else "-", color=BLUE, markersize=3.5
     )
+    axes.locator_params("x", integer=all(at % 1 == 0 for at in points["at"]))
     axes.set_xlabel(_literal(curve_axis(effect), 50))
     axes.set_ylabel(_literal(f"Effect on {effect.plan.question.response.name}", 32))
 
@@ -129,7 +130,9 @@ def _risks(figure: Figure, axes: Axes, effect: Effect) -> None:
         for row, later in zip(marks, [*list(marks)[1:], None], strict=True)
         if not later or later[0] - row[0] > end / 7
     ]
-    axes.set_xticks([row[0] for row in shown], [f"{row[0]:,.{3 if end < 100 else 6}g}" for row in shown])
+    axes.set_xticks(
+        [row[0] for row in shown], [f"{row[0]:,{'.3g' if end < 100 else '.0f'}}" for row in shown]
+    )
     for place, (name, colour) in enumerate([("treated", ORANGE), ("control", BLUE)], 1):
         axes.plot([0, *points["at"]], [0, *points[name]], color=colour, linewidth=2, label=name.capitalize())
         for row in shown:
@@ -181,7 +184,7 @@ def _overlap(figure: Figure, axes: Axes, effect: Effect) -> None:
         axes.stairs(shares, overlap.edges, color=colour, linewidth=1.6, label=f"{name} ({sum(counts):,})")
     axes.set(
         xlim=(0, 1),
-        xlabel=f"Fitted chance of {'the instrument' if effect.route == 'instrument' else 'treatment'}",
+        xlabel=f"Fitted chance of {'the instrument' if effect.route == 'instrument' else 'treatment'} (propensity)",
         ylabel="Share of rows",
     )
     for axis in axes.xaxis, axes.yaxis:

@@ -36,7 +36,7 @@ def summary(effect: Effect) -> str:
     lines += table(rows)
     if effect.groups_p_value is not None:
         lines.append(
-            f"If all the groups had one effect, a gap this wide would have p = {effect.groups_p_value:.2g}."
+            f"If all the groups had one effect, differences this large would have p = {effect.groups_p_value:.2g}."
         )
     lines += [f"No answer for {group_name(group)}: {reason}" for group, reason in effect.unanswered.items()]
     if effect.curve is not None:

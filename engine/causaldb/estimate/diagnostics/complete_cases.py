@@ -30,9 +30,8 @@ def with_complete_cases(strategy: Strategy, study: Study) -> Analysis:
         return replace(filled, notes=(*filled.notes, Note(note, lost)))
 
     def describe(own: Estimate, other: Estimate, is_spanned: bool) -> str:
-        return (
-            f"Filling the gaps in {names} gives {own.estimate:.4g} and using complete rows {other.estimate:.4g}"
-            + (", so the interval spans both." if is_spanned else ", which agree.")
+        return f"Imputing {names} gives {own.estimate:.4g} and using complete rows {other.estimate:.4g}" + (
+            ", so the interval spans both." if is_spanned else ", which agree."
         )
 
     rival = Rival(complete, describe, lost)

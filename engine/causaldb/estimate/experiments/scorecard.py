@@ -131,8 +131,8 @@ def _levels(reader: Reader, model: Model, question: Question) -> list[Level]:
     most = MOST_ARMS if treatment.kind == "text" or treatment.category else FEW_VALUES
     if len(values) > most:
         raise ModelError(
-            f"TO EACH compares up to {most} levels, and {treatment} has more. Group them with ATTRIBUTE or, for an "
-            "amount, ask for a curve with FROM, TO and STEP."
+            f"TO EACH compares up to {most} levels, and {treatment} has more. Group them with ATTRIBUTE or, for a "
+            "dose, ask for a curve with FROM, TO and STEP."
         )
     others = [value for value in values if not is_level(value, control)]
     if len(others) in (0, len(values)):

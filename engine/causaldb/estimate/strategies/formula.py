@@ -104,7 +104,7 @@ def _treatments(study: Study) -> list[tuple[Coding, Value]]:
     for each, (own, _) in zip(plan.question.treatments, found, strict=True):
         if own.is_continuous:
             raise DataError(
-                f"A formula compares two levels, and {each.attribute} is an amount. If it takes at most "
+                f"A formula compares two levels, and {each.attribute} is continuous. If it takes at most "
                 f"{FEW_VALUES} values, name two with FROM and TO. Otherwise cut it into bands with ATTRIBUTE.",
                 column=each.attribute.name,
             )

@@ -338,7 +338,7 @@ def _refuse_combinations(study: Study) -> None:
     event, treatment = plan.outcome.name, plan.treatment.name
     if study.coding.is_continuous:
         raise ModelError(
-            f"The time to {event} is compared between two arms, and {treatment} is an amount. Name two of at most "
+            f"The time to {event} is compared between two arms, and {treatment} is continuous. Name two of at most "
             "20 values with FROM and TO, or make it a yes or a no, as in: "
             + with_treatment_test(plan.question, upper_half(study.backend, study.tables.treated, "raw"))
         )

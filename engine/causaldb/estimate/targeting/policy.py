@@ -137,7 +137,7 @@ def policy(gains: Gains, aims: Aims) -> Policy:
     backend, seed = study.backend, study.options.random_state
     if study.coding.kind == "shift":
         raise ModelError(
-            f"A policy chooses between two levels, and {study.plan.treatment} is an amount. Name them with FROM and TO."
+            f"A policy chooses between two levels, and {study.plan.treatment} is continuous. Give FROM and TO."
         )
     if gains.size < 8 * FEWEST_UNITS:
         raise DataError(

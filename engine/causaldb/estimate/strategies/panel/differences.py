@@ -241,7 +241,7 @@ def _notes(read: Reading, totals: Floats, is_split: bool) -> tuple[str, ...]:
     notes = []
     if unplaced := totals[read.unplaced, ROWS]:
         notes.append(
-            f"{unplaced:,.0f} treated rows are in the estimate and not in the curve: their item has a gap just before "
+            f"{unplaced:,.0f} treated rows are in the estimate and not in the curve: their item lacks the step before "
             f"its start, or they come over {MOST_LATER} steps after it."
         )
     if is_split:

@@ -338,6 +338,6 @@ def _refuse_unvarying(study: Study, shares: Floats) -> None:
         treatment, whose = study.plan.treatment, "" if shares[0] < 0.999 else "Among an item's peers, "
         raise DataError(
             f"{whose}{treatment} does not vary once items, steps and covariates are allowed for: it is fixed for "
-            "each item, or moves alike for all. A slope needs items whose amounts change by different sums.",
+            "each item, or moves alike for all. A slope needs items whose doses change differently.",
             column=treatment.name,
         )

@@ -103,7 +103,7 @@ def synthetic_control(study: Study, rollout: Rollout) -> Analysis:
     ranked = sorted(
         zip(panel.names[treated:], pooled.tolist(), strict=True), key=lambda each: -round(each[1], 9)
     )
-    lost = {"too many gaps to be a donor": {"treated": 0, "control": panel.sparse}}
+    lost = {"too many missing steps to be a donor": {"treated": 0, "control": panel.sparse}}
     if not study.subset.rows:
         lost[THROUGHOUT] = {"treated": census.by_arm()["treated"] - used, "control": 0}
     notes = [

@@ -30,7 +30,7 @@ def refuse_ambiguous(study: Study, windows: Windows) -> None:
             name = each.setting.treatment.attribute.name
             raise ModelError(
                 f"Earlier treatment changes {name}, so one unit more of it has nothing fixed to start from. Name two "
-                f"amounts, as in {name} FROM 0 TO 1."
+                f"doses, as in {name} FROM 0 TO 1."
             )
     if not (question.course and sequence.varying and sequence.is_followed):
         return
