@@ -279,5 +279,7 @@ def test_a_date_after_the_event_is_no_confounder():
     rows = pa.table(columns | {"billed": stop + rng.integers(1, 30, size=800)})
     result = check(rows, "EVENT D AT stop IF dead SINCE start; D <= t", "D <= t? WITHIN 200 DAYS")
     assert result.passed and [test.y for test in result.tests] == ["start"]
-    test = causaldb.connect(rows, "EVENT D AT stop IF dead SINCE start").test_independence("D", "t")
+    test = causaldb.connect(pa.table(columns), "EVENT D AT stop IF dead SINCE start").test_independence(
+        "D", "t"
+    )
     assert test.effective_units > 700
