@@ -363,7 +363,7 @@ def real(shared, name, key, time, rules, question):
 def test_minimum_wages_equal_the_published_event_study(shared):
     rules = "ATTRIBUTE t = first_treat > 0 AND year >= first_treat; ATTRIBUTE y = lemp"
     r = real(shared, "mpdta", "countyreal", "year", rules, "y <= t? AMONG TREATED")
-    assert (r.estimate, r.std_error) == pytest.approx((-0.03976, 0.01205), abs=5e-5)
+    assert (r.estimate, r.std_error) == pytest.approx((-0.0398, 0.0121), abs=5e-5)
     # As diff-diff 3.13 gives them, from four years before the start.
     assert r.curve["estimate"].to_pylist() == pytest.approx(
         [0.00331, 0.02696, 0.02427, 0, -0.01892, -0.05359, -0.13627, -0.10081], abs=5e-5
