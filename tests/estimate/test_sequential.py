@@ -290,6 +290,37 @@ def test_refusals(model, question, error, words):
         db.effect(question)
 
 
+@pytest.mark.parametrize("is_flat", [False, True])
+def test_a_mediator_of_the_treated_schools_has_the_error_of_the_schools(is_flat):
+    rng = np.random.default_rng(0)
+    school, t, shock = rng.integers(100, size=3000), np.arange(100) % 2, rng.normal(size=100)
+    m = t + rng.normal(size=100)
+    pupils = {"school": school, "y": (0.5 * t + m + shock)[school] + rng.normal(size=3000)}
+    if is_flat:
+        tables = {"data": pupils | {"t": t[school], "m": m[school]}}
+        effect = ask(tables, "m <= t\ny <= t, m", "y <= t? THROUGH m")
+    else:
+        model = """ENTITY Pupil FROM pupils; ENTITY School FROM schools KEY school
+            RELATIONSHIP In(Pupil, School) FROM pupils; M[S] <= T[S]; Y[P] <= T[S], M[S] WHERE In(P, S)"""
+        tables = {"pupils": pupils, "schools": {"school": np.arange(100), "t": t, "m": m}}
+        effect = ask(tables, model, "Y[P] <= T[S]? THROUGH M[S]")
+    assert 0.15 < effect.direct.std_error < 0.45
+    assert abs(effect.direct.estimate - 0.5) < 3 * effect.direct.std_error
+
+
+def test_any_part_of_a_joint_treatment_may_have_been_set_for_groups():
+    rng = np.random.default_rng(0)
+    school, a = rng.integers(100, size=3000), rng.integers(2, size=3000)
+    rows = {
+        "school": school,
+        "a": a,
+        "t": school % 2,
+        "y": rng.normal(size=100)[school] + rng.normal(size=3000),
+    }
+    first, second = (ask({"data": rows}, "y <= a, t", f"y <= {each}?") for each in ("a, t", "t, a"))
+    assert first.std_error == pytest.approx(second.std_error, rel=0.02) and first.std_error > 0.15
+
+
 def test_a_condition_must_be_known_before_the_treatment():
     with pytest.raises(ModelError, match="not known when"):
         ask(feedback(100), FEEDBACK, "Y[P] <= T[P] FROM 0 TO (Y[P] > 0)? FOR 2 STEPS")

@@ -73,11 +73,27 @@ def read_plan(reader: Reader, model: Model, question: str) -> Plan:
         clusters += shared
         marked |= {attribute: attribute for attribute in found}
         notes += said
+    for alone in _further_treatments(plan):
+        found, *_ = _roles(reader, alone, with_marks(plan.model, marked), plan.treatment.owner, profiles)
+        for each in (each for each in found if each.hints):
+            known = marked.get(each, each)
+            marked[each] = replace(known, hints=tuple(sorted({*known.hints, *each.hints})))
     once = _seen_once(reader, plan)
     if marked or once:
         model = with_marks(model, marked, once)
         plan = make_plan(model, parse_question(question, model))
     return replace(plan, readings=tuple(notes), clusters=(*plan.clusters, *clusters))
+
+
+def _further_treatments(plan: Plan) -> Iterator[Plan]:
+    """The plan with each other part of a joint treatment in the first's place: any may have been set for groups."""
+    for each in (each for each in plan.question.joint if each.attribute.owner == plan.treatment.owner):
+        yield replace(
+            plan,
+            question=replace(plan.question, treatment=each.attribute, levels=each.levels),
+            causes=tuple(c for c in plan.causes if c.attribute != each.attribute),
+            covariates=tuple(c for c in plan.covariates if c.attribute != each.attribute),
+        )
 
 
 def on_their_clocks(reader: Reader, model: Model, question: str) -> tuple[Model, Plan]:

@@ -218,8 +218,8 @@ def _completed(study: Study) -> tuple[Windows, _Completed] | None:
         if plan is not study.plan:
             whole = replace(whole, tables=replace(whole.tables, layout=whole.lay_out(plan)))
         read, columns = _stand_ins(whole, earlier)
-        parts = vars(whole) | {"shared": None, "memo": {}}
-        return read, _Completed(**parts, columns=columns, asked=plan).stage(earlier)
+        fresh = vars(replace(whole, shared=None, memo={}))
+        return read, _Completed(**fresh, columns=columns, asked=plan).stage(earlier)
 
     asked = study.plan
     is_needed = asked.route in _WEIGHTED and is_followed(asked.model, asked.question) and _leavers(study)[1]

@@ -12,7 +12,7 @@ from causaldb.compiler.embedding import Feature
 from causaldb.errors import DataError
 from causaldb.estimate.options import Options
 from causaldb.estimate.strategies.sequential.windows import Decision, Step
-from causaldb.estimate.treatment import OTHER
+from causaldb.estimate.treatment import FEW_VALUES, OTHER
 from causaldb.frames.frame import Floats, Frame, floats, integers
 from causaldb.learn.basis import Factor, Term, curves, lines
 from causaldb.learn.encoding import MAX_LABELS, Input, core_terms, encode, encoding, finite, wild, with_extras
@@ -21,7 +21,7 @@ from causaldb.learn.learner import Fitted, fitted, refitted
 from causaldb.learn.stepwise import Offer
 
 _MOST_CELLS, _ROWS_PER_CELL = 128, 20
-"""A history with this few values, and rows enough for each, gets a mean for each: no form need be assumed."""
+"""A history with this few values, and units enough for each, gets a mean for each: no form need be assumed."""
 _MOST_MODIFIERS = 8
 _FAR = 2.0
 """In standard deviations. One unit more that is larger can only be spoken to by a slope."""
@@ -246,8 +246,13 @@ def _saturated(data: Data, doses: int) -> Regression | None:
         return None
     cell = _cell(data, tuple(values))
     cells, at = np.unique(cell[used]), len(data.inputs)
-    if len(cells) > min(_MOST_CELLS, used.sum() / _ROWS_PER_CELL):
+    if len(cells) > min(_MOST_CELLS, len(np.unique(data.labels[used])) / _ROWS_PER_CELL):
         return None
+    # Many values that each have one arm mark the groups that were treated. A mean for each would leave no residual.
+    if doses and max(map(len, values), default=0) > FEW_VALUES:
+        both = np.intersect1d(*(cell[used & (data.inputs[0] == arm)] for arm in (0, 1)))
+        if len(both) < len(cells) / 2:
+            return None
     marks = [(Factor(at, "point", float(each)),) for each in cells] if len(cells) > 1 else []
     terms = ((), *lines(range(doses)), *marks, *((Factor(0), *mark) for mark in marks * doses))
     found = Regression(Fitted("linear", terms, np.zeros(0)), tuple(values))

@@ -30,6 +30,7 @@ from causaldb.estimate.strategies.sequential.regression import (
 from causaldb.estimate.strategies.sequential.windows import Step, Windows
 from causaldb.estimate.study import Study
 from causaldb.frames.frame import SAMPLE_ROWS, Floats, Frame, Sums, floats, sampled
+from causaldb.inference.dependence import FEWEST_UNITS
 from causaldb.inference.influence import Influence, Known, Scores, Term, Values
 from causaldb.learn.glm import Data, fit
 from causaldb.model.question import Question
@@ -131,7 +132,9 @@ def used_rows(study: Study, attended: Attendance) -> Frame:
     query = windows.rows(study)
     outputs = trees.columns(name for name in query.named_selects if not name.startswith("by"))
     # Folds keep an item's rows together, unless there are too few items to fill them.
-    together = [column(windows.tied[0])] if windows.tied and _has_many(study, windows) else []
+    hinted = (name for name, each in windows.tables.layout.clusters.items() if each.hint == "treatment")
+    together = [column(name) for name in (*windows.tied[:1], *hinted) if _has_many(study, windows, name)]
+    together += [column("unit")] * ("unit" in outputs)
     outputs |= {"label": trees.bigint(trees.coalesce(*together, column("code"), 0)), "dose": column("d0")}
     used = trees.select(outputs, query, where=[column("status").eq(USED)])
     if attended.size > SAMPLE_ROWS:  # Each stage's own model will read a few of the columns.
@@ -146,9 +149,11 @@ def used_rows(study: Study, attended: Attendance) -> Frame:
     return rows
 
 
-def _has_many(study: Study, windows: Windows) -> bool:
-    distinct = trees.select(trees.columns(windows.tied[:1]), windows.tables.rows, distinct=True).limit(_FEW)
-    return len(study.backend.fetch(distinct)) == _FEW
+def _has_many(study: Study, windows: Windows, name: str) -> bool:
+    """Without steps, an item has one treatment, and its rows say no more about that however many they are."""
+    enough = _FEW if windows.sequence.span else 2 * FEWEST_UNITS
+    distinct = trees.select(trees.columns([name]), windows.tables.rows, distinct=True).limit(enough)
+    return len(study.backend.fetch(distinct)) == enough
 
 
 def _means(study: Study, windows: Windows, fits: Sequence[Fit], sums: Sums, rows: Frame) -> Influence:
