@@ -121,3 +121,16 @@ def test_fuller_records_of_the_sicker_do_not_widen_the_means():
     y = 10 + t + x + rng.normal(size=N)
     effect = ask({"x": x, "lab": pa.array(lab, mask=x < 0), "t": t, "y": y}, "t <= x, lab\ny <= t, x, lab")
     assert effect.notes[-1].endswith("which agree.") and np.ptp(effect.control.ci) < 0.2
+
+
+def test_a_dose_that_is_often_zero_has_two_questions_in_it():
+    rng = np.random.default_rng(5)
+    x = rng.normal(size=N)
+    t = assigned(rng, x) * rng.uniform(5, 15, N)
+    columns = {"x": x, "t": t, "y": (t > 0) + t / 10 + x + rng.normal(size=N)}
+    with pytest.raises(causaldb.ModelError, match="any against none") as refusal:
+        ask(columns, question="y <= t? AMONG TREATED")
+    assert holds(ask(columns, question=str(refusal.value).split("ask: ")[1]), 2)
+    some = ask(columns, question="y <= nullif(t, 0)?")
+    alone = ask({name: values[t > 0] for name, values in columns.items()})
+    assert holds(some, 0.1) and some.estimate == pytest.approx(alone.estimate, abs=1e-6)

@@ -17,7 +17,7 @@ from causaldb.estimate.diagnostics.split import check_split
 from causaldb.estimate.options import Options
 from causaldb.estimate.paired_totals import paired_totals
 from causaldb.estimate.sampling_weights import weighted
-from causaldb.estimate.treatment import Coding, coding
+from causaldb.estimate.treatment import Coding, among_doses, coding
 from causaldb.frames.reader import Reader, Tables
 from causaldb.model.question import Among
 from causaldb.plan import Plan, clusters
@@ -63,9 +63,7 @@ class Study:
             tables, notes = with_columns(tables, paired) if paired else tables, (*notes, *said)
         coded = coding(reader.backend, plan.question, tables.treated, tables.drawn)
         if plan.question.among and coded.is_continuous:
-            raise ModelError(
-                f"AMONG {plan.question.among} needs two arms, and {plan.treatment} is continuous."
-            )
+            raise among_doses(reader.backend, plan.question, tables.treated)
         return cls(reader, options, tables, coded, plan.question.among, notes=notes)
 
     @property

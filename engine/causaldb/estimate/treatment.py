@@ -11,6 +11,7 @@ from causaldb.compiler import trees
 from causaldb.compiler.values import NO, YES
 from causaldb.errors import DataError, ModelError, did_you_mean
 from causaldb.model.question import Question
+from causaldb.plan.rewording import with_treatment_test
 
 FEW_VALUES = 20
 """With FROM and TO, a number that takes no more values than this is compared level to level."""
@@ -118,6 +119,15 @@ def coding(
     if found[0] == found[1]:
         raise ModelError(f"FROM and TO name the same level of {treatment}.")
     return arms(found[0], found[1], contrast)
+
+
+def among_doses(backend: Backend, question: Question, treated: trees.Source) -> ModelError:
+    """The refusal of AMONG for an amount. One that starts at zero has two arms in it."""
+    least = backend.fetch(trees.select({"least": exp.Min(this=trees.column("raw"))}, treated))[0][0].as_py()
+    advice = f" For any against none, ask: {with_treatment_test(question, '> 0')}" if least == 0 else ""
+    return ModelError(
+        f"AMONG {question.among} needs two arms, and {question.treatment} is continuous.{advice}"
+    )
 
 
 def is_level(value: object, level: object) -> bool:
