@@ -26,6 +26,7 @@ CHAPTERS = {
         ".estimate.targeting.policy:Policy",
         ".estimate.diagnostics.refutation:Refutation",
         ".independence.findings:Check",
+        ".discover.effects:PossibleEffects",
     ],
     "Models": [":Model", ".display:DrawOptions", ":simulate", ".simulation:Simulation", ".simulation:Causes"],
     "Errors": [":Error", ":ModelError", ":GraphError", ":DataError", ":NotIdentifiable"],

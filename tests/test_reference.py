@@ -58,11 +58,18 @@ def test_every_exported_name_is_on_the_page():
     assert set(causaldb.__all__) <= set(dir(causaldb))
 
 
+def test_every_public_function_has_an_example():
+    functions = {name: value for name, value in PUBLIC.items() if inspect.isroutine(value)}
+    # The small methods of a result are shown by the call that makes it.
+    wanted = [
+        n for n, value in functions.items() if "." not in value.__qualname__ or n.startswith("Database.")
+    ]
+    assert [name for name in wanted if ">>> " not in functions[name].__doc__] == []
+
+
 def test_every_public_call_types_and_describes_its_parameters():
     faults = []
     for name, value in PUBLIC.items():
-        if name.partition(".")[0] in reference.PACKAGES and "Parameters\n" not in (value.__doc__ or ""):
-            continue
         for each in inspect.signature(value).parameters.values() if inspect.isroutine(value) else ():
             heads = [line for line in (inspect.getdoc(value) or "").splitlines() if line[:1].strip()]
             words = {word.strip("*") for line in heads for word in line.partition(" :")[0].split(", ")}

@@ -30,6 +30,20 @@ Case = tuple[frozenset[str], Effect | None]
 
 @dataclass(frozen=True, repr=False)
 class PossibleEffects:
+    """An effect under each way to direct the edges that the data or the model leave open.
+
+    Attributes
+    ----------
+    range
+        The least estimate and the greatest.
+    effects
+        Each `Effect`, by the treatment's parents in a graph or by the rules taken in a model. None stands for 0.
+    settle
+        The two directions of the dependency that matters most, as rules, each with the range that it would leave.
+    is_whole
+        Whether every way was answered.
+    """
+
     question: str
     effects: Mapping[tuple[str, ...], Effect | None]
     """By the treatment's parents in a graph, or by the rules taken in a model. None where the treatment then causes

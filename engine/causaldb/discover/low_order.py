@@ -22,6 +22,24 @@ def equivalent_dags(g: Graph, order: int = 1) -> Iterator[Graph]:
 
     The largest are the members of LOCI's graph. Dropping an edge only adds independences, so the rest are
     reached from those an edge at a time.
+
+    Parameters
+    ----------
+    g
+        The graph.
+    order
+        The size of the largest conditioning set.
+
+    Returns
+    -------
+    iterator of Graph
+
+    Examples
+    --------
+    >>> from causaldb import Graph, discover
+    >>> g = Graph.parse("dag { a <- b -> c }")
+    >>> g in discover.equivalent_dags(g, order=1)
+    True
     """
     if g.kind not in ("dag", "pdag") or g.bidirected or g.observed != g.node_set:
         raise GraphError(
@@ -52,7 +70,26 @@ def _within(representation: Graph, order: int) -> Iterator[Graph]:
 
 
 def count_equivalent_dags(g: Graph, order: int = 1) -> int:
-    """How many DAGs `equivalent_dags` gives."""
+    """How many DAGs `equivalent_dags` gives.
+
+    Parameters
+    ----------
+    g
+        The graph.
+    order
+        The size of the largest conditioning set.
+
+    Returns
+    -------
+    int
+
+    Examples
+    --------
+    >>> from causaldb import Graph, discover
+    >>> g = Graph.parse("dag { a <- b -> c }")
+    >>> discover.count_equivalent_dags(g, order=1)
+    3
+    """
     total = 0
     for total, _ in enumerate(equivalent_dags(g, order), 1):
         if total > MAX_COUNTED:
@@ -64,7 +101,25 @@ def count_equivalent_dags(g: Graph, order: int = 1) -> int:
 
 
 def count_classes(nodes: int, order: int = 1) -> int:
-    """The number of k-equivalence classes on labelled nodes."""
+    """The number of k-equivalence classes on labelled nodes.
+
+    Parameters
+    ----------
+    nodes
+        How many there are, up to 5.
+    order
+        The size of the largest conditioning set.
+
+    Returns
+    -------
+    int
+
+    Examples
+    --------
+    >>> from causaldb import discover
+    >>> discover.count_classes(3, order=1)
+    11
+    """
     if not isinstance(nodes, Integral) or not 1 <= nodes <= MAX_NODES:
         raise Error(f"Classes are counted for 1 to {MAX_NODES} nodes, not {nodes!r}.")
     if not isinstance(order, Integral) or order < 0:

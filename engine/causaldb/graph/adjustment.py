@@ -111,7 +111,34 @@ def adjustment_sets(
     barred: Nodes = (),
     effect: str = "total",
 ) -> Iterator[frozenset[str]]:
-    """Every minimal adjustment set, lazily and with polynomial delay."""
+    """Every minimal adjustment set, lazily and with polynomial delay.
+
+    Parameters
+    ----------
+    g
+        The graph.
+    treatment
+        The causes. By default, the graph's exposures.
+    outcome
+        The responses. By default, the graph's outcomes.
+    required
+        Nodes that every set must hold.
+    barred
+        Nodes that none may hold.
+    effect
+        "total" or "direct".
+
+    Returns
+    -------
+    iterator of frozenset of str
+
+    Examples
+    --------
+    >>> from causaldb import Graph, graph
+    >>> g = Graph.parse("dag { z -> x -> y ; z -> y }")
+    >>> list(graph.adjustment_sets(g, "x", "y"))
+    [frozenset({'z'})]
+    """
     try:
         sets, _ = _separators(g, treatment, outcome, required, barred, effect)
     except NotIdentifiable:

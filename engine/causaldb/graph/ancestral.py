@@ -15,7 +15,26 @@ from causaldb.graph.zhang import invariant_marks
 
 
 def latent_projection(g: Graph, latent: Nodes | None = None) -> Graph:
-    """The graph over the other nodes: `->` for a causal path through latents, `<->` for a latent common cause."""
+    """The graph over the other nodes: `->` for a causal path through latents, `<->` for a latent common cause.
+
+    Parameters
+    ----------
+    g
+        The graph.
+    latent
+        The nodes to project out. By default, the graph's latent ones.
+
+    Returns
+    -------
+    Graph
+
+    Examples
+    --------
+    >>> from causaldb import Graph, graph
+    >>> g = Graph.parse("dag { u [latent] ; u -> a ; u -> b }")
+    >>> graph.latent_projection(g).link("a", "b")
+    '<->'
+    """
     if g.kind not in ("dag", "digraph"):
         raise GraphError(f"A latent projection starts from a dag or digraph, not a {g.kind}.")
     hidden = g.latent if latent is None else g.named(latent)
@@ -34,7 +53,24 @@ def latent_projection(g: Graph, latent: Nodes | None = None) -> Graph:
 
 
 def mag(g: Graph) -> Graph:
-    """The maximal ancestral graph over the observed nodes. Of a pdag or pag, that of one of its members."""
+    """The maximal ancestral graph over the observed nodes. Of a pdag or pag, that of one of its members.
+
+    Parameters
+    ----------
+    g
+        The graph.
+
+    Returns
+    -------
+    Graph
+
+    Examples
+    --------
+    >>> from causaldb import Graph, graph
+    >>> g = Graph.parse("dag { u [latent] ; u -> a ; u -> b }")
+    >>> graph.mag(g).link("a", "b")
+    '<->'
+    """
     check_graph(g)
     if g.kind == "digraph":
         g.topological_order()
@@ -61,12 +97,50 @@ def mag(g: Graph) -> Graph:
 
 
 def pag(g: Graph) -> Graph:
-    """The marks shared by every MAG with the same separations among the observed nodes."""
+    """The marks shared by every MAG with the same separations among the observed nodes.
+
+    Parameters
+    ----------
+    g
+        The graph.
+
+    Returns
+    -------
+    Graph
+
+    Examples
+    --------
+    >>> from causaldb import Graph, graph
+    >>> g = Graph.parse("dag { a -> b -> c }")
+    >>> graph.pag(g).link("a", "b")
+    '@-@'
+    """
     return invariant_marks(mag(g))
 
 
 def is_visible(g: Graph, a: str, b: str) -> bool:
-    """Whether `a -> b` is an edge that can hide no common cause of its ends. Only a mag's or a pag's can."""
+    """Whether `a -> b` is an edge that can hide no common cause of its ends. Only a mag's or a pag's can.
+
+    Parameters
+    ----------
+    g
+        The graph.
+    a
+        The edge's tail.
+    b
+        Its head.
+
+    Returns
+    -------
+    bool
+
+    Examples
+    --------
+    >>> from causaldb import Graph, graph
+    >>> g = Graph.parse("mag { a -> b -> c }")
+    >>> graph.is_visible(g, "a", "b"), graph.is_visible(g, "b", "c")
+    (False, True)
+    """
     if b not in g.children(a):
         return False
     if g.kind not in ("mag", "pag"):

@@ -15,7 +15,28 @@ _ONWARD = ("->", "@->", "@-@", "--@")
 
 
 def possible_descendants(g: Graph, nodes: Nodes, avoiding: Container[str] = ()) -> frozenset[str]:
-    """The descendants in any graph that `g` stands for. A node is its own."""
+    """The descendants in any graph that `g` stands for. A node is its own.
+
+    Parameters
+    ----------
+    g
+        The graph.
+    nodes
+        Where to start.
+    avoiding
+        Nodes that no path may pass through.
+
+    Returns
+    -------
+    frozenset of str
+
+    Examples
+    --------
+    >>> from causaldb import Graph, graph
+    >>> g = Graph.parse("dag { a -> b -> c }")
+    >>> sorted(graph.possible_descendants(g, "b"))
+    ['b', 'c']
+    """
     if g.kind != "pdag":
         return g.closure(nodes, *_ONWARD, avoiding=avoiding)
     g = completed(g)
@@ -23,7 +44,28 @@ def possible_descendants(g: Graph, nodes: Nodes, avoiding: Container[str] = ()) 
 
 
 def possible_ancestors(g: Graph, nodes: Nodes, avoiding: Container[str] = ()) -> frozenset[str]:
-    """The ancestors in any graph that `g` stands for. A node is its own."""
+    """The ancestors in any graph that `g` stands for. A node is its own.
+
+    Parameters
+    ----------
+    g
+        The graph.
+    nodes
+        Where to start.
+    avoiding
+        Nodes that no path may pass through.
+
+    Returns
+    -------
+    frozenset of str
+
+    Examples
+    --------
+    >>> from causaldb import Graph, graph
+    >>> g = Graph.parse("pdag { a -- b -- c }")
+    >>> sorted(graph.possible_ancestors(g, "a"))
+    ['a', 'b', 'c']
+    """
     if g.kind != "pdag":
         return g.closure(nodes, *(REVERSED[link] for link in _ONWARD), avoiding=avoiding)
     g = completed(g)

@@ -43,7 +43,24 @@ _YED_MARKS |= dict.fromkeys(
 
 def to_networkx(g: Graph) -> "nx.DiGraph[str]":
     """A DiGraph if every edge is directed, or else a MultiDiGraph. Each arc has its `link`; `<->`, `--` and
-    `@-@` give an arc each way."""
+    `@-@` give an arc each way.
+
+    Parameters
+    ----------
+    g
+        The graph.
+
+    Returns
+    -------
+    networkx.DiGraph
+
+    Examples
+    --------
+    >>> from causaldb import Graph, graph
+    >>> g = Graph.parse("dag { a -> b -> c }")
+    >>> list(graph.to_networkx(g).edges)
+    [('a', 'b'), ('b', 'c')]
+    """
     import networkx as nx
 
     plain = all(link == "->" for _, link, _ in g.edges)
@@ -59,7 +76,26 @@ def to_networkx(g: Graph) -> "nx.DiGraph[str]":
 
 
 def from_networkx(source: "nx.Graph[Any]", kind: str | None = None) -> Graph:
-    """Nodes are named by `str`. In a pdag, a pair of opposite arcs is an undirected edge."""
+    """Nodes are named by `str`. In a pdag, a pair of opposite arcs is an undirected edge.
+
+    Parameters
+    ----------
+    source
+        A networkx graph.
+    kind
+        That of the result, in place of the one that the source suggests.
+
+    Returns
+    -------
+    Graph
+
+    Examples
+    --------
+    >>> import networkx
+    >>> from causaldb import graph
+    >>> graph.from_networkx(networkx.DiGraph([("a", "b")])).directed
+    (('a', 'b'),)
+    """
     kind = kind or source.graph.get("kind", "dag" if source.is_directed() else "pdag")
     return Graph.stated(_statements(source, source.nodes, kind), kind)
 
@@ -114,6 +150,22 @@ def to_adjacency(g: Graph) -> "NDArray[np.int8]":
 
     Entry [a, b] is 1 for `a -> b` or `a -- b`, plus 2 for `a <-> b`. In a mag or pag it is the mark at b, as in
     pcalg: 1 for a circle, 2 for an arrowhead, 3 for a tail.
+
+    Parameters
+    ----------
+    g
+        The graph.
+
+    Returns
+    -------
+    numpy.ndarray
+
+    Examples
+    --------
+    >>> from causaldb import Graph, graph
+    >>> g = Graph.parse("dag { a -> b -> c }")
+    >>> graph.to_adjacency(g).tolist()
+    [[0, 1, 0], [0, 0, 1], [0, 0, 0]]
     """
     import numpy as np
 

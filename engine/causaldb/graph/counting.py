@@ -40,7 +40,28 @@ def count_dags(g: Graph) -> int:
 
 
 def sample_dags(g: Graph, count: int = 1, random_state: int | None = 0) -> list[Graph]:
-    """Independent, exactly uniform draws from the DAGs that `count_dags` counts."""
+    """Independent, exactly uniform draws from the DAGs that `count_dags` counts.
+
+    Parameters
+    ----------
+    g
+        The graph.
+    count
+        How many to draw.
+    random_state
+        The seed.
+
+    Returns
+    -------
+    list of Graph
+
+    Examples
+    --------
+    >>> from causaldb import Graph, graph
+    >>> g = Graph.parse("pdag { a -- b -- c }")
+    >>> [each.kind for each in graph.sample_dags(g, 2)]
+    ['dag', 'dag']
+    """
     if count < 0:
         raise GraphError(f"Cannot draw {count} DAGs. Ask for 0 or more.")
     g = completed(as_pdag(g))

@@ -192,7 +192,24 @@ def _link(edge: str, attributes: Any, directed: bool) -> str:
 
 
 def to_dot(g: "Graph") -> str:
-    """Graphviz text, which `Graph.parse` reads back. Latent nodes are dashed; exposures and outcomes are bold."""
+    """Graphviz text, which `Graph.parse` reads back. Latent nodes are dashed; exposures and outcomes are bold.
+
+    Parameters
+    ----------
+    g
+        The graph.
+
+    Returns
+    -------
+    str
+
+    Examples
+    --------
+    >>> from causaldb import Graph, graph
+    >>> g = Graph.parse("dag { a -> b -> c }")
+    >>> Graph.parse(graph.to_dot(g)).edges == g.edges
+    True
+    """
     lines = [f"kind={quoted(g.kind)}"]
     for node in g.nodes:
         attributes = [f"{role}=true" for role in ROLES if node in getattr(g, role)]

@@ -48,7 +48,24 @@ def cpdag(g: Graph) -> Graph:
 
 
 def extension(g: Graph) -> Graph:
-    """One DAG that a pdag stands for: the same skeleton, arrows and colliders."""
+    """One DAG that a pdag stands for: the same skeleton, arrows and colliders.
+
+    Parameters
+    ----------
+    g
+        The graph.
+
+    Returns
+    -------
+    Graph
+
+    Examples
+    --------
+    >>> from causaldb import Graph, graph
+    >>> g = Graph.parse("pdag { a -> b -- c }")
+    >>> graph.extension(g).directed
+    (('a', 'b'), ('b', 'c'))
+    """
     check_graph(g)
     if g.kind not in ("dag", "pdag"):
         raise GraphError(f"Classes of DAGs are for a dag or a pdag, not a {g.kind}.")
@@ -64,6 +81,26 @@ def orient(g: Graph, required: Iterable[Pair] = (), forbidden: Iterable[Pair] = 
     """A pdag with every edge directed that its arrows and this knowledge settle. A dag stands for its class.
 
     Each pair is (cause, effect). Raises GraphError if no DAG of the class agrees.
+
+    Parameters
+    ----------
+    g
+        The graph.
+    required
+        Directions that hold.
+    forbidden
+        Directions that do not.
+
+    Returns
+    -------
+    Graph
+
+    Examples
+    --------
+    >>> from causaldb import Graph, graph
+    >>> g = Graph.parse("pdag { a -- b -- c }")
+    >>> graph.orient(g, required=[("a", "b")]).directed
+    (('a', 'b'), ('b', 'c'))
     """
     g = completed(as_pdag(g))
     p = Pattern.of(g)
@@ -100,7 +137,24 @@ def completed(g: Graph) -> Graph:
 
 
 def all_dags(g: Graph) -> Iterator[Graph]:
-    """Every DAG that a pdag stands for, or that is equivalent to a dag: lazily and with polynomial delay."""
+    """Every DAG that a pdag stands for, or that is equivalent to a dag: lazily and with polynomial delay.
+
+    Parameters
+    ----------
+    g
+        The graph.
+
+    Returns
+    -------
+    iterator of Graph
+
+    Examples
+    --------
+    >>> from causaldb import Graph, graph
+    >>> g = Graph.parse("pdag { a -- b -- c }")
+    >>> len(list(graph.all_dags(g)))
+    3
+    """
     start = Pattern.of(completed(as_pdag(g)))
 
     def finish(stack: list[Pattern]) -> Iterator[Graph]:
@@ -125,7 +179,26 @@ def either_way(p: Pattern, a: str, b: str) -> list[Pattern]:
 
 
 def hamming_distance(g: Graph, h: Graph) -> int:
-    """The structural Hamming distance: how many pairs of nodes the two graphs join differently."""
+    """The structural Hamming distance: how many pairs of nodes the two graphs join differently.
+
+    Parameters
+    ----------
+    g
+        The graph.
+    h
+        Another, on the same nodes.
+
+    Returns
+    -------
+    int
+
+    Examples
+    --------
+    >>> from causaldb import Graph, graph
+    >>> g = Graph.parse("dag { a -> b -> c }")
+    >>> graph.hamming_distance(g, Graph.parse("dag { a -> b <- c }"))
+    1
+    """
     if strays := sorted(g.node_set ^ h.node_set):
         raise GraphError(f"The graphs must have the same nodes, but only one has {listed(strays)}.")
     return len({frozenset((a, b)) for a, _, b in set(g.edges) ^ set(h.edges)})

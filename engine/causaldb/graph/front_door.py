@@ -10,7 +10,30 @@ from causaldb.graph.separation import connected, separated
 
 def is_front_door_set(g: Graph, treatment: Nodes, outcome: Nodes, mediators: Nodes) -> bool:
     """Whether the mediators are observed, meet every causal path, have no open back door from the treatment,
-    and have none to the outcome given the treatment."""
+    and have none to the outcome given the treatment.
+
+    Parameters
+    ----------
+    g
+        The graph.
+    treatment
+        The causes.
+    outcome
+        The responses.
+    mediators
+        The set to test.
+
+    Returns
+    -------
+    bool
+
+    Examples
+    --------
+    >>> from causaldb import Graph, graph
+    >>> g = Graph.parse("dag { x -> m -> y ; x <-> y }")
+    >>> graph.is_front_door_set(g, "x", "y", "m")
+    True
+    """
     x, y = _effect_in_dag(g, treatment, outcome)
     *_, z = g.disjoint(treatment=x, outcome=y, mediators=mediators)
     return (

@@ -65,6 +65,34 @@ def separator(
     """A "minimum" set of observed nodes that separates `x` from `y`, or the "minimal" one nearest to `x`.
 
     None if no set does. The options are those of `adjustment_set`.
+
+    Parameters
+    ----------
+    g
+        The graph.
+    x
+        One side.
+    y
+        The other.
+    kind
+        "minimum" or "minimal".
+    required
+        Nodes that the set must hold.
+    barred
+        Nodes that it may not.
+    costs
+        By node, for the cheapest set.
+
+    Returns
+    -------
+    frozenset of str, or None
+
+    Examples
+    --------
+    >>> from causaldb import Graph, graph
+    >>> g = Graph.parse("dag { a -> b -> c }")
+    >>> graph.separator(g, "a", "c")
+    frozenset({'b'})
     """
     check_choice("kind", kind, ("minimum", "minimal"))
     chosen = _separators(g, x, y, required, barred).find(kind, costs)
@@ -74,7 +102,32 @@ def separator(
 def minimal_separators(
     g: Graph, x: Nodes, y: Nodes, *, required: Nodes = (), barred: Nodes = ()
 ) -> Iterator[frozenset[str]]:
-    """Every minimal set of observed nodes that separates `x` from `y`, lazily and with polynomial delay."""
+    """Every minimal set of observed nodes that separates `x` from `y`, lazily and with polynomial delay.
+
+    Parameters
+    ----------
+    g
+        The graph.
+    x
+        One side.
+    y
+        The other.
+    required
+        Nodes that every set must hold.
+    barred
+        Nodes that none may hold.
+
+    Returns
+    -------
+    iterator of frozenset of str
+
+    Examples
+    --------
+    >>> from causaldb import Graph, graph
+    >>> g = Graph.parse("dag { a -> b -> c }")
+    >>> list(graph.minimal_separators(g, "a", "c"))
+    [frozenset({'b'})]
+    """
     return (separating - g.selected for separating in _separators(g, x, y, required, barred).all_minimal())
 
 

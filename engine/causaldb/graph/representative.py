@@ -11,7 +11,24 @@ from causaldb.graph.zhang import invariant_marks
 
 
 def member(g: Graph) -> Graph:
-    """A DAG that a pdag stands for, or a MAG that a pag stands for. Raises GraphError if there is none."""
+    """A DAG that a pdag stands for, or a MAG that a pag stands for. Raises GraphError if there is none.
+
+    Parameters
+    ----------
+    g
+        The graph.
+
+    Returns
+    -------
+    Graph
+
+    Examples
+    --------
+    >>> from causaldb import Graph, graph
+    >>> g = Graph.parse("pdag { a -- b -- c }")
+    >>> graph.member(g).kind
+    'dag'
+    """
     if g.kind in ("dag", "mag"):
         return g
     if "member" not in g.derived:
@@ -54,7 +71,24 @@ def _mag_of(g: Graph) -> Graph:
 
 
 def strong_components(g: Graph) -> list[frozenset[str]]:
-    """The sets of nodes that are each other's ancestors."""
+    """The sets of nodes that are each other's ancestors.
+
+    Parameters
+    ----------
+    g
+        The graph.
+
+    Returns
+    -------
+    list of frozenset of str
+
+    Examples
+    --------
+    >>> from causaldb import Graph, graph
+    >>> g = Graph.parse("digraph { a -> b ; b -> a ; b -> c }")
+    >>> sorted(map(sorted, graph.strong_components(g)))
+    [['a', 'b'], ['c']]
+    """
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 

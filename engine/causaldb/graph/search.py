@@ -70,6 +70,35 @@ def reach(
     `colliders` defaults to `given`, which is m-connection. Walks use only `links`, stay `within` and never
     return to a source; the search ends at the first node of `until`. Edges are read as they stand and names
     are not checked: pass a pdag, pag or digraph through `member` first.
+
+    Parameters
+    ----------
+    g
+        The graph.
+    sources
+        Where the walks start.
+    given
+        The nodes that block a walk as non-colliders.
+    colliders
+        Those that let it pass as colliders.
+    within
+        The nodes that it may visit.
+    until
+        Those that end the search.
+    links
+        The edges that it may follow.
+
+    Returns
+    -------
+    Reach
+        The steps that were taken.
+
+    Examples
+    --------
+    >>> from causaldb import Graph, graph
+    >>> g = Graph.parse("dag { a -> b -> c }")
+    >>> [step[0] for step in graph.reach(g, ["a"], given={"b"}).steps]
+    ['a', 'b']
     """
     colliders = given if colliders is None else colliders
     within = g.node_set if within is None else within

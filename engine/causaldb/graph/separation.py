@@ -69,7 +69,28 @@ def open_path(g: Graph, x: Nodes, y: Nodes, given: Nodes = ()) -> Path | None:
 
 
 def connected(g: Graph, x: Nodes, given: Nodes = ()) -> frozenset[str]:
-    """Every other node that `given` does not separate from `x`."""
+    """Every other node that `given` does not separate from `x`.
+
+    Parameters
+    ----------
+    g
+        The graph.
+    x
+        Where to start.
+    given
+        The nodes conditioned on.
+
+    Returns
+    -------
+    frozenset of str
+
+    Examples
+    --------
+    >>> from causaldb import Graph, graph
+    >>> g = Graph.parse("dag { a -> b -> c }")
+    >>> sorted(graph.connected(g, "a"))
+    ['b', 'c']
+    """
     x, _, given = _query(g, x, (), given)
     return reach(member(g), x, given).nodes - x - given
 

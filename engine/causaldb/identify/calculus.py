@@ -14,20 +14,95 @@ UNDECIDED = ("@-@", "--")
 
 
 def rule1(g: Graph, outcome: Nodes, observation: Nodes, do: Nodes = (), given: Nodes = ()) -> bool:
-    """Whether P(outcome | do(do), observation, given) = P(outcome | do(do), given)."""
+    """Whether P(outcome | do(do), observation, given) = P(outcome | do(do), given).
+
+    Parameters
+    ----------
+    g
+        The graph.
+    outcome
+        The responses.
+    observation
+        The nodes to stop conditioning on.
+    do
+        The nodes that are set on both sides.
+    given
+        The nodes conditioned on.
+
+    Returns
+    -------
+    bool
+
+    Examples
+    --------
+    >>> from causaldb import Graph, identify
+    >>> g = Graph.parse("dag { x -> m -> y ; x <-> y }")
+    >>> identify.rule1(g, "y", "x", do="m")
+    False
+    """
     y, z, x, w = g.disjoint(outcome=outcome, observation=observation, do=do, given=given)
     g = causal(g)
     return _separated(g, g.cut(into=x), z, y, w | x)
 
 
 def rule2(g: Graph, outcome: Nodes, action: Nodes, do: Nodes = (), given: Nodes = ()) -> bool:
-    """Whether P(outcome | do(do, action), given) = P(outcome | do(do), action, given)."""
+    """Whether P(outcome | do(do, action), given) = P(outcome | do(do), action, given).
+
+    Parameters
+    ----------
+    g
+        The graph.
+    outcome
+        The responses.
+    action
+        The nodes to observe in place of setting them.
+    do
+        The nodes that are set on both sides.
+    given
+        The nodes conditioned on.
+
+    Returns
+    -------
+    bool
+
+    Examples
+    --------
+    >>> from causaldb import Graph, identify
+    >>> g = Graph.parse("dag { x -> m -> y ; x <-> y }")
+    >>> identify.rule2(g, "m", "x")
+    True
+    """
     y, z, x, w = g.disjoint(outcome=outcome, action=action, do=do, given=given)
     return exchangeable(causal(g), y, z, x, w)
 
 
 def rule3(g: Graph, outcome: Nodes, action: Nodes, do: Nodes = (), given: Nodes = ()) -> bool:
-    """Whether P(outcome | do(do, action), given) = P(outcome | do(do), given)."""
+    """Whether P(outcome | do(do, action), given) = P(outcome | do(do), given).
+
+    Parameters
+    ----------
+    g
+        The graph.
+    outcome
+        The responses.
+    action
+        The nodes to stop setting.
+    do
+        The nodes that are set on both sides.
+    given
+        The nodes conditioned on.
+
+    Returns
+    -------
+    bool
+
+    Examples
+    --------
+    >>> from causaldb import Graph, identify
+    >>> g = Graph.parse("dag { x -> m -> y ; x <-> y }")
+    >>> identify.rule3(g, "y", "x", do="m")
+    True
+    """
     y, z, x, w = g.disjoint(outcome=outcome, action=action, do=do, given=given)
     g = causal(g)
     return _separated(g, g.cut(into=x | (z - possible_ancestors(g, w, x))), z, y, w | x)

@@ -15,6 +15,24 @@ def cluster_dag(g: Graph, clusters: Clusters | Iterable[Nodes]) -> Graph:
     """The dag with each group of recorded nodes merged into one. Refused if that makes a cycle.
 
     Groups that come without names are called after their members, as in `age+bmi`.
+
+    Parameters
+    ----------
+    g
+        The graph.
+    clusters
+        Groups of nodes, by name or without.
+
+    Returns
+    -------
+    Graph
+
+    Examples
+    --------
+    >>> from causaldb import Graph, identify
+    >>> g = Graph.parse("dag { age -> x <- bmi }")
+    >>> identify.cluster_dag(g, [["age", "bmi"]]).directed
+    (('age+bmi', 'x'),)
     """
     g = latent_projection(require_dag(g, "Clustering"))
     if not isinstance(clusters, Mapping):

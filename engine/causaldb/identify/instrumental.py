@@ -57,7 +57,34 @@ def instruments(
 def is_instrument(
     g: Graph, instrument: str, treatment: Nodes, outcome: Nodes, given: Nodes = (), *, direct: bool = False
 ) -> bool:
-    """Whether a node is an instrument for the total effect, or the `direct` one, given some others."""
+    """Whether a node is an instrument for the total effect, or the `direct` one, given some others.
+
+    Parameters
+    ----------
+    g
+        The graph.
+    instrument
+        The candidate.
+    treatment
+        The causes.
+    outcome
+        The responses.
+    given
+        The nodes conditioned on.
+    direct
+        Whether the effect is the direct one, and not the total.
+
+    Returns
+    -------
+    bool
+
+    Examples
+    --------
+    >>> from causaldb import Graph, identify
+    >>> g = Graph.parse("dag { z -> x -> y ; x <-> y }")
+    >>> identify.is_instrument(g, "z", "x", "y")
+    True
+    """
     design = _design(g, treatment, outcome, direct)
     z = _one(g.named(instrument), "instrument")
     _, given = g.disjoint(instrument=z, given=given)
@@ -70,6 +97,30 @@ def conditioning_sets(
     """Lazily, every minimal set of ancestors of the instrument and outcome that makes it an instrument.
 
     If only sets with other nodes do, one of those. Nothing if it is no instrument.
+
+    Parameters
+    ----------
+    g
+        The graph.
+    instrument
+        The candidate.
+    treatment
+        The causes.
+    outcome
+        The responses.
+    direct
+        Whether the effect is the direct one, and not the total.
+
+    Returns
+    -------
+    iterator of frozenset of str
+
+    Examples
+    --------
+    >>> from causaldb import Graph, identify
+    >>> g = Graph.parse("dag { z -> x -> y ; x <-> y ; z <- a -> y }")
+    >>> list(identify.conditioning_sets(g, "z", "x", "y"))
+    [frozenset({'a'})]
     """
     design = _design(g, treatment, outcome, direct)
     z = _one(g.named(instrument), "instrument")

@@ -84,7 +84,25 @@ class Coefficients:
 
 
 def instrumental_sets(g: Graph) -> Coefficients:
-    """For each node, the most coefficients into it that one unconditioned instrumental set identifies."""
+    """For each node, the most coefficients into it that one unconditioned instrumental set identifies.
+
+    Parameters
+    ----------
+    g
+        The graph of a linear model.
+
+    Returns
+    -------
+    Coefficients
+        How to solve for each identified edge.
+
+    Examples
+    --------
+    >>> from causaldb import Graph, identify
+    >>> g = Graph.parse("dag { z -> x -> y ; x <-> y }")
+    >>> ("x", "y") in identify.instrumental_sets(g)
+    True
+    """
     treks = _Treks(g)
     systems = []
     for y in treks.g.topological_order():
@@ -104,7 +122,25 @@ def instrumental_sets(g: Graph) -> Coefficients:
 
 def instrumental_cutsets(g: Graph) -> Coefficients:
     """The coefficients that instrumental cutsets identify, each helping with the next. They include those of
-    `instrumental_sets`."""
+    `instrumental_sets`.
+
+    Parameters
+    ----------
+    g
+        The graph of a linear model.
+
+    Returns
+    -------
+    Coefficients
+        How to solve for each identified edge.
+
+    Examples
+    --------
+    >>> from causaldb import Graph, identify
+    >>> g = Graph.parse("dag { z -> x -> y ; x <-> y }")
+    >>> ("x", "y") in identify.instrumental_cutsets(g)
+    True
+    """
     treks = _Treks(g)
     systems: list[System] = []
     known: set[Pair] = set()

@@ -94,18 +94,29 @@ class Failure:
 
 @dataclass(frozen=True, repr=False)
 class Check:
+    """A model tested on the data, from `Database.check`. It is true if it `passed`, and has ``summary()``, ``to_dict()``
+    and, for a question, ``report(path)``.
+
+    Attributes
+    ----------
+    failures
+        Each with a ``rule`` to add. The largest come first, or for a question those that move its answer most.
+    minor, tests
+        The departures that are beyond chance but smaller than `min_effect`, and every test that was made.
+    skipped
+        What could not be tested, and why.
+    effect
+        The answer that was checked.
+    """
+
     failures: tuple[Failure, ...]
-    """Largest first, or for a question those that move its answer most."""
     minor: tuple[RelationalIndependence, ...]
-    """Departures that are beyond chance, but smaller than `min_effect`."""
     tests: tuple[RelationalIndependence, ...]
     alpha: float
     min_effect: float
     skipped: tuple[str, ...]
-    """What could not be tested, and why."""
     notes: tuple[str, ...]
     effect: Effect | None = None
-    """The answer that was checked."""
 
     @property
     def passed(self) -> bool:

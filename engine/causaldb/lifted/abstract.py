@@ -39,6 +39,31 @@ def abstract_ground_graph(model: Model, perspective: str, hops: int, *, revised:
 
     The revised graph has the edges that Maier's misses where paths cross, and lacks those of an intersection
     that no skeleton has. With time, variables reach as far back as the longest lag of any rule.
+
+    Parameters
+    ----------
+    model
+        The model.
+    perspective
+        The base class.
+    hops
+        The longest path.
+    revised
+        False for Maier's graph.
+
+    Returns
+    -------
+    Graph
+
+    Examples
+    --------
+    >>> from causaldb import Model, lifted
+    >>> model = Model.parse(
+    ...     "ENTITY Person; ENTITY Paper; RELATIONSHIP Wrote(Person, Paper); "
+    ...     "[Paper, Wrote, Person].Skill -> [Paper].Score"
+    ... )
+    >>> lifted.abstract_ground_graph(model, "Paper", 2).directed
+    (('[Paper, Wrote, Person].Skill', '[Paper].Score'),)
     """
     among = influences(model)
     check_count("hops", hops)

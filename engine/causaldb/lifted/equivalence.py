@@ -31,7 +31,27 @@ def either_way(dependencies: Iterable[Dependency], schema: Schema) -> frozenset[
 
 
 def unshielded_triples(model: Model) -> list[Triple]:
-    """One canonical unshielded triple for each three attributes that have any."""
+    """One canonical unshielded triple for each three attributes that have any.
+
+    Parameters
+    ----------
+    model
+        The model.
+
+    Returns
+    -------
+    list of Triple
+
+    Examples
+    --------
+    >>> from causaldb import Model, lifted
+    >>> model = Model.parse(
+    ...     "ENTITY Person; ENTITY Paper; RELATIONSHIP Wrote(Person, Paper); "
+    ...     "[Paper, Wrote, Person].Skill -> [Paper].Score"
+    ... )
+    >>> len(lifted.unshielded_triples(model))
+    1
+    """
     adjacencies = Adjacencies(model.schema, _dependencies(model))
     triples = (next(adjacencies.triples(classes), None) for classes in adjacencies.class_triples())
     return [triple for triple in triples if triple]

@@ -12,6 +12,22 @@ def acyclification(g: Graph) -> Graph:
     """A graph without cycles whose d-separations are the σ-separations of a ground or abstract ground graph.
 
     What enters a cycle enters all of its nodes, and they are joined by bidirected edges (Forré and Mooij 2017).
+
+    Parameters
+    ----------
+    g
+        The graph.
+
+    Returns
+    -------
+    Graph
+
+    Examples
+    --------
+    >>> from causaldb import Graph, lifted
+    >>> g = Graph.parse("digraph { a -> b ; b -> a }")
+    >>> lifted.acyclification(g).link("a", "b")
+    '<->'
     """
     part = {node: nodes for nodes in strong_components(g) for node in nodes}
     directed = {(a, member) for a, b in g.directed if a not in part[b] for member in part[b]}

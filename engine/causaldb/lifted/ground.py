@@ -16,7 +16,35 @@ from causaldb.model.traversal import path_pattern
 def terminal_set(
     skeleton: Skeleton, path: Path | str, base: GroundItem | str, semantics: Semantics = "path"
 ) -> frozenset[str]:
-    """The names of the items that a path reaches from `base`. An item with time is named `key@step`."""
+    """The names of the items that a path reaches from `base`. An item with time is named `key@step`.
+
+    Parameters
+    ----------
+    skeleton
+        The items and their links.
+    path
+        A relational path.
+    base
+        The item to start from, or its name.
+    semantics
+        "path" or "bridge-burning".
+
+    Returns
+    -------
+    frozenset of str
+
+    Examples
+    --------
+    >>> from causaldb import Model, lifted
+    >>> model = Model.parse(
+    ...     "ENTITY Person; ENTITY Paper; RELATIONSHIP Wrote(Person, Paper); "
+    ...     "[Paper, Wrote, Person].Skill -> [Paper].Score"
+    ... )
+    >>> items, links = {"Person": ["ann"], "Paper": ["p"]}, {"Wrote": {"w": ("ann", "p")}}
+    >>> skeleton = lifted.Skeleton.of(model.schema, items, links)
+    >>> lifted.terminal_set(skeleton, "[Paper, Wrote, Person]", "p")
+    frozenset({'ann'})
+    """
     path = parse_path(path, skeleton.schema) if isinstance(path, str) else path
     start = skeleton.item(path.perspective, str(base))
     return frozenset(map(str, reached(skeleton, path_pattern(path, skeleton.schema, semantics), start)))
@@ -29,7 +57,31 @@ def short_names(schema: Schema) -> dict[Attribute, str]:
 
 
 def node_names(schema: Schema) -> Callable[[Attribute, GroundItem], str]:
-    """The name of an item's attribute in a ground graph, such as `Score[s1]`."""
+    """The name of an item's attribute in a ground graph, such as `Score[s1]`.
+
+    Parameters
+    ----------
+    schema
+        The classes and their attributes.
+
+    Returns
+    -------
+    function
+        Of an attribute and an item.
+
+    Examples
+    --------
+    >>> from causaldb import Model, lifted
+    >>> model = Model.parse(
+    ...     "ENTITY Person; ENTITY Paper; RELATIONSHIP Wrote(Person, Paper); "
+    ...     "[Paper, Wrote, Person].Skill -> [Paper].Score"
+    ... )
+    >>> items, links = {"Person": ["ann"], "Paper": ["p"]}, {"Wrote": {"w": ("ann", "p")}}
+    >>> skeleton = lifted.Skeleton.of(model.schema, items, links)
+    >>> name = lifted.node_names(model.schema)
+    >>> name(model.rules[0].effect, skeleton.of_class("Paper")[0])
+    'Score[p]'
+    """
     names = short_names(schema)
     return lambda attribute, item: f"{names[attribute]}[{item}]"
 

@@ -114,7 +114,27 @@ def descendants(arrows: Collection[tuple[Attribute, Attribute]], start: Attribut
 
 
 def class_dependency_graph(model: Model) -> Graph:
-    """An edge from one attribute to another wherever some item's value of the first is read by the second."""
+    """An edge from one attribute to another wherever some item's value of the first is read by the second.
+
+    Parameters
+    ----------
+    model
+        The model.
+
+    Returns
+    -------
+    Graph
+
+    Examples
+    --------
+    >>> from causaldb import Model, lifted
+    >>> model = Model.parse(
+    ...     "ENTITY Person; ENTITY Paper; RELATIONSHIP Wrote(Person, Paper); "
+    ...     "[Paper, Wrote, Person].Skill -> [Paper].Score"
+    ... )
+    >>> len(lifted.class_dependency_graph(model).directed)
+    1
+    """
     return class_graph(model.schema, influences(model))
 
 

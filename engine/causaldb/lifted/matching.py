@@ -131,5 +131,34 @@ def _fits(match: Match, move: _Move) -> bool:
 def reached(
     skeleton: Skeleton, pattern: Pattern, head: GroundItem, holds: Holds | None = None
 ) -> frozenset[GroundItem]:
-    """The set of items that a pattern reaches from `head`."""
+    """The set of items that a pattern reaches from `head`.
+
+    Parameters
+    ----------
+    skeleton
+        The items and their links.
+    pattern
+        Such as a rule's.
+    head
+        The item to start from.
+    holds
+        Decides the pattern's conditions.
+
+    Returns
+    -------
+    frozenset of GroundItem
+
+    Examples
+    --------
+    >>> from causaldb import Model, lifted
+    >>> model = Model.parse(
+    ...     "ENTITY Person; ENTITY Paper; RELATIONSHIP Wrote(Person, Paper); "
+    ...     "[Paper, Wrote, Person].Skill -> [Paper].Score"
+    ... )
+    >>> items, links = {"Person": ["ann"], "Paper": ["p"]}, {"Wrote": {"w": ("ann", "p")}}
+    >>> skeleton = lifted.Skeleton.of(model.schema, items, links)
+    >>> paper = skeleton.of_class("Paper")[0]
+    >>> [item.key for item in lifted.reached(skeleton, model.rules[0].pattern, paper)]
+    ['ann']
+    """
     return frozenset(Walk(skeleton.schema, pattern).reached(skeleton.index, head, holds))

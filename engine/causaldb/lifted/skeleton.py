@@ -191,6 +191,35 @@ def random_skeleton(
 
     Classes with time have `steps` steps. An entity's item is missing at a step with probability `gaps`,
     and half of a relationship's rows carry over to the next step.
+
+    Parameters
+    ----------
+    schema
+        The classes and their attributes.
+    size
+        The keys of each entity, or of each by name.
+    degree
+        About how many of a relationship's rows a key has.
+    steps
+        Of classes with time.
+    gaps
+        The probability that an item is missing at a step.
+    random_state
+        The seed.
+
+    Returns
+    -------
+    Skeleton
+
+    Examples
+    --------
+    >>> from causaldb import Model, lifted
+    >>> model = Model.parse(
+    ...     "ENTITY Person; ENTITY Paper; RELATIONSHIP Wrote(Person, Paper); "
+    ...     "[Paper, Wrote, Person].Skill -> [Paper].Score"
+    ... )
+    >>> len(lifted.random_skeleton(model.schema, 3).of_class("Person"))
+    3
     """
     generator = random_state if isinstance(random_state, random.Random) else random.Random(random_state)
     index = Index(schema)
