@@ -171,6 +171,7 @@ def test_the_fish_markets_elasticity(shared):
     path = shared / "data" / "fish" / "fish.parquet"
     slope, error = two_stage(path, "ltotqty", "lavgprc", ["wave2", "wave3"], ["mon", "tues", "wed", "thurs"])
     assert effect.estimate == pytest.approx(slope, abs=error / 2)
+    assert effect.std_error < 1.5 * error
 
 
 def test_the_compliers_means_and_the_treatments_own_arms(rng):

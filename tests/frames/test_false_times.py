@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.signal import lfilter
 
 import causaldb
 
@@ -45,6 +46,16 @@ def test_a_time_is_still_found(course):
     t = steps.cumsum()[at]
     rows = pd.DataFrame({"at": 2000 + at / 52, "t": t, "y": t + rng.normal(size=400).cumsum()[at]})
     assert any(name.startswith("stretches of at") for name in effect(rows).diagnostics.clustered_by)
+
+
+@pytest.mark.parametrize(("persistence", "is_clustered"), [(0.0, False), (0.9, True)])
+def test_a_short_series_is_clustered_where_its_errors_persist_too(persistence, is_clustered):
+    shocks = np.random.default_rng(0).normal(size=(2, 200))
+    t, errors = (
+        lfilter([1], [1, -rate], each) for rate, each in zip((0.8, persistence), shocks, strict=True)
+    )
+    rows = pd.DataFrame({"day": range(200), "t": t, "y": t + errors})
+    assert bool(effect(rows).diagnostics.clustered_by) == is_clustered
 
 
 def test_a_column_that_restates_the_response():

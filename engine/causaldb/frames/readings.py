@@ -52,7 +52,7 @@ def read_plan(reader: Reader, model: Model, question: str) -> Plan:
         wanted = [attribute for attribute in read if attribute.owner == cls]
         sample = reader.sample(model, cls, None if cls in units else wanted)
         profiles |= {each: sample.profile(each) for each in wanted if each in sample.columns}
-    _refuse_labels_as_response(plan, profiles)
+    _refuse_labels_as_response(reader, plan, profiles)
     unknown = list(unknown_codes(plan, profiles))
     marked = {each.attribute: each.attribute for each in unknown}
     summed = [rule.cause for rule in plan.model.definitions.values() if rule.aggregate in ("SUM", "AVG")]
@@ -117,7 +117,7 @@ def sampled_columns(plan: Plan) -> Iterator[exp.Query]:
             yield frame(plan.model, cls, {f"a{at}": Read(each) for at, each in enumerate(attributes)})
 
 
-def _refuse_labels_as_response(plan: Plan, profiles: Mapping[Attribute, Profile]) -> None:
+def _refuse_labels_as_response(reader: Reader, plan: Plan, profiles: Mapping[Attribute, Profile]) -> None:
     """Other labels beside a yes or a no are left to the estimate, since the question may not select their rows."""
     response = plan.question.response
     seen = profiles.get(response)
@@ -126,6 +126,7 @@ def _refuse_labels_as_response(plan: Plan, profiles: Mapping[Attribute, Profile]
     held = zip(map(str, seen.levels or ()), seen.counts, strict=True)
     counts = {label: count for label, count in held if label not in (*seen.unknown, *response.missing)}
     if counts and {label.strip().lower() for label in counts}.isdisjoint([*YES, *NO]):
+        reader.check_labels(plan)  # A stray word among numbers is the likelier cause.
         shown = ", ".join(map(spell_level, list(counts)[:8])) + ", ..." * (len(counts) > 8)
         test = f"= {spell_level(min(counts, key=counts.__getitem__))}"
         raise DataError(

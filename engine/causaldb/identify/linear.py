@@ -100,7 +100,7 @@ def instrumental_sets(g: Graph) -> Coefficients:
     --------
     >>> from causaldb import Graph, identify
     >>> g = Graph.parse("dag { z -> x -> y ; x <-> y }")
-    >>> ("x", "y") in identify.instrumental_sets(g)
+    >>> ("x", "y") in identify.instrumental_sets(g).edges
     True
     """
     treks = _Treks(g)
@@ -138,7 +138,7 @@ def instrumental_cutsets(g: Graph) -> Coefficients:
     --------
     >>> from causaldb import Graph, identify
     >>> g = Graph.parse("dag { z -> x -> y ; x <-> y }")
-    >>> ("x", "y") in identify.instrumental_cutsets(g)
+    >>> ("x", "y") in identify.instrumental_cutsets(g).edges
     True
     """
     treks = _Treks(g)

@@ -23,6 +23,9 @@ from causaldb.plan.plan import Cluster
 FEWEST_UNITS = 10
 _ENOUGH_GROUPS = 20
 _MOST_BLOCKS = 4096
+_SHORT_SERIES = 256
+"""Up to so many units, blocks of a time that the model does not name widen an interval by a fifth where none is needed,
+so the scores must call for them too. In a longer series, faint correlations that no test shows can add up."""
 SUSPECT, _SURE = 2.0, 3.0
 """Z-scores. Clustering where it is not needed costs little, so a suspicion is enough."""
 
@@ -78,7 +81,9 @@ def groupings(dependence: Dependence, table: trees.Source, scores: int) -> list[
         is_forced = name in dependence.forced
         if cluster.ordered and not is_forced:
             levels = _blocks(dependence, table, name, names)
-            if stretch := _treatment_stretch(levels, cluster, arms, refuses=scores > 0):
+            stretch = _treatment_stretch(levels, cluster, arms, refuses=scores > 0)
+            needs_scores = scores and not cluster.declared and 0 < dependence.size <= _SHORT_SERIES
+            if stretch and (not needs_scores or _scores_persist(levels)):
                 found[0][name] = stretch
             for at in range(1, scores) if cluster.declared else ():
                 own = _stretch(levels, at + 1)
@@ -225,6 +230,11 @@ def _stretch(levels: Sequence[_Level], series: int) -> Grouping | None:
     while last + 1 < len(levels) and levels[last + 1].serial[series] > SUSPECT / 2:
         last += 1
     return levels[min(last + 2 if last >= 0 else 0, len(levels) - 1)].grouping
+
+
+def _scores_persist(levels: Sequence[_Level]) -> bool:
+    """The test of `_stretch` for the first score, at a suspicion."""
+    return bool(max(levels[0].grouping.moments.evidence[1], *(level.serial[1] for level in levels)) > SUSPECT)
 
 
 def _treatment_stretch(

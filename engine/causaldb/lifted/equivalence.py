@@ -50,7 +50,7 @@ def unshielded_triples(model: Model) -> list[Triple]:
     ...     "[Paper, Wrote, Person].Skill -> [Paper].Score"
     ... )
     >>> len(lifted.unshielded_triples(model))
-    1
+    2
     """
     adjacencies = Adjacencies(model.schema, _dependencies(model))
     triples = (next(adjacencies.triples(classes), None) for classes in adjacencies.class_triples())
