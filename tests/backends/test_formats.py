@@ -2,7 +2,9 @@
 
 import json
 import os
+import re
 import sys
+import zipfile
 from datetime import date
 
 import duckdb
@@ -263,3 +265,20 @@ def test_a_password_in_what_is_no_path_is_hidden(source):
         open_source(source)
     assert "hunter2" not in str(caught.value)
     assert without_passwords("line 3: Y[P]@-1 and X:a[P]@-1") == "line 3: Y[P]@-1 and X:a[P]@-1"
+
+
+@pytest.mark.parametrize("saved", ["<v />", "", "<v>0</v>", "<v>4</v>"])
+@pytest.mark.parametrize("formulas", [1, 2])
+def test_a_formula_that_was_never_calculated_is_not_an_empty_cell(tmp_path, formulas, saved):
+    cells = [["a", "b"], [1, "=2*2" if formulas == 2 else 4], [2, "=2*2"]]
+    workbook(tmp_path / "written.xlsx", data=cells)
+    file = tmp_path / "book.xlsx"
+    with zipfile.ZipFile(tmp_path / "written.xlsx") as old, zipfile.ZipFile(file, "w") as new:
+        for name in old.namelist():
+            new.writestr(name, re.sub(r"<v ?/>|<v></v>", saved, old.read(name).decode()))
+    assert rows(file, "SELECT sum(a) FROM book") == [(3,)]
+    if saved == "<v>4</v>":
+        assert rows(file, "SELECT sum(b) FROM book") == [(8,)]
+    else:
+        with pytest.raises(DataError, match=r"column b .* never calculated"):
+            rows(file, "SELECT sum(b) FROM book")

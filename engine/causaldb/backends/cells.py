@@ -33,6 +33,8 @@ MISSING_NUMBER = (*_GAP_WORDS, "nat", "#div/0!", "#null!", "#num!", "#value!", "
 
 ZERO_DASH, PADDED_DASH = "-\ue000", "-\ue001"
 """Stand for dashes that had spaces around them: as a spreadsheet's accounting format writes zero, and otherwise."""
+UNSAVED = "=\ue000"
+"""Stands for a formula whose value the workbook does not hold."""
 
 _SPACE = "[ \u00a0\u202f'’]"
 _FIRST = r"[-+−]?[1-9]\d{0,2}"
@@ -105,7 +107,9 @@ class _Column:
         return exp.case().when(_is_gap(self.cell), exp.null()).else_(self.cell.copy()) if gaps else self.cell
 
     def doubt(self, shape: str, problem: str) -> Doubt:
-        example = self.examples[shape].replace(PADDED_DASH, "-").replace(ZERO_DASH, "-")
+        example = (
+            self.examples[shape].replace(PADDED_DASH, "-").replace(ZERO_DASH, "-").replace(UNSAVED, "=...")
+        )
         message = f"The column {self.name} of {self.table} holds {example!r}, {problem}"
         error = DataError(
             message, table=self.table, column=self.name, count=self.counts[shape], example=example
@@ -169,6 +173,11 @@ def _typed_cells(
 
     def read(column: _Column) -> exp.Expr | Doubt:
         shapes = column.shapes
+        if "unsaved" in shapes:
+            return column.doubt(
+                "unsaved",
+                "a formula that was never calculated. Open the workbook in a spreadsheet, and save it.",
+            )
         if shapes <= _NUMBERS and (number := _number(column, mark, separator)) is not None:
             return number
         if shapes == {"boolean"}:
@@ -216,6 +225,7 @@ def _census(raw: exp.Table) -> exp.Query:
         (_is_gap(cell), "no number"),
         (cell.eq(ZERO_DASH), "zero dash"),
         (cell.eq(PADDED_DASH), "padded dash"),
+        (cell.eq(UNSAVED), "unsaved"),
         (is_word, "text"),
         (exp.and_(cell.like("____-__-__"), fits("date")), "date"),
         *((fits(name), name) for name in _PATTERNS),

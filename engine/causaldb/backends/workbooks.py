@@ -1,8 +1,10 @@
 """Excel and OpenDocument workbooks. A sheet is read as its CSV would be, but with every digit of its numbers."""
 
+import posixpath
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import reduce
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -11,13 +13,17 @@ from zipfile import ZipFile
 import pyarrow as pa
 from sqlglot import exp
 
-from causaldb.backends.cells import load_cells
+from causaldb.backends.cells import UNSAVED, load_cells
 from causaldb.backends.grid import HEAD_ROWS, filled_rows, find_header
 from causaldb.backends.session import Session
 from causaldb.backends.source import library
 from causaldb.errors import DataError
 
 _ODS = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
+_FORMULA = re.compile(
+    rb'<c r="([A-Z]+)(\d+)"([^>]*)><f(?:[^>]*/>|[^>]*>[^<]*</f>)(?:<v ?/>|<v>(0?)</v>)?</c>'
+)
+"""A cell of a sheet's XML that has a formula, and no value or 0."""
 
 
 def sheets_of(file: Path) -> list[str]:
@@ -45,6 +51,13 @@ def load_sheet(session: Session, table: str, file: Path, name: str | None, copy:
             sheet.merged_cell_ranges if is_told else _merged_in_ods(file, name) if ending == ".ods" else ()
         )
         rows = [list(map(_text, row)) for row in sheet.to_python(skip_empty_area=False)]
+        for top, left in _unsaved_in_xlsx(file, name) if ending in (".xlsx", ".xlsm") else ():
+            rows += ([] for _ in range(top + 1 - len(rows)))
+            rows[top] += [""] * (left + 1 - len(rows[top]))
+            rows[top][left] = UNSAVED
+        width = max(map(len, rows), default=0)
+        for row in rows:
+            row += [""] * (width - len(row))
         # A cell that is merged downwards speaks for each of its rows.
         for (top, left), (bottom, _) in merged or ():
             for row in rows[top + 1 : bottom + 1]:
@@ -58,6 +71,25 @@ def load_sheet(session: Session, table: str, file: Path, name: str | None, copy:
     load_cells(
         session, table, [names[at] for at in used], (batch.select(used) for batch in batches), ",", copy
     )
+
+
+def _unsaved_in_xlsx(file: Path, name: str) -> Iterator[tuple[int, int]]:
+    """The formulas that a program wrote and no spreadsheet has calculated, which would pass for empty cells or 0."""
+    with ZipFile(file) as archive:
+        if "xl/workbook.xml" not in archive.namelist():
+            return
+        book, links = (
+            ElementTree.fromstring(archive.read(f"xl/{part}"))
+            for part in ("workbook.xml", "_rels/workbook.xml.rels")
+        )
+        sheet = next(each for each in book.iterfind(".//{*}sheet") if each.get("name") == name)
+        link = next(value for key, value in sheet.items() if key.endswith("}id"))
+        target = next(each.attrib["Target"] for each in links if each.get("Id") == link)
+        content = archive.read(posixpath.join("/xl", target).lstrip("/"))
+    is_stale = book.find("{*}calcPr[@fullCalcOnLoad='1']") is not None
+    for letters, row, attributes, zero in _FORMULA.findall(content) if b"><f" in content else ():
+        if is_stale if zero else b't="str"' not in attributes:  # A formula may give an empty text.
+            yield int(row) - 1, reduce(lambda place, letter: 26 * place + letter - 64, letters, 0) - 1
 
 
 def _merged_in_ods(file: Path, name: str) -> Iterator[tuple[tuple[int, int], tuple[int, int]]]:

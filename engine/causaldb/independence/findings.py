@@ -94,8 +94,8 @@ class Failure:
 
 @dataclass(frozen=True, repr=False)
 class Check:
-    """A model tested on the data, from `Database.check`. It is true if it `passed`, and has ``summary()``, ``to_dict()``
-    and, for a question, ``report(path)``.
+    """A model tested on the data, from `Database.check`. It is true if it `passed`, and has ``summary()``,
+    ``to_dict()`` and, for a question, ``report(path)``.
 
     Attributes
     ----------

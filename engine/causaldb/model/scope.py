@@ -135,6 +135,8 @@ class Scope:
             hint = f' If it is not recorded, mark it in the graph: {name} [observed="no"], or observed "no" in GML.'
         elif not hint:
             hint = " If it is not recorded, declare it LATENT."
+            if names:  # They show a header that was misread, too.
+                hint += f" The attributes are {', '.join(names[:8])}{', ...' if len(names) > 8 else '.'}"
         subject = f"{owner} has no" if owner else "No class has an"
         return self.doubt(name, f"{subject} attribute {name}.{hint}")
 
