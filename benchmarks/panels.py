@@ -43,7 +43,7 @@ def causaldb(work, rows, **limits):
     from causaldb import connect
 
     model, question = QUESTIONS[work]
-    with connect({"data": rows}, model=model, **limits) as db:
+    with connect(rows, model=model, **limits) as db:
         return db.effect(question).estimate
 
 

@@ -210,3 +210,13 @@ def test_a_full_disk_is_named(monkeypatch, tmp_path):
 def test_bad_sources_and_options(source, options, message):
     with pytest.raises(DataError, match=message):
         open_source(source, **options)
+
+
+@pytest.mark.parametrize(("given", "expected"), [(None, "953.6 MiB"), ("2GB", "1.8 GiB")])
+def test_a_summary_of_a_file_is_made_in_the_least_default_limit(monkeypatch, tmp_path, given, expected):
+    monkeypatch.setattr(instance, "fair_share", lambda most: "2GB")
+    duckdb.connect(file := tmp_path / "data.duckdb").execute("CREATE TABLE t AS SELECT 1 AS a").close()
+    backend, setting = open_source(file, memory_limit=given), "SELECT current_setting('memory_limit') AS m"
+    table = backend.store(query(setting), is_summary=True)
+    assert rows(backend, f'FROM "{table.name}"') == [(expected,)]
+    assert rows(backend, setting) == [("1.8 GiB",)]

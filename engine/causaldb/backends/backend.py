@@ -36,8 +36,11 @@ class Backend(Catalog, Protocol):
     ) -> exp.Table:
         """A work table of what `apply` makes of each batch of a result that has rows."""
 
-    def store(self, rows: exp.Query | pa.Table) -> exp.Table:
-        """A work table that holds these rows. A query's ORDER BY is a hint, for an engine that gains by it."""
+    def store(self, rows: exp.Query | pa.Table, is_summary: bool = False) -> exp.Table:
+        """A work table that holds these rows. A query's ORDER BY is a hint, for an engine that gains by it.
+
+        So is `is_summary`: that the query makes a few rows of long tables, which need not stay in memory.
+        """
 
     def stream(self, query: exp.Query) -> AbstractContextManager[tuple[pa.Schema, Iterator[pa.RecordBatch]]]:
         """A result's schema and its batches, brought to this process in bounded memory."""

@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import reduce
 from typing import TypeVar
 from weakref import WeakKeyDictionary
@@ -14,7 +14,7 @@ from sqlglot import exp
 
 from causaldb.backends.batches import spooled, whole_groups
 from causaldb.backends.borrowed import ABORTED
-from causaldb.backends.native import Catalogue
+from causaldb.backends.native import Catalogue, DatabaseFile
 from causaldb.backends.references import parquet_paths
 from causaldb.backends.session import Session, text_of
 from causaldb.backends.source import Source
@@ -116,12 +116,14 @@ class DuckDBBackend:
             with self.workspace():
                 return self.session.with_room(step)
 
-    def store(self, rows: exp.Query | pa.Table) -> exp.Table:
+    def store(self, rows: exp.Query | pa.Table, is_summary: bool = False) -> exp.Table:
         with self._turn:
             level = self._work.level
             with self.workspace():
                 ready = self._ready(self._spellings.applied(rows)) if isinstance(rows, exp.Query) else rows
-                return self.session.with_room(lambda: self._work.add(ready, level))
+                is_lean = is_summary and isinstance(self.source, DatabaseFile)
+                with self.session.lean() if is_lean else nullcontext():
+                    return self.session.with_room(lambda: self._work.add(ready, level))
 
     @contextmanager
     def stream(self, query: exp.Query) -> Iterator[tuple[pa.Schema, Iterator[pa.RecordBatch]]]:

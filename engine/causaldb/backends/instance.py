@@ -15,7 +15,7 @@ from causaldb.errors import DataError
 
 _SHARE, _DUCKDB_SHARE = 0.25, 0.8
 """Of the memory that the machine or container has. The rest is left to Arrow, Python and other programs."""
-_LEAST_LIMIT = 1_000_000_000
+LEAST_LIMIT = 1_000_000_000
 _UNITS = ("bytes", "KiB", "MiB", "GiB", "TiB", "PiB")
 
 
@@ -60,7 +60,7 @@ class Instance:
 def fair_share(most: str) -> str:
     """`most` is DuckDB's own default, as it prints it."""
     size = _bytes(most)
-    return f"{min(size, max(_LEAST_LIMIT, int(size * _SHARE / _DUCKDB_SHARE)))}B"
+    return f"{min(size, max(LEAST_LIMIT, int(size * _SHARE / _DUCKDB_SHARE)))}B"
 
 
 def _bytes(printed: str) -> int:

@@ -3,7 +3,7 @@
 import errno
 import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -12,7 +12,7 @@ import pyarrow as pa
 from sqlglot import exp
 
 from causaldb.backends.borrowed import Borrowed, pinned, plain_schema
-from causaldb.backends.instance import Instance, Limits, shared_instance
+from causaldb.backends.instance import LEAST_LIMIT, Instance, Limits, shared_instance
 from causaldb.backends.references import work_name
 from causaldb.backends.waiting import ProgressBar, wait
 from causaldb.errors import DataError
@@ -232,9 +232,22 @@ class Session:
         except MemoryExhausted:
             if self.instance is None or self.instance.most_memory == self.instance.usual_memory:
                 raise
-        self.rows("SET memory_limit = ?", self.instance.most_memory)
-        try:
+        with self._limited(self.instance.most_memory):
             return step()
+
+    def lean(self) -> AbstractContextManager[None]:
+        """The least default limit. DuckDB fills all that it may with a file's pages, and fresh memory is slow."""
+        if self.instance is None or self.limits.memory_limit or self.instance.usual_bytes <= LEAST_LIMIT:
+            return nullcontext()
+        return self._limited(f"{LEAST_LIMIT}B")
+
+    @contextmanager
+    def _limited(self, memory: str) -> Iterator[None]:
+        assert self.instance is not None
+        with suppress(duckdb.OutOfMemoryException):  # What cannot be evicted is over that limit already.
+            self.connection.execute("SET memory_limit = ?", [memory])
+        try:
+            yield
         finally:
             with suppress(duckdb.Error):
                 self.connection.execute("SET memory_limit = ?", [self.instance.usual_memory])

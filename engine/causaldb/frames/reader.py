@@ -34,6 +34,8 @@ MAX_SHARES, MAX_CONFOUNDING_SHARES = 30, 200
 _WORTH_KEEPING = 100_000
 """Aggregates are kept where they read at least this many rows, and several for each item."""
 _MOST_KEPT_CELLS = 50_000_000
+_FEW_ITEMS = 1_000_000
+"""Aggregates for so many fit in the least memory limit."""
 _CODES_COUNTED = 20_000
 
 
@@ -231,7 +233,8 @@ class Reader:
         return Stored(self._values)
 
     def _keep(self, model: Model, cls: str, values: Sequence[Value], stored: Stored | None = None) -> None:
-        cells = self.integrity.size(model, cls) * len(values)
+        size = self.integrity.size(model, cls)
+        cells = size * len(values)
         if not 0 < cells <= _MOST_KEPT_CELLS:
             return
         if self._cells + cells > _MOST_KEPT_CELLS:
@@ -239,7 +242,7 @@ class Reader:
         outputs = {f"k{at}": part for at, part in enumerate(identity(model.schema, cls))}
         outputs |= {f"v{at}": value for at, value in enumerate(values)}
         known = Stored(self._values, stored.pairs if stored else {})
-        table = self.backend.store(frame(model, cls, outputs, stored=known))
+        table = self.backend.store(frame(model, cls, outputs, stored=known), size <= _FEW_ITEMS)
         self.backend.keep(table)
         self._values |= {(cls, value): (table, f"v{at}") for at, value in enumerate(values)}
         self._cells += cells

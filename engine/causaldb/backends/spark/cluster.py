@@ -139,7 +139,7 @@ class SparkBackend:
 
         return self._cached(step, query)
 
-    def store(self, rows: exp.Query | pa.Table) -> exp.Table:
+    def store(self, rows: exp.Query | pa.Table, is_summary: bool = False) -> exp.Table:
         if isinstance(rows, exp.Query):
             unsorted = rows.copy()
             if not rows.args.get("limit"):
