@@ -147,7 +147,7 @@ def _written(path):
             lambda: (
                 db.unit_effects("y <= t?")
                 .aggregate("sqrt(avg((effect - 1 - (x1 > 0)::INT - x2 / 2) ^ 2))")
-                .fetchone()[0]
+                .fetchall()[0][0]
             )
         )
 
