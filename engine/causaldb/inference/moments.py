@@ -21,7 +21,6 @@ class Moments:
     groups: int
     squares: Floats
     """Of each group's total."""
-    fourths: Floats
     alone: Floats
     """What `squares` would be expected to be if the units were independent."""
     noise: Floats
@@ -48,7 +47,7 @@ def group_moments(
 ) -> Moments:
     groups = group_sums(table, by, names)
     sums = backend.reduce(groups, lambda batch: _summed(group_powers(batch, names)), operator.add)
-    return _from_sums(np.zeros((5, max(4, len(names)))) if sums is None else sums, len(names))
+    return _from_sums(np.zeros((4, max(4, len(names)))) if sums is None else sums, len(names))
 
 
 def group_sums(table: trees.Source, by: Mapping[str, exp.Expr], names: Sequence[str]) -> exp.Select:
@@ -77,12 +76,10 @@ def _summed(arrays: Floats) -> Floats:
     first, second, fourth, arms = arrays
     counts = np.zeros(len(first))
     counts[:4] = (arms[0] > 0).sum(), (arms[1] > 0).sum(), (arms[:2] > 0).all(axis=0).sum(), first.shape[1]
-    return np.stack(
-        [*(part.sum(axis=1) for part in (first**2, first**4, second, 2 * (second**2 - fourth))), counts]
-    )
+    return np.stack([*(part.sum(axis=1) for part in (first**2, second, 2 * (second**2 - fourth))), counts])
 
 
 def _from_sums(sums: Floats, width: int) -> Moments:
-    control, treated, mixed, groups = map(int, sums[4, :4])
-    squares, fourths, alone, noise = sums[:4, :width]
-    return Moments(groups, squares, fourths, alone, noise, (control, treated, mixed))
+    control, treated, mixed, groups = map(int, sums[3, :4])
+    squares, alone, noise = sums[:3, :width]
+    return Moments(groups, squares, alone, noise, (control, treated, mixed))

@@ -236,7 +236,7 @@ def _scorer(study: Study, exposed: Exposed, block: Block) -> tuple[_Scorer, floa
         tuple(hazard(sample, ending, *of_events, seed) for ending in endings),
         censoring,
         followed,
-        _followable(censoring, sample, followed, sample.data.weight),
+        _followable(censoring, sample, followed),
         horizon.length - np.where(counts > 0, times / counts.clip(1), sample.grid),
         tuple(dict.fromkeys(carried)),
         options.target == "sample",
@@ -291,10 +291,10 @@ def _past_the_follow_up(study: Study, limit: float) -> DataError:
     )
 
 
-def _followable(censoring: Censoring, sample: Histories, followed: Floats, weight: Floats) -> Floats:
+def _followable(censoring: Censoring, sample: Histories, followed: Floats) -> Floats:
     """At time zero and the end of each interval: the share of units with a fair chance of being uncensored, by arm."""
     chance = censoring.survival(replace(sample, time=np.full(len(sample.time), np.inf)))
-    has_chance = chance >= followed[:, sample.arm] / _MOST_UNEVEN
+    has_chance, weight = chance >= followed[:, sample.arm] / _MOST_UNEVEN, sample.data.weight
     shares = [np.average(has_chance, axis=1, weights=weight * (sample.arm == arm)) for arm in (0, 1)]
     return np.vstack([np.ones(2), np.column_stack(shares)])
 

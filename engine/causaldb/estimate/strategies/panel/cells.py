@@ -52,7 +52,7 @@ def collapsed(
         read = _Rows(inputs, float(rows.steps.mean()), float(rows.steps.std()) or 1.0)
         is_flexible = study.options.is_flexible
         offer = Offer(doses=1, modifiers=is_flexible, nonlinear=is_flexible)
-        model = fitted(read(frame.sample), "linear", [(), *core_terms(inputs, 1)], offer, seed=seed)
+        model = fitted(read(frame.sample), "linear", [(), *core_terms(inputs, 1)], offer)
         query = trees.select(
             None, frame.transform(_Adjuster(read, refitted(model, frame, read), tuple(kept)))
         )

@@ -317,7 +317,7 @@ def _terms(study: Study, rows: PanelRows, frame: Frame) -> Terms:
         data = Data(
             values, within(floats(sample, name), ones, strata), ones, integers(sample, rows.unit_code), strata
         )
-        model = fitted(data, "linear", [(), *steps, *plain], offer, seed=study.options.random_state)
+        model = fitted(data, "linear", [(), *steps, *plain], offer)
         chosen |= dict.fromkeys(model.terms)
     return Terms(inputs, tuple(term for term in chosen if any(factor.input != time.input for factor in term)))
 

@@ -52,7 +52,7 @@ def with_covariates(
     ]
     chosen = dict.fromkeys(plain)
     for data, family in (each for each in models if each[0].weight.sum() >= _FEWEST_PER_TERM * len(plain)):
-        chosen |= dict.fromkeys(fitted(data, family, plain, offer, seed=options.random_state).terms)
+        chosen |= dict.fromkeys(fitted(data, family, plain, offer).terms)
     covariates = Terms(inputs, tuple(term for term in chosen if term))
     spreads = within(covariates(sample), np.ones(len(sample)), stratum_numbers(sample)).std(axis=0)
     changing = tuple((at, float(spread)) for at, spread in enumerate(spreads) if spread > 1e-9)

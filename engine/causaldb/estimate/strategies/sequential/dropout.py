@@ -184,9 +184,9 @@ def _is_informative(study: Study) -> bool:
         fitted = propensity(step, None, rows, options)
         data, (model,) = Choices(fitted.read)(rows.sample), fitted.models
         full, null = (
-            data.weight @ (xlogy(data.target, chance) + xlogy(1 - data.target, 1 - chance))
+            data.weight @ (xlogy(data.target, p) + xlogy(1 - data.target, 1 - p))
             for each in (model.mean(data), np.average(data.target, weights=data.weight))
-            for chance in [np.clip(each, 1e-12, 1 - 1e-12)]
+            for p in [np.clip(each, 1e-12, 1 - 1e-12)]
         )
         statistic, terms = statistic + 2 * (full - null), terms + len(model.terms) - 1
     return bool(terms and chdtrc(terms, max(statistic, 0.0)) < _INFORMATIVE)
