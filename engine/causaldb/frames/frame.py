@@ -22,6 +22,8 @@ Sums = Mapping[Any, Any]
 DRAWN, _PLACE = "drawn rows", "drawn place"
 RARE_LABEL_ROWS = 10
 """A label that fewer rows hold could name a person, so reports do not show it."""
+LARGEST = 1e50
+"""Of the values that a model reads. Variances take fourth powers, which must neither overflow nor vanish."""
 SAMPLE_ROWS = 60_000
 _MOST_SAMPLE_ROWS = 250_000
 _MOST_SAMPLE_CELLS = 6_000_000

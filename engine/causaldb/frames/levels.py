@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from causaldb.frames.frame import Floats, Integers
+from causaldb.frames.linear import residual
 from causaldb.frames.screening import orthonormal, standardised
 
 _SWEEPS = 4
@@ -73,7 +74,7 @@ def residuals(targets: Floats, numbers: Floats, labels: Sequence[Levels]) -> Flo
             for column in columns.T:
                 column -= levels.spread(levels.sums(column) / levels.sizes)
     rest, basis = columns[:, : targets.shape[1]], orthonormal(columns[:, targets.shape[1] :], norms)
-    return np.asarray(rest - basis @ (basis.T @ rest))
+    return residual(basis, rest)
 
 
 def clustering(levels: Levels, values: Floats) -> float:
@@ -127,7 +128,7 @@ def smoothed(levels: Levels, values: Floats, knots: int, steps: int = 0) -> tupl
     means = levels.sums(values) / weights
     for _ in range(steps):
         # The sums from each level on give every step's fit at once.
-        rest, parts = means - basis @ (basis.T @ means), (basis * weights[:, None])[::-1].cumsum(axis=0)
+        rest, parts = residual(basis, means), (basis * weights[:, None])[::-1].cumsum(axis=0)
         spreads = levels.sizes[::-1].cumsum() - (parts * parts).sum(axis=1)
         gains = (rest * weights)[::-1].cumsum() ** 2 / np.maximum(spreads, 1e-9) * (spreads > 1e-6)
         step = weights * (np.arange(len(at)) >= len(at) - 1 - np.argmax(gains))

@@ -21,6 +21,7 @@ from causaldb.frames import roles
 from causaldb.frames.absent_labels import absent_labels
 from causaldb.frames.assignment import sets_treatment
 from causaldb.frames.clocks import refuse_dates_as_digits, refuse_unread_text, whole_days
+from causaldb.frames.frame import LARGEST
 from causaldb.frames.profile import Profile, profile
 from causaldb.frames.reader import Reader
 from causaldb.frames.sampling import TableSample, stored_attributes
@@ -326,7 +327,7 @@ def _read(
             sample.profile(each) if each in sample.columns else profile(column, each.kind)
         )
         if pa.types.is_floating(column.type):
-            column = pc.if_else(pc.less(pc.abs(column), 1e50), column, None)
+            column = pc.if_else(pc.less(pc.abs(column), LARGEST), column, None)
         role = named[each].role if each in named else None
         parent = read.get(f"p{at}")
         # What never changes within an item is as many values as there are items, however many steps repeat it.

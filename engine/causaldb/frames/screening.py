@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from causaldb.frames import linear
-from causaldb.frames.frame import Floats, Integers
+from causaldb.frames.frame import LARGEST, Floats, Integers, numbers
 from causaldb.plan.plan import Statistic
 
 MOST_CODES, _MOST_STRONG, _MOST_THRESHOLDS = 600, 200, 4
@@ -48,7 +48,7 @@ class Residuals:
 
     def __init__(self, basis: Floats, targets: Floats) -> None:
         """`basis` has orthonormal columns."""
-        self._basis, self.values = basis, targets - basis @ (basis.T @ targets)
+        self._basis, self.values = basis, linear.residual(basis, targets)
         self._floor = 1e-12 * (targets * targets).mean(axis=0) + 1e-300
 
     def evidence(self, columns: Floats) -> Floats:
@@ -64,7 +64,7 @@ class Residuals:
     def add(self, columns: Floats) -> None:
         added = orthonormal(self._rest(columns), np.linalg.norm(columns, axis=0))
         self._basis = np.hstack([self._basis, added])
-        self.values = self.values - added @ (added.T @ self.values)
+        self.values = linear.residual(added, self.values)
 
     def _rest(self, columns: Floats) -> Floats:
         return linear.residual(self._basis, columns)
@@ -79,8 +79,8 @@ def orthonormal(columns: Floats, norms: Floats | None = None) -> Floats:
 def standardised(column: pa.Array) -> Floats:
     """A number, standardised, with zero where it is missing; or the commonest labels but one, as indicators."""
     if pa.types.is_floating(column.type):
-        values = np.asarray(column.to_numpy(zero_copy_only=False), np.float64)
-        return standard_columns(np.where(np.abs(values) < 1e50, values, np.nan)[:, None])
+        values = numbers(column)
+        return standard_columns(np.where(np.abs(values) < LARGEST, values, np.nan)[:, None])
     indices: Integers = pc.dictionary_encode(column, null_encoding="encode").indices.to_numpy()
     commonest = np.argsort(-np.bincount(indices), kind="stable")[1:_LABELS_HELD]
     return standard_columns((indices[:, None] == commonest).astype(np.float64))

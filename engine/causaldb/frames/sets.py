@@ -16,7 +16,7 @@ from causaldb.compiler.missingness import missingness_columns
 from causaldb.compiler.scope import Statement, Stored, frame
 from causaldb.compiler.values import Value, aggregates, amount, follow, identity
 from causaldb.errors import DataError
-from causaldb.frames.frame import Floats
+from causaldb.frames.frame import LARGEST, Floats
 from causaldb.frames.profile import profile
 from causaldb.frames.sampling import row_code
 from causaldb.frames.screening import (
@@ -247,7 +247,7 @@ def _listed(
                 .drop_null()
             )
             if pa.types.is_floating(kept.column(1).type):
-                kept = kept.filter(pc.less(pc.abs(kept.column(1)), 1e50))
+                kept = kept.filter(pc.less(pc.abs(kept.column(1)), LARGEST))
             listed[each] = Listed(kept.column(0).to_numpy(), kept.column(1).combine_chunks(), of_unit.ravel())
     return listed
 

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from causaldb.compiler.embedding import Feature
 from causaldb.errors import DataError
-from causaldb.frames.frame import RARE_LABEL_ROWS, Floats, floats
+from causaldb.frames.frame import LARGEST, RARE_LABEL_ROWS, Floats, floats
 from causaldb.learn.basis import Term, lines
 
 Form = Literal["value", "log", "missing", "zero", "label", "weekday", "hour"]
@@ -24,8 +24,6 @@ _SPARSE_LABELS = 50
 _CYCLES: dict[Form, tuple[int, int]] = {"weekday": (86_400, 7), "hour": (3600, 24)}
 _WILD = 10
 """An input that spreads this many times as widely as its capped copy only marks its far values."""
-_LARGEST = 1e50
-"""Variances take fourth powers, which must neither overflow nor vanish."""
 
 
 @dataclass(frozen=True)
@@ -116,8 +114,8 @@ def encode(batch: pa.RecordBatch, inputs: tuple[Input, ...], compact: bool = Fal
 
 def finite(batch: pa.RecordBatch, column: str, name: str) -> Floats:
     values = floats(batch, column)
-    if (np.abs(values) > _LARGEST).any():
-        problem = "infinite values" if np.isinf(values).any() else f"values beyond {_LARGEST:g}"
+    if (np.abs(values) > LARGEST).any():
+        problem = "infinite values" if np.isinf(values).any() else f"values beyond {LARGEST:g}"
         raise DataError(
             f"{name} has {problem}. Make them NULL, cap or rescale them, with ATTRIBUTE.", column=name
         )
@@ -127,7 +125,7 @@ def finite(batch: pa.RecordBatch, column: str, name: str) -> Floats:
 def distinguishable(values: Floats, name: str) -> Floats:
     """The known values of a sample, unless their differences are lost in double precision."""
     known = values[~np.isnan(values)]
-    if len(known) and (0 < np.ptp(known) < 1 / _LARGEST or abs(known[0]) > max(2**53, 1e9 * np.ptp(known))):
+    if len(known) and (0 < np.ptp(known) < 1 / LARGEST or abs(known[0]) > max(2**53, 1e9 * np.ptp(known))):
         raise DataError(
             f"{name} varies too little around {known[0]:g} to be computed with. Subtract a constant from it, or "
             "rescale it, with ATTRIBUTE.",

@@ -15,12 +15,10 @@ from causaldb.estimate.analysis import Account
 from causaldb.estimate.diagnostics.attrition import NO_PAST, REASONS, UNKNOWN, ByArm, arm_name, by_arm
 from causaldb.estimate.study import Study
 from causaldb.estimate.treatment import OTHER
-from causaldb.frames.frame import Floats
+from causaldb.frames.frame import LARGEST, Floats
 from causaldb.inference.intervals import UNBOUNDED
 from causaldb.learn.basis import Term, matrix
 from causaldb.learn.encoding import Input, encode
-
-_LARGEST = 1e50
 
 
 def refuse_options(study: Study) -> None:
@@ -130,7 +128,7 @@ def census(study: Study, rows: exp.Select, reasons: Mapping[str, exp.Expr], by: 
     if is_sampled(study):
         summed = {name: value * column("sampled") for name, value in summed.items()}
     tests: dict[str, exp.Expr] = {"negative": y < 0, "between": (y * (y - 1)).neq(0)}
-    tests |= {f"wild {name}": exp.Abs(this=column(name)) > trees.literal(_LARGEST) for name in ("y", "dose")}
+    tests |= {f"wild {name}": exp.Abs(this=column(name)) > trees.literal(LARGEST) for name in ("y", "dose")}
     tests |= {f"missing {name}": trees.is_null(column(name)) for name in covariates}
     sums = {"n": trees.count()} | {name: trees.total(value) for name, value in summed.items()}
     sums["w"] = trees.total(column("sampled")) if is_sampled(study) else trees.count()
