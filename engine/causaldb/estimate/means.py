@@ -23,7 +23,7 @@ from causaldb.estimate.exposure import ISOLATED, REFERENCE, TREATED, Scenario
 from causaldb.estimate.outcome import Outcome
 from causaldb.estimate.passes import Fit, Part, fit_means
 from causaldb.estimate.population import population
-from causaldb.estimate.rows import CELLS, Exposed, refuse_without_rows
+from causaldb.estimate.rows import Exposed, refuse_without_rows
 from causaldb.estimate.study import Study
 from causaldb.estimate.units import refuse_few
 from causaldb.frames.frame import Floats
@@ -173,10 +173,7 @@ def _treated_units(
         return known, None
     if not study.layout.shared:
         assert exposed.table is not None
-        query = trees.select(trees.columns(CELLS), exposed.table if part is None else table)
-        tally = replace(exposed.scored.rows, query=query, size=-1, stratified=False, prepare=None).total(
-            overlap.tally
-        )
+        tally = overlap.tally_table(study.backend, exposed.table if part is None else table)
     return known, overlap.treatment_overlap(
         tally, study.plan, study.among, exposed.scored.floor, study.options.extrapolate
     )

@@ -7,11 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from causaldb.backends.backend import Backend
+from causaldb.compiler import trees
 from causaldb.errors import DataError
 from causaldb.estimate import propensity
 from causaldb.estimate.exposure import REFERENCE, TREATED, Dosing, Exposures, Scenario
 from causaldb.estimate.propensity import GRID
-from causaldb.frames.frame import Floats, Integers, Sums, floats, integers
+from causaldb.estimate.rows import CELLS
+from causaldb.frames.frame import Floats, Integers, Sums, added, floats, integers
 from causaldb.inference.dependence import FEWEST_UNITS
 from causaldb.model.question import Among
 from causaldb.plan.plan import Plan
@@ -45,6 +48,13 @@ class Overlap:
 def tally(batch: pa.RecordBatch) -> Sums:
     """For each arm's propensity, in cells of GRID: how many units there are in all, in control and treated."""
     return _tally([integers(batch, f"cell_{each}") for each in (0, 1)], floats(batch, "arm"), None)
+
+
+def tally_table(backend: Backend, units: trees.Source) -> Sums:
+    """The same, in one pass over a table of scored units."""
+    sums = backend.reduce(trees.select(trees.columns(CELLS), units), tally, added)
+    assert sums is not None
+    return sums
 
 
 def tally_of(propensities: Floats, arm: Integers, sizes: Floats) -> Sums:

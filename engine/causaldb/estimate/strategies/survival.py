@@ -103,8 +103,7 @@ def survival(study: Study) -> Analysis:
             }
         return found | {"restricted_mean": -v["lost"]}
 
-    cells = trees.select(trees.columns(CELLS), exposed.table or rows)
-    tally = replace(exposed.rows, query=cells, size=-1, stratified=False, prepare=None).total(overlap.tally)
+    tally = overlap.tally_table(backend, exposed.table or rows)
     spread = overlap.treatment_overlap(
         tally, study.plan, study.among, exposed.scored.floor, study.options.extrapolate
     )
