@@ -1,7 +1,7 @@
 """Which rows take part in an estimate, and a count, by arm, of each kind that does not."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -59,10 +59,7 @@ class Attrition:
         return round(self.total("n", status))
 
     def by_arm(self, name: str = "n", status: int = USED) -> ByArm:
-        counts = by_arm(self.is_continuous)
-        for cell in (cell for cell in self.cells if cell["status"] == status):
-            counts[arm_name(cell.get("arm"), self.is_continuous)] += round(cell[name] or 0)
-        return counts
+        return sum_by_arm((cell for cell in self.cells if cell["status"] == status), name, self.is_continuous)
 
     @property
     def missing_covariates(self) -> dict[str, ByArm]:
@@ -88,6 +85,13 @@ class Attrition:
 
 def by_arm(is_continuous: bool) -> ByArm:
     return {"all": 0} if is_continuous else {"treated": 0, "control": 0, "unknown": 0}
+
+
+def sum_by_arm(cells: Iterable[Mapping[str, Any]], name: str, is_continuous: bool) -> ByArm:
+    counts = by_arm(is_continuous)
+    for cell in cells:
+        counts[arm_name(cell.get("arm"), is_continuous)] += round(cell[name] or 0)
+    return counts
 
 
 def arm_name(coded: float | None, is_continuous: bool) -> str:

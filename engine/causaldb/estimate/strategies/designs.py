@@ -12,7 +12,7 @@ from causaldb.compiler.embedding import Feature
 from causaldb.compiler.trees import column
 from causaldb.errors import DataError, ModelError
 from causaldb.estimate.analysis import Account
-from causaldb.estimate.diagnostics.attrition import NO_PAST, REASONS, UNKNOWN, ByArm, arm_name, by_arm
+from causaldb.estimate.diagnostics.attrition import NO_PAST, REASONS, UNKNOWN, ByArm, sum_by_arm
 from causaldb.estimate.study import Study
 from causaldb.estimate.treatment import OTHER
 from causaldb.frames.frame import LARGEST, Floats
@@ -71,10 +71,7 @@ class Census:
         return [cell for cell in self.cells if not cell["status"]]
 
     def by_arm(self, name: str = "n", status: int = 0) -> ByArm:
-        counts = by_arm(self.is_continuous)
-        for cell in (cell for cell in self.cells if cell["status"] == status):
-            counts[arm_name(cell.get("arm"), self.is_continuous)] += round(cell[name] or 0)
-        return counts
+        return sum_by_arm((cell for cell in self.cells if cell["status"] == status), name, self.is_continuous)
 
     def total(self, name: str = "n") -> float:
         return float(sum(cell[name] or 0 for cell in self.used))

@@ -21,7 +21,7 @@ from causaldb.errors import DataError, ModelError
 from causaldb.estimate import scoring
 from causaldb.estimate.analysis import Account, Analysis, Point
 from causaldb.estimate.diagnostics import overlap
-from causaldb.estimate.diagnostics.attrition import UNLINKED, arm_name, by_arm
+from causaldb.estimate.diagnostics.attrition import UNLINKED, sum_by_arm
 from causaldb.estimate.diagnostics.balance import balance, comparisons
 from causaldb.estimate.halves import upper_half
 from causaldb.estimate.hazards import EXPOSURES, Censoring, Hazard, Histories, hazard, time_grid
@@ -326,10 +326,7 @@ def _ended_early(study: Study) -> dict[str, dict[str, int]]:
     query = trees.select(
         {"n": trees.count()}, tables.rows, where=where, by={"arm": study.coding.coded} if has_arm else {}
     )
-    counts = by_arm(is_continuous=not has_arm)
-    for row in study.backend.fetch(query).to_pylist():
-        counts[arm_name(row.get("arm"), not has_arm)] += row["n"]
-    return {"ended before time zero": counts}
+    return {"ended before time zero": sum_by_arm(study.backend.fetch(query).to_pylist(), "n", not has_arm)}
 
 
 def _refuse_combinations(study: Study) -> None:
