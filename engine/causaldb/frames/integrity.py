@@ -96,8 +96,8 @@ class Integrity:
             linked = int(self._ask(matched(schema, name, role))["n"])
             if count := self.size(model, name) - linked:
                 folded = matched(schema, name, role, folded=True)
-                mendable = int(self._ask(folded)["n"]) - linked if has_text(schema, name, role) else 0
-                found.append(Dangling(schema, name, role, count, self.size(model, name), mendable))
+                near = int(self._ask(folded)["n"]) - linked if has_text(schema, name, role) else 0
+                found.append(Dangling(schema, name, role, count, self.size(model, name), near))
         return found
 
     def check_steps(self, model: Model, patterns: Iterable[Pattern]) -> None:

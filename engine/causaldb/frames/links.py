@@ -25,7 +25,7 @@ class Dangling:
     count: int
     rows: int
     """Of the relationship."""
-    mendable: int
+    near_matches: int
     """How many of `count` match an item but for letter case, spaces or leading zeros."""
 
     @property
@@ -35,25 +35,29 @@ class Dangling:
             f"{self.count:,} of the rows of {self.relationship} link to no {member.entity}: "
             f"{', '.join(member.columns)} is empty or unknown."
         )
-        if not self.mendable:
+        if not self.near_matches:
             return text
-        changes = dict.fromkeys(f"  Replace FROM {old} with FROM {new}" for old, new in self._mended())
-        advice = f"{self.mendable:,} would match but for letter case, spaces or leading zeros. To match them:"
+        changes = dict.fromkeys(
+            f"  Replace FROM {old} with FROM {new}" for old, new in self._folded_sources()
+        )
+        advice = (
+            f"{self.near_matches:,} would match but for letter case, spaces or leading zeros. To match them:"
+        )
         return "\n".join([f"{text} {advice}", *changes])
 
-    def refuse_if_mendable(self, patterns: Iterable[Pattern]) -> None:
+    def refuse_near_matches(self, patterns: Iterable[Pattern]) -> None:
         """A lookup that fails is a missing value, and is guarded as one. A set that lacks rows shows no gap."""
         is_gathered = any(
             not is_to_one(self.schema, (pattern,))
             and any(item.cls == self.relationship for item in pattern.items)
             for pattern in patterns
         )
-        if self.mendable > (_NOTICEABLE if is_gathered else 0.5) * self.rows:
+        if self.near_matches > (_NOTICEABLE if is_gathered else 0.5) * self.rows:
             columns = self.schema.relationship(self.relationship).participants[self.role].columns
             table = source(self.schema, self.relationship).name or self.relationship
-            raise DataError(self.note, table=table, column=", ".join(columns), count=self.mendable)
+            raise DataError(self.note, table=table, column=", ".join(columns), count=self.near_matches)
 
-    def _mended(self) -> Iterable[tuple[str, str]]:
+    def _folded_sources(self) -> Iterable[tuple[str, str]]:
         member = self.schema.relationship(self.relationship).participants[self.role]
         for cls, names in (
             (self.relationship, member.columns),

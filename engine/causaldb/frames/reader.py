@@ -203,7 +203,7 @@ class Reader:
         self.integrity.check_steps(plan.model, plan.patterns)
         found = self.integrity.dangling(plan.model, plan.patterns)
         for each in found:
-            each.refuse_if_mendable(plan.patterns)
+            each.refuse_near_matches(plan.patterns)
         return found
 
     def check_size(self, model: Model, values: Iterable[Value], weights: Iterable[Weights] = ()) -> None:

@@ -58,7 +58,7 @@ def dosed_rows(study: Study, where: Sequence[exp.Expr]) -> exp.Select:
 
 
 @dataclass(frozen=True)
-class Census:
+class DesignAttrition:
     """Sums over the rows of each arm and `status`, and of any further grouping. Status 0 is for those in use."""
 
     cells: Sequence[Mapping[str, Any]]
@@ -111,7 +111,9 @@ class Census:
         )
 
 
-def census(study: Study, rows: exp.Select, reasons: Mapping[str, exp.Expr], by: Iterable[str] = ()) -> Census:
+def design_attrition(
+    study: Study, rows: exp.Select, reasons: Mapping[str, exp.Expr], by: Iterable[str] = ()
+) -> DesignAttrition:
     """`reasons` are the conditions on which a row is left out, besides a missing treatment or response."""
     y, dose, plan, covariates = column("y"), column("dose"), study.plan, study.layout.covariates
     reasons = {**reasons, REASONS[NO_PAST]: exp.not_(column("complete"))}
@@ -132,7 +134,7 @@ def census(study: Study, rows: exp.Select, reasons: Mapping[str, exp.Expr], by: 
     sums |= {name: trees.count(trees.when(test, 1)) for name, test in tests.items()}
     groups = trees.columns(["status", *by]) | ({} if study.coding.is_continuous else {"arm": dose})
     cells = study.backend.fetch(trees.select(sums, marked, by=groups)).to_pylist()
-    found = Census(cells, tuple(reasons), covariates, study.coding.is_continuous)
+    found = DesignAttrition(cells, tuple(reasons), covariates, study.coding.is_continuous)
     for name, attribute in ("y", plan.outcome), ("dose", plan.treatment):
         if found.total(f"wild {name}"):
             problem = (

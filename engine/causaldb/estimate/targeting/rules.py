@@ -69,11 +69,11 @@ def _priced(items: Binned, searched: Sequence[int], depth: int, price: float) ->
 
 
 def _promising(items: Binned) -> list[int]:
-    """The covariates along which the gain strays furthest from its mean."""
+    """The covariates along which the cumulative gain departs furthest from its mean."""
     learned = items.weight * (items.gain != 0)
     centred = items.gain - learned * items.gain.sum() / max(learned.sum(), 1e-300)
-    strays = [np.abs(np.cumsum(np.bincount(bins, centred))).max() for bins in items.bins]
-    return sorted(np.argsort(np.negative(strays), kind="stable")[:_MOST_SEARCHED].tolist())
+    cusums = [np.abs(np.cumsum(np.bincount(bins, centred))).max() for bins in items.bins]
+    return sorted(np.argsort(np.negative(cusums), kind="stable")[:_MOST_SEARCHED].tolist())
 
 
 def _cumulative(items: Binned, searched: Sequence[int], values: Floats) -> Floats:

@@ -122,12 +122,12 @@ def difference_in_differences(study: Study, rollout: Rollout) -> Analysis:
     carriers = sum(rollout.counts.values())
     return Analysis(
         influence=influence.map(lambda terms: with_sides(terms, observed)),
-        account=rows.census.account(round(used), carriers, rollout.counts, left_out),
-        naive=rows.census.naive,
+        account=rows.attrition.account(round(used), carriers, rollout.counts, left_out),
+        naive=rows.attrition.naive,
         notes=_notes(read, totals, bool(spillover)),
         is_isolated=not rows.peers,
-        is_symmetric=not rows.census.is_yes_no,
-        incomplete=rows.census.incomplete(carriers),
+        is_symmetric=not rows.attrition.is_yes_no,
+        incomplete=rows.attrition.incomplete(carriers),
         earlier=tuple(earlier[-MOST_TESTED:]),
     )
 

@@ -31,7 +31,7 @@ from causaldb.inference.influence import Influence, Known, Term
 
 
 def pooled_differences(study: Study, rollout: Rollout) -> Analysis:
-    past, census = _histories(study, rollout), rollout.rows.census
+    past, attrition = _histories(study, rollout), rollout.rows.attrition
     contrasts, shares, alone = _contrasts(past)
     used = shares["overall"] > 0
     spare = float((past.rows - 1)[contrasts["overall"] != 0].sum())
@@ -52,13 +52,13 @@ def pooled_differences(study: Study, rollout: Rollout) -> Analysis:
         influence=Influence.of(dict(zip([*shares, "treated"], values, strict=True)), known).map(
             partial(with_sides, observed=observed)
         ),
-        account=census.account(
+        account=attrition.account(
             round(past.rows[used].sum()),
             sum(rollout.counts.values()),
             rollout.counts,
             {why: {"treated": round(count), "control": 0} for why, count in lost.items()},
         ),
-        naive=census.naive,
+        naive=attrition.naive,
         notes=(
             f"The rows are taken to be independent. A shock to one {rollout.called(study)} at one step would pass "
             "for an effect.",

@@ -63,7 +63,7 @@ class Rollout:
 
     def advice(self, study: Study) -> str:
         """What to add to a refusal for too few units."""
-        unknown = self.rows.census.by_arm(status=self.rows.census.reasons.index(REASONS[UNKNOWN]) + 1)
+        unknown = self.rows.attrition.by_arm(status=self.rows.attrition.reasons.index(REASONS[UNKNOWN]) + 1)
         if count := sum(unknown.values()):
             name = quote(study.plan.treatment.name)
             return f" {name} is unknown in {count:,} rows. If that means untreated, ask about coalesce({name}, false)."

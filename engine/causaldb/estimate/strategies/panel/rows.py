@@ -13,7 +13,7 @@ from causaldb.compiler.embedding import Feature
 from causaldb.compiler.exposures import matching
 from causaldb.compiler.trees import column
 from causaldb.estimate import scoring
-from causaldb.estimate.strategies.designs import Census, census, dosed_rows, is_sampled
+from causaldb.estimate.strategies.designs import DesignAttrition, design_attrition, dosed_rows, is_sampled
 from causaldb.estimate.study import Study
 from causaldb.frames.frame import Floats, Frame, Integers, floats, sampled, stratum_numbers
 from causaldb.inference.dependence import Dependence
@@ -29,7 +29,7 @@ class PanelRows:
     query: exp.Select
     """The layout's columns, with the `dose`, whether a row is `asked` about, the `rows` that it stands for and
     their `weight`."""
-    census: Census
+    attrition: DesignAttrition
     steps: Floats
     """Those at which any response is recorded, in order."""
     units: tuple[str, ...]
@@ -76,7 +76,7 @@ def panel_rows(study: Study, borrows: bool = False) -> PanelRows:
         joins.append(trees.join(members, "g", matching(items, "s", items, "g")))
     rows = trees.select(shown, every, joins=joins)
     lacking = exp.or_(*(trees.is_null(column(name)) for name in ("step", *units)))
-    counted = census(study, rows, {"dangling or empty key": lacking}, ["step"])
+    counted = design_attrition(study, rows, {"dangling or empty key": lacking}, ["step"])
     return PanelRows(
         trees.select(trees.columns(shown), rows, where=[exp.not_(lacking), trees.is_known(column("dose"))]),
         counted,

@@ -55,7 +55,7 @@ def common_slope(study: Study) -> Analysis:
     rows = panel_rows(study)
     rows = replace(rows, query=trees.select(None, rows.query, where=[trees.is_known(column("y"))]))
     size, columns = (
-        round(rows.census.total()),
+        round(rows.attrition.total()),
         trees.columns(["y", "dose", *rows.peers, *carried(study, rows), *["weight"] * is_sampled(study)]),
     )
     frame = by_item(study, rows, columns, size, max(1, size // len(rows.steps)))
@@ -112,12 +112,12 @@ def _analysis(
 
     return Analysis(
         influence=influence.map(terms),
-        account=rows.census.account(size, units, None, {}),
-        naive=rows.census.naive * change,
+        account=rows.attrition.account(size, units, None, {}),
+        naive=rows.attrition.naive * change,
         is_slope=True,
         is_isolated=not rows.peers,
-        is_symmetric=not rows.census.is_yes_no,
-        incomplete=rows.census.incomplete(units),
+        is_symmetric=not rows.attrition.is_yes_no,
+        incomplete=rows.attrition.incomplete(units),
     )
 
 

@@ -58,7 +58,7 @@ class _Panel:
 
 
 def synthetic_control(study: Study, rollout: Rollout) -> Analysis:
-    panel, census = _panel(study, rollout), rollout.rows.census
+    panel, attrition = _panel(study, rollout), rollout.rows.attrition
     treated, steps = len(panel.weight), np.arange(panel.y.shape[1])
     donors = np.arange(treated, len(panel.y))
     event, is_shown = np.zeros_like(panel.weight), np.zeros_like(panel.weight)
@@ -82,12 +82,12 @@ def synthetic_control(study: Study, rollout: Rollout) -> Analysis:
             for chosen in np.vstack(sets)[:_MOST_PLACEBOS]
         ]
     )
-    # Treated items that are fitted worse than placebos before the start will stray further after it too.
+    # Treated items that are fitted worse than placebos before the start will be further off after it too.
     before = (weight * (event < 0)).ravel()
-    misfit = max(1.0, float(before @ gap.ravel() ** 2) / (float(np.mean(placebos**2 @ before)) + 1e-300))
+    lack_of_fit = max(1.0, float(before @ gap.ravel() ** 2) / (float(np.mean(placebos**2 @ before)) + 1e-300))
     errors = placebos @ mixtures.T
     known = Known(
-        misfit * errors.T @ errors / len(errors) / (1 - panel.spent), min(len(donors), len(errors)) - 1
+        lack_of_fit * errors.T @ errors / len(errors) / (1 - panel.spent), min(len(donors), len(errors)) - 1
     )
     influence = Influence.of(dict(zip(weights, mixtures @ gap.ravel(), strict=True)), known)
     means = dict(zip(weights, (mixtures @ np.nan_to_num(panel.observed).ravel()).tolist(), strict=True))
@@ -105,7 +105,7 @@ def synthetic_control(study: Study, rollout: Rollout) -> Analysis:
     )
     lost = {"too many missing steps to be a donor": {"treated": 0, "control": panel.sparse}}
     if not study.subset.rows:
-        lost[THROUGHOUT] = {"treated": census.by_arm()["treated"] - used, "control": 0}
+        lost[THROUGHOUT] = {"treated": attrition.by_arm()["treated"] - used, "control": 0}
     notes = [
         f"Treatment began for {treated} {rollout.called(study)} item{'s' * (treated > 1)}, so the interval comes from "
         f"{len(errors)} placebos among {len(donors)} untreated ones."
@@ -120,8 +120,8 @@ def synthetic_control(study: Study, rollout: Rollout) -> Analysis:
         )
     return Analysis(
         influence=influence.map(terms),
-        account=census.account(used, sum(rollout.counts.values()), rollout.counts, lost),
-        naive=census.naive,
+        account=attrition.account(used, sum(rollout.counts.values()), rollout.counts, lost),
+        naive=attrition.naive,
         notes=tuple(notes),
         is_isolated=not rollout.rows.peers,
         findings=Findings(donors={name: share for name, share in ranked if share > 1e-9}),
@@ -193,7 +193,7 @@ def _fetched(study: Study, rollout: Rollout) -> tuple[PanelRows, pa.RecordBatch]
         rows, query=trees.select(shown, rows.query, joins=[join], where=[trees.is_known(column("y"))])
     )
     if rows.is_nested or level or not design(study).follows_rows:
-        if design(study).follows_rows and rows.census.total() < rollout.items * len(rows.steps):
+        if design(study).follows_rows and rows.attrition.total() < rollout.items * len(rows.steps):
             rows = _without_levels(rows, keys)
         rows = collapsed(study, rows, keys, unit)
     return rows, whole_batch(study, rows)

@@ -1,6 +1,6 @@
 """Backward sequential regression with cumulative weights (Bang and Robins 2005; Díaz and others 2023).
 
-Each stage regresses the next one's prediction under a regime. Its residuals are weighted by the inverse chance of
+Each stage regresses the next one's prediction under a regime. Its residuals are weighted by the inverse probability of
 having followed the regime, plus a part that balances the stage's terms, as for one treatment. The mean is then
 linear in the response: one pass gives every stage's normal equations, and one more the scores.
 
@@ -34,7 +34,7 @@ from causaldb.learn.neighbours import residual_bias
 Regime = tuple[int | None, int | None]
 """The side that treatments take, and the side taken once the mediators are known. None leaves them as they are."""
 
-_LEAST_CHANCE = 1e-6
+_LEAST_PROBABILITY = 1e-6
 _MOST_LEVERAGE = 0.75
 
 
@@ -146,7 +146,7 @@ class _Block:
     under: Floats
     arriving: Floats
     weights: Floats
-    chance: Floats | None
+    probability: Floats | None
     """Of the arm that the regime gives, or of staying."""
     residual: Floats | float
     """Of the treatment, in standard deviations."""
@@ -164,25 +164,25 @@ def _blocks(built: Chain, batch: pa.RecordBatch, with_designs: bool = True) -> I
         there = reach >= link.step.place
         settled = there & ~is_open
         seen = data.weight + settled
-        staying_chance = None
+        staying_probability = None
         if dose is None:
             if (
                 "stayed" in batch.schema.names
             ):  # A value that is only not recorded at this step is no dropout.
                 is_blank = (data.weight == 0) & (floats(batch, "stayed") == 1)
-                staying_chance = np.where(settled | is_blank, 1.0, expected[1])
-            kept = np.where(settled, 1.0, data.weight / np.maximum(expected[1], _LEAST_CHANCE))
+                staying_probability = np.where(settled | is_blank, 1.0, expected[1])
+            kept = np.where(settled, 1.0, data.weight / np.maximum(expected[1], _LEAST_PROBABILITY))
             staying = staying * kept
         residual = (
             (data.inputs[0] - expected[1]) * data.weight / np.sqrt(link.propensity.variance) if dose else 0.0
         )
         blocks = []
         for r, regime in enumerate(built.regimes):
-            product, tilt, arriving, chance = products[r], tilts[r], weights[r], None
+            product, tilt, arriving, probability = products[r], tilts[r], weights[r], None
             if at in built.starts:
                 product, tilt, arriving = (np.vstack([each, there]) for each in (product, tilt, arriving))
             if dose is None:
-                product, chance = product * kept, staying_chance
+                product, probability = product * kept, staying_probability
             elif (side := link.side(regime)) is not None:
                 observed, target = data.inputs[0], dose.target(batch, side, data.inputs[0])
                 if link.step.stage.is_mediated:
@@ -192,8 +192,10 @@ def _blocks(built: Chain, batch: pa.RecordBatch, with_designs: bool = True) -> I
                         tilt + _tilt(dose, link.propensity, target, observed, observed, expected[1]) * is_open
                     )
                 else:
-                    chance = np.where(settled, 1.0, np.where(target == 1, expected[1], expected[0]))
-                    product = product * (((observed == target) | settled) / np.maximum(chance, _LEAST_CHANCE))
+                    probability = np.where(settled, 1.0, np.where(target == 1, expected[1], expected[0]))
+                    product = product * (
+                        ((observed == target) | settled) / np.maximum(probability, _LEAST_PROBABILITY)
+                    )
             product = product * seen
             if built.caps is not None:
                 np.minimum(product, built.caps[r, at, : len(product), None], out=product)
@@ -205,7 +207,7 @@ def _blocks(built: Chain, batch: pa.RecordBatch, with_designs: bool = True) -> I
                 design, under = design * data.weight[:, None], under * is_open[:, None]
                 if link.read.ended:  # A settled response is a term of its own, which predicts itself.
                     design, under = (np.column_stack([each, y * settled]) for each in (design, under))
-            blocks.append(_Block(design, under, arriving, weights[r], chance, residual))
+            blocks.append(_Block(design, under, arriving, weights[r], probability, residual))
         yield blocks
 
 
@@ -229,7 +231,7 @@ def _given_mediators(
     dose, side = link.read.dose, regime[0]
     assert dose is not None and side is not None
     if not dose.is_continuous:
-        return (staying * second[side] / np.maximum(first[side], _LEAST_CHANCE))[None], np.ones(
+        return (staying * second[side] / np.maximum(first[side], _LEAST_PROBABILITY))[None], np.ones(
             (1, len(batch))
         )
     observed = dose.observed(batch)
@@ -255,8 +257,8 @@ class Summary:
                     unbalanced[-1] = block.arriving[-1] @ block.under * (at in built.starts)
                 sums[at, r] = own = {"information": gram(block.design, ones), "unbalanced": unbalanced}
                 own["rows"] = np.array(block.arriving[-1].sum())
-                if block.chance is not None:
-                    own["cells"] = _tally(block, block.chance)
+                if block.probability is not None:
+                    own["cells"] = _tally(block, block.probability)
                 if at:
                     sums[at - 1, r]["next"] = earlier[r].design.T @ block.under
                 if at == len(built.links) - 1:
@@ -268,9 +270,9 @@ class Summary:
         return sums
 
 
-def _tally(block: _Block, chance: Floats) -> Floats:
-    """For the earliest start and the latest, by chance: the rows that come to a stage, and those that follow."""
-    cell = cells(chance)
+def _tally(block: _Block, probability: Floats) -> Floats:
+    """For the earliest start and the latest, by probability: the rows that come to a stage, and those that follow."""
+    cell = cells(probability)
     ends = [(block.arriving[at], block.weights[at]) for at in (0, -1)]
     return np.array([[np.bincount(cell, each != 0, len(GRID)) for each in end] for end in ends], np.float64)
 

@@ -15,7 +15,14 @@ from causaldb.errors import DataError
 from causaldb.estimate import scoring
 from causaldb.estimate.analysis import Analysis, Rival
 from causaldb.estimate.findings import SUSPICIOUS, Findings
-from causaldb.estimate.strategies.designs import Census, Terms, census, dosed_rows, is_sampled, refuse_options
+from causaldb.estimate.strategies.designs import (
+    DesignAttrition,
+    Terms,
+    design_attrition,
+    dosed_rows,
+    is_sampled,
+    refuse_options,
+)
 from causaldb.estimate.strategies.threshold.bandwidth import FEW_VALUES, Bins, bin_sums, pilot_width, widths
 from causaldb.estimate.strategies.threshold.density import binned, heaping_p_value
 from causaldb.estimate.strategies.threshold.jumps import OUTCOMES, Reading, Scorer, Summary
@@ -40,7 +47,7 @@ _FEWEST_VALUES = 3
 class _Near:
     study: Study
     design: Discontinuity
-    census: Census
+    attrition: DesignAttrition
     frame: Frame
     read: Reading
 
@@ -101,7 +108,7 @@ def _rows(study: Study) -> _Near:
     (design,) = study.plan.detours
     assert isinstance(design, Discontinuity)
     rows, running, layout = dosed_rows(study, study.subset.rows), column("running"), study.layout
-    counted = census(study, rows, {f"missing {design.through[0]}": trees.is_null(running)})
+    counted = design_attrition(study, rows, {f"missing {design.through[0]}": trees.is_null(running)})
     # A threshold of 0.7 is met by 0.7 stored in single precision.
     is_on = running.eq(trees.literal(float(np.float32(design.cutoff)))) if design.cutoff % 1 else exp.false()
     x = trees.when(is_on, trees.literal(0.0), running - trees.literal(design.cutoff))
@@ -187,7 +194,7 @@ def _jumps(near: _Near, main: Window, pilot: Window) -> Analysis:
         return {"overall": overall * coding.change, **means, ("jump", "dose"): uptake}
 
     arms = {"all": rows} if coding.is_continuous else {"treated": treated, "control": rows - treated}
-    far = {arm: count - arms.get(arm, 0) for arm, count in near.census.by_arm().items()}
+    far = {arm: count - arms.get(arm, 0) for arm, count in near.attrition.by_arm().items()}
     counts = None if coding.is_continuous else {"treated": treated_units, "control": control_units}
     notes = [f"Crossing the threshold changes {study.plan.treatment.name} by {jumps[1]:.3g}."] * (
         not is_sharp
@@ -198,13 +205,13 @@ def _jumps(near: _Near, main: Window, pilot: Window) -> Analysis:
         )
     return Analysis(
         influence=influence.map(terms),
-        account=near.census.account(
+        account=near.attrition.account(
             rows, control_units + treated_units, counts, {"too far from the threshold": far}
         ),
-        naive=near.census.naive * coding.change,
+        naive=near.attrition.naive * coding.change,
         notes=tuple(notes),
         is_isolated=True,
-        is_symmetric=not near.census.is_yes_no,
+        is_symmetric=not near.attrition.is_yes_no,
         is_slope=coding.is_continuous,
         first_stages={} if is_sharp else {"overall": (("jump", "dose"),)},
     )

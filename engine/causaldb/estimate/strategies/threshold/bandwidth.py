@@ -96,15 +96,15 @@ def widths(sides: list[Bins], pilot: float) -> tuple[float, float]:
     mixture = np.array([1.0, -jump / uptake if uptake else 0.0])
 
     def width(order: int, power: int, outer: list[float], caution: float) -> float:
-        variance, biases, doubt = 0.0, [], 0.0
+        variance, biases, regularisation = 0.0, [], 0.0
         for side, wide in zip(sides, outer, strict=True):
             _, spread, leak = side.coefficient(Window(pilot, order), power, mixture)
-            bend, noise, _ = side.coefficient(Window(wide, order + 1), order + 1, mixture)
+            derivative, noise, _ = side.coefficient(Window(wide, order + 1), order + 1, mixture)
             variance += (2 * power + 1) * pilot * spread
             scale = leak * (pilot / wide) ** (order + 1)
-            biases.append(scale * bend)
-            doubt += caution * 3 * scale**2 * noise
-        squared = 2 * (order + 1 - power) * ((biases[1] - biases[0]) ** 2 + doubt) * pilot
+            biases.append(scale * derivative)
+            regularisation += caution * 3 * scale**2 * noise
+        squared = 2 * (order + 1 - power) * ((biases[1] - biases[0]) ** 2 + regularisation) * pilot
         return (
             float(min(pilot * (variance / squared) ** (1 / (2 * order + 3)), widest)) if squared else widest
         )
