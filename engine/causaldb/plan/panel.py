@@ -13,6 +13,7 @@ from causaldb.plan.class_graph import ClassGraph, node
 from causaldb.plan.designs import Adjusted, Panel, whole_graph
 from causaldb.plan.plan import Plan
 from causaldb.plan.route import Route, is_timed, moves, step_back
+from causaldb.plan.selection import conditions_on_rows
 from causaldb.plan.time_zero import made_of
 
 FEWEST_TREATED = 10
@@ -220,8 +221,7 @@ def _refuse_other_shapes(plan: Plan, stable: list[Attribute]) -> None:
         "a response that has no one treated item of its own": plan.own is None,
         "WHEN ... PEERS": bool(question.peers or question.versus),
         "a dated treatment": plan.zero is not None,
-        "a WHERE or BY on the rows under the response": bool(question.row_selections)
-        or any(by.on_rows for by in question.by),
+        "a WHERE or BY on the rows under the response": conditions_on_rows(question),
     }
     for name in filter(unbuilt.get, unbuilt):
         raise ModelError(f"causaldb cannot answer a question with both STABLE and {name}.")

@@ -66,9 +66,8 @@ def make_plan(model: Model, question: Question, *, detours: bool = True) -> Plan
     if detours and (panel := panel_plan(model, question, plain)):
         return panel
     rollup = _rollup(model, question)
-    on_rows = question.row_selections or any(by.on_rows for by in question.by)
     # A detour's stages, which are planned without detours, must all keep to the same rows.
-    if rollup and rollup.aggregate == "SUM" and detours and not on_rows:
+    if rollup and rollup.aggregate == "SUM" and detours and not selection.conditions_on_rows(question):
         # A treatment of the unit alone may have changed how many rows it has, which only its own sum shows.
         with suppress(NotIdentifiable):
             whole = _planned(model, question, None, False)
@@ -84,7 +83,7 @@ def make_plan(model: Model, question: Question, *, detours: bool = True) -> Plan
 def unrolled_plan(plan: Plan) -> Plan | None:
     """For an average or a sum: the plan that takes it as one value of its unit, if there is one."""
     question = plan.question
-    if question.row_selections or any(by.on_rows for by in question.by):
+    if selection.conditions_on_rows(question):
         return None
     with suppress(NotIdentifiable, ModelError):
         return _planned(plan.model, question, None, True)

@@ -49,6 +49,11 @@ def selected(
         yield extend(schema, start, by.pattern), by.attribute
 
 
+def conditions_on_rows(question: Question) -> bool:
+    """Whether WHERE or BY speaks of the rows under an aggregated response."""
+    return bool(question.row_selections) or any(by.on_rows for by in question.by)
+
+
 def compared_arms(question: Question) -> Pattern | None:
     """For `WHERE drug IN ('a', 'b')`: the test that a treated unit got one of the levels compared."""
     tests = [

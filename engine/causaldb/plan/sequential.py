@@ -148,13 +148,13 @@ def leaving(plan: Plan, earlier: Plan | None) -> Sequence:
 
 def _refuse_unbuilt(model: Model, question: Question) -> None:
     clause = "FOR" if question.course else "THROUGH" if question.through else "a joint treatment"
+    on_rows = selection.conditions_on_rows(question)
     others = {
         f"AMONG {question.among}": question.among,
         "WHEN": question.peers or question.versus,
         "LANDMARK": question.landmark,
         "a condition on the treatment": selection.compared_arms(question),
-        f"a WHERE or BY on the rows under {question.response.name}": question.row_selections
-        or any(by.on_rows for by in question.by),
+        f"a WHERE or BY on the rows under {question.response.name}": on_rows,
     }
     for name in filter(others.get, others):
         raise ModelError(f"causaldb cannot answer a question with both {clause} and {name}. Leave one out.")

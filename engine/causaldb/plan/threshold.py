@@ -10,6 +10,7 @@ from causaldb.plan.class_graph import node
 from causaldb.plan.designs import Adjusted, Discontinuity, whole_graph
 from causaldb.plan.plan import Covariate, Plan
 from causaldb.plan.route import here, hops, is_to_one, lag
+from causaldb.plan.selection import conditions_on_rows
 from causaldb.plan.time_zero import made_of
 
 
@@ -98,8 +99,7 @@ def _refuse_other_shapes(plan: Plan) -> None:
         )
     unbuilt = {
         "peers, or a response that several treated units reach": plan.own is None or bool(plan.peers),
-        "a WHERE or BY on the rows under the response": bool(question.row_selections)
-        or any(by.on_rows for by in question.by),
+        "a WHERE or BY on the rows under the response": conditions_on_rows(question),
     }
     for name in filter(unbuilt.get, unbuilt):
         raise ModelError(f"causaldb cannot answer a question with both NEAR and {name}.")

@@ -7,13 +7,14 @@ from sqlglot import exp
 from causaldb.errors import ModelError
 from causaldb.model.question import Question
 from causaldb.model.schema import Attribute
+from causaldb.plan.selection import conditions_on_rows
 
 
 def as_one_response(question: Question) -> Question:
     top, bottom = question.response, question.denominator
     if bottom is None or question.numerator is not None:
         return question
-    if question.row_selections or any(by.on_rows for by in question.by):
+    if conditions_on_rows(question):
         raise ModelError(
             f"With a ratio of totals, WHERE and BY speak of {top.owner}, and not of the rows under {top.name}. "
             "Put the condition in the rules that define the totals."
