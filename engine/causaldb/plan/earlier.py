@@ -2,16 +2,14 @@
 
 from dataclasses import replace
 
-from sqlglot import exp
-
 from causaldb.graph import open_path
-from causaldb.model.pattern import Item, Link, Pattern, Step, alias, position
+from causaldb.model.pattern import Item, Link, Pattern, Step
 from causaldb.model.schema import Schema
 from causaldb.plan.class_graph import class_graph, node
 from causaldb.plan.detour import Counting, Detour, FrontDoor, Instrument, Passage
 from causaldb.plan.detours import following
 from causaldb.plan.plan import Covariate, Plan
-from causaldb.plan.route import Route, extend, is_timed, lag
+from causaldb.plan.route import Route, extend, is_timed, lag, renumbered
 
 
 def from_treatment_step(plan: Plan) -> Plan | None:
@@ -132,13 +130,4 @@ def _merged(hop: Pattern, steps: int) -> Pattern:
         steps=tuple(Step(new[a], new[b]) for a, b in hop.steps if new[a] != new[b]),
         distinct=tuple(sorted({(min(new[a], new[b]), max(new[a], new[b])) for a, b in hop.distinct})),
         conditions=tuple(conditions),
-    )
-
-
-def renumbered(condition: exp.Expr, new: list[int]) -> exp.Expr:
-    """With each item at its `new` position."""
-    return condition.transform(
-        lambda node: (
-            exp.column(node.name, alias(new[position(node)])) if isinstance(node, exp.Column) else node
-        )
     )

@@ -4,7 +4,7 @@ A hop is a guard (its tail is its head), one link or one step that reaches at mo
 that reaches a set.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import pairwise
@@ -12,7 +12,7 @@ from itertools import pairwise
 from sqlglot import exp
 
 from causaldb.errors import ModelError
-from causaldb.model.expressions import spelled
+from causaldb.model.expressions import spelled, substitute
 from causaldb.model.pattern import Item, Link, Pattern, Step, alias, functions, position
 from causaldb.model.pattern import determined as determined
 from causaldb.model.schema import Schema
@@ -87,11 +87,6 @@ def part(pattern: Pattern, head: int, tail: int, keep: Collection[int] | None = 
     shift = pattern.items[head].lag
     items = tuple(Item(pattern.items[at].cls, pattern.items[at].lag - shift) for at in order)
 
-    def renamed(node: exp.Expr) -> exp.Expr:
-        if isinstance(node, exp.Column):
-            return exp.column(node.name, alias(new[position(node)]))
-        return node
-
     pairs = [sorted((new[a], new[b])) for a, b in pattern.distinct if a in new and b in new]
     return Pattern(
         items,
@@ -99,9 +94,14 @@ def part(pattern: Pattern, head: int, tail: int, keep: Collection[int] | None = 
         tuple(sorted(Link(new[r], role, new[i]) for r, role, i in pattern.links if r in new and i in new)),
         tuple(sorted(Step(new[a], new[b]) for a, b in pattern.steps if a in new and b in new)),
         tuple(sorted((a, b) for a, b in pairs)),
-        tuple(c.transform(renamed) for c in pattern.conditions if reads(c) <= new.keys()),
+        tuple(renumbered(c, new) for c in pattern.conditions if reads(c) <= new.keys()),
         text=pattern.text,
     )
+
+
+def renumbered(condition: exp.Expr, new: Sequence[int] | Mapping[int, int]) -> exp.Expr:
+    """With each item at its `new` position."""
+    return substitute(condition, lambda column: exp.column(column.name, alias(new[position(column)])))
 
 
 def reverse(schema: Schema, pattern: Pattern) -> Pattern:

@@ -9,8 +9,7 @@ from causaldb.model.pattern import Item, Link, Pattern, Step
 from causaldb.model.question import Question
 from causaldb.model.rule import Rule
 from causaldb.model.schema import Attribute, Event
-from causaldb.plan.earlier import renumbered
-from causaldb.plan.route import part
+from causaldb.plan.route import part, renumbered
 
 
 def at_each_step(model: Model, question: Question) -> tuple[Model, Question]:
