@@ -83,7 +83,7 @@ def _ties(plan: Plan) -> Iterator[Missingness]:
     for route, attribute in read:
         for rule in filter(None, map(model.definitions.get, made_of(model, attribute))):
             if rule.aggregate in ("FIRST", "LAST"):
-                flag = calc(lambda least, greatest: _flag(least.neq(greatest)), *picked(model, rule))
+                flag = calc(lambda least, greatest: _flag(least.neq(greatest)), *picked(rule))
                 yield Missingness("tied", rule.effect, follow(model.schema, route, flag))
 
 

@@ -62,7 +62,7 @@ def rows(
     if numbered:
         # Ties are identical rows, so every statement sees the same numbering, whatever the order of the columns.
         names = sorted(stored_columns(model, declared), key=str.lower)
-        added[ROW] = _ranked(exp.RowNumber(), [trees.column(name, "s") for name in names])
+        added[ROW] = _row_number([trees.column(name, "s") for name in names])
     if both_ways and isinstance(declared, Relationship) and declared.symmetric:
         return _both_ways(
             trees.select(trees.columns(stored_columns(model, declared), "s") | added, table, joins=joins),
@@ -139,11 +139,12 @@ def distinct_times(schema: Schema) -> exp.Query:
     each = [trees.select({"at": time}, table, distinct=True) for time, table in _timed(schema)]
     at = trees.column("at")
     distinct = trees.select({"at": at}, trees.stacked(each), where=[trees.is_known(at)], distinct=True)
-    return trees.select({"at": at, "step": _ranked(exp.RowNumber(), [at])}, distinct)
+    return trees.select({"at": at, "step": _row_number([at])}, distinct)
 
 
-def _ranked(function: exp.Expr, by: list[exp.Column]) -> exp.Expr:
-    return exp.Window(this=function, order=exp.Order(expressions=[exp.Ordered(this=c.copy()) for c in by]))
+def _row_number(by: list[exp.Column]) -> exp.Expr:
+    order = exp.Order(expressions=[exp.Ordered(this=c.copy()) for c in by])
+    return exp.Window(this=exp.RowNumber(), order=order)
 
 
 def _unit(every: exp.Interval) -> str:

@@ -261,7 +261,7 @@ def definition(model: Model, attribute: Attribute) -> Value | None:
     schema, function, route = model.schema, rule.aggregate, hops(model.schema, rule.pattern)
     value: Value = Read(rule.cause)
     if function in ("FIRST", "LAST"):
-        least, greatest = picked(model, rule)
+        least, greatest = picked(rule)
         return calc(lambda low, high: trees.when(low.eq(high), low), least, greatest)
     if function in ("MIN", "MAX") and is_to_one(schema, route):
         return follow(schema, route, value)
@@ -301,7 +301,7 @@ def needs_only_its_key(model: Model, attribute: Attribute) -> bool:
     return isinstance(value, Over) and not value.group and not attribute.missing
 
 
-def picked(model: Model, rule: Rule) -> tuple[Value, Value]:
+def picked(rule: Rule) -> tuple[Value, Value]:
     """The least and the greatest value among the rows that tie for FIRST or LAST."""
     pattern = rule.pattern
     tied = condition_column(pattern.tail, str(rule.order)).eq(condition_column(0, time_of(rule.effect.name)))

@@ -23,7 +23,7 @@ _LAYER = 5
 """The depth that resting on another definition adds."""
 
 
-def _inputs(scope: Scope, attribute: Attribute, rule: Rule | None) -> list[Attribute]:
+def _inputs(attribute: Attribute, rule: Rule | None) -> list[Attribute]:
     if rule is not None:
         columns = [column for each in rule.pattern.conditions for column in each.find_all(exp.Column)]
         tested = [Attribute(rule.pattern.items[position(column)].cls, column.name) for column in columns]
@@ -38,7 +38,7 @@ def settle(
     """Refuses a definition that reads itself or computes from a latent, and gives each its kind."""
     aggregates = {rule.effect: rule for rule in rules if rule.aggregate}
     defined = [each for each in scope.attributes() if each.expression or each in aggregates]
-    inputs = {each: _inputs(scope, each, aggregates.get(each)) for each in defined}
+    inputs = {each: _inputs(each, aggregates.get(each)) for each in defined}
     try:
         order = [each for each in TopologicalSorter(inputs).static_order() if each in inputs]
     except CycleError as error:
@@ -131,7 +131,7 @@ class _Typing:
         for name in waiting:
             attribute = self.scope.find(owner, name)
             if attribute and attribute not in inputs:
-                inputs[attribute] = _inputs(self.scope, attribute, None)
+                inputs[attribute] = _inputs(attribute, None)
                 waiting += [each.name for each in inputs[attribute]]
         stored = set(self.scope.schema.attributes)
         ordered = (self.scope.find(owner, each.name) for each in TopologicalSorter(inputs).static_order())

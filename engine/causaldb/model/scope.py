@@ -11,7 +11,7 @@ from causaldb.model.dagitty import is_graph
 from causaldb.model.path import Path, RelationalVariable, Semantics, Stop
 from causaldb.model.rule import Aggregate, Rule
 from causaldb.model.schema import Attribute, Kind, Schema
-from causaldb.model.syntax import StopText, VariableText
+from causaldb.model.syntax import StopText
 from causaldb.model.tokens import Token
 from causaldb.model.traversal import obstacle, path_pattern, shortest_paths
 
@@ -196,10 +196,6 @@ class Scope:
         if marked and not any(stop.lag for stop in stops):
             raise self.untimed(marked, self.item_class(marked))
         return Path(tuple(stops))
-
-    def variable(self, written: VariableText) -> RelationalVariable:
-        path = self.path(written.stops)
-        return RelationalVariable(path, self.attribute(path.terminal, written.name).name)
 
     def untimed(self, where: Token, cls: str) -> ModelError:
         return where.error(
