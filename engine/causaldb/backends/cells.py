@@ -12,7 +12,7 @@ from causaldb.backends.session import Session, call, named
 from causaldb.errors import DataError
 
 ALWAYS_MISSING = ("", "N/A", "n/a", "NULL", "null", "NaN", "nan", "#N/A", "<NA>", "\\N")
-_GAP_WORDS = (
+_MISSING_WORDS = (
     "na",
     "n/a",
     "n.a.",
@@ -29,7 +29,7 @@ _GAP_WORDS = (
     "–",
     "—",
 )
-MISSING_NUMBER = (*_GAP_WORDS, "nat", "#div/0!", "#null!", "#num!", "#value!", "#ref!", "#name?")
+MISSING_NUMBER = (*_MISSING_WORDS, "nat", "#div/0!", "#null!", "#num!", "#value!", "#ref!", "#name?")
 
 ZERO_DASH, PADDED_DASH = "-\ue000", "-\ue001"
 """Stand for dashes that had spaces around them: as a spreadsheet's accounting format writes zero, and otherwise."""
@@ -103,8 +103,12 @@ class _Column:
     @property
     def value(self) -> exp.Expr:
         """The cell, or NULL if it holds one of the spellings of a missing number."""
-        gaps = {"missing", "NA", "no number"} & set(self.counts)
-        return exp.case().when(_is_gap(self.cell), exp.null()).else_(self.cell.copy()) if gaps else self.cell
+        missing = {"missing", "NA", "no number"} & set(self.counts)
+        return (
+            exp.case().when(_is_missing(self.cell), exp.null()).else_(self.cell.copy())
+            if missing
+            else self.cell
+        )
 
     def doubt(self, shape: str, problem: str) -> Doubt:
         example = (
@@ -161,7 +165,7 @@ def _typed_cells(
     """For each column c0, c1, ... of `raw`: its value, or why it cannot be read."""
     counts: dict[str, dict[str, int]] = defaultdict(dict)
     examples: dict[str, dict[str, str]] = defaultdict(dict)
-    for cell, shape, count, example in session.rows(_census(raw)):
+    for cell, shape, count, example in session.rows(_shape_counts(raw)):
         counts[cell][shape], examples[cell][shape] = count, example
     cells = [exp.column(f"c{index}") for index in range(len(names))]
     columns = [
@@ -187,8 +191,8 @@ def _typed_cells(
         if 2 * sum(column.counts[shape] for shape in shapes & _DATES) > sum(column.counts[s] for s in shapes):
             return _time(session, raw, column)
         # Among EU and APAC, NA is a region, unless the file writes NA for missing values elsewhere.
-        gaps = (*ALWAYS_MISSING, "NA") if na_is_missing else ALWAYS_MISSING
-        label = exp.case().when(column.cell.isin(*gaps), exp.null())
+        missing = (*ALWAYS_MISSING, "NA") if na_is_missing else ALWAYS_MISSING
+        label = exp.case().when(column.cell.isin(*missing), exp.null())
         if shapes & {"zero dash", "padded dash"}:
             label = label.when(column.cell.isin(ZERO_DASH, PADDED_DASH), exp.convert("-"))
         return label.else_(column.cell.copy())
@@ -196,11 +200,11 @@ def _typed_cells(
     return [read(column) for column in columns]
 
 
-def _is_gap(cell: exp.Expr) -> exp.Expr:
+def _is_missing(cell: exp.Expr) -> exp.Expr:
     return exp.or_(cell.isin(*ALWAYS_MISSING), call("lower", cell).isin(*MISSING_NUMBER))
 
 
-def _census(raw: exp.Table) -> exp.Query:
+def _shape_counts(raw: exp.Table) -> exp.Query:
     cell = exp.column("cell")
 
     def cast(to: str) -> exp.Expr:
@@ -222,7 +226,7 @@ def _census(raw: exp.Table) -> exp.Query:
         (exp.cast(cast("BIGINT"), "TEXT").eq(cell), "integer"),
         (cell.isin(*ALWAYS_MISSING), "missing"),
         (cell.eq("NA"), "NA"),
-        (_is_gap(cell), "no number"),
+        (_is_missing(cell), "no number"),
         (cell.eq(ZERO_DASH), "zero dash"),
         (cell.eq(PADDED_DASH), "padded dash"),
         (cell.eq(UNSAVED), "unsaved"),

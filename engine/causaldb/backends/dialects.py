@@ -48,7 +48,7 @@ def translate(query: exp.Query, dialect: str) -> str:
             )
         parent, key, index = node.parent, node.arg_key, node.index
         assert parent is not None and key is not None
-        parent.set(key, _mended(node, dialect), index)
+        parent.set(key, _rewritten(node, dialect), index)
     if dialect == "snowflake":
         # Snowflake keeps unquoted names in capitals, so a quoted lower-case name would not find them.
         for name in tree.find_all(exp.Identifier):
@@ -85,7 +85,7 @@ def _plain(names: Iterable[str], taken: Iterable[str]) -> dict[str, str]:
     return plain
 
 
-def _mended(node: exp.Expr, dialect: str) -> exp.Expr:
+def _rewritten(node: exp.Expr, dialect: str) -> exp.Expr:
     if dialect == "postgres" and isinstance(node, exp.Round | exp.Log):
         # These take no doubles there.
         for value in list(node.iter_expressions()):

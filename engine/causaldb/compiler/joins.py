@@ -161,11 +161,17 @@ class _Chain:
     def select(
         self, outputs: Mapping[str, exp.Expr], where: Sequence[exp.Expr], by: Mapping[str, exp.Expr] | None
     ) -> exp.Select:
-        ties = [tie for tie in self._ties() if not (isinstance(tie, exp.EQ) and tie.this == tie.expression)]
+        predicates = [
+            test
+            for test in self._predicates()
+            if not (isinstance(test, exp.EQ) and test.this == test.expression)
+        ]
         first, *others = scopes = [self._scopes[at] for at in sorted(self._scopes)]
         order = {scope.alias: index for index, scope in enumerate(scopes)}
-        last = [max(order[c.table] for c in tie.find_all(exp.Column)) for tie in ties]
-        placed = [[tie for tie, at in zip(ties, last, strict=True) if at == i] for i in range(len(scopes))]
+        last = [max(order[c.table] for c in test.find_all(exp.Column)) for test in predicates]
+        placed = [
+            [test for test, at in zip(predicates, last, strict=True) if at == i] for i in range(len(scopes))
+        ]
         sides = [join for scope in scopes for join in scope.joins()]
         joins = [trees.join(s.table(), s.alias, on) for s, on in zip(others, placed[1:], strict=True)]
         return trees.select(
@@ -198,8 +204,8 @@ class _Chain:
                 steps.append(step + item.lag if item.lag else step)
         return list(dict.fromkeys(steps))
 
-    def _ties(self) -> list[exp.Expr]:
-        pattern, ties = self._pattern, []
+    def _predicates(self) -> list[exp.Expr]:
+        pattern, predicates = self._pattern, []
         for at, item in enumerate(pattern.items):
             if self._schema.is_entity(item.cls):
                 continue
@@ -209,17 +215,17 @@ class _Chain:
                 if role == relationship.own:
                     continue
                 if role in linked:
-                    ties += trees.equal(self._role(at, role), self._key(linked[role]))
+                    predicates += trees.equal(self._role(at, role), self._key(linked[role]))
                 elif relationship.own is not None:
-                    ties += map(trees.is_known, self._role(at, role))
+                    predicates += map(trees.is_known, self._role(at, role))
         for later, earlier in pattern.steps:
             if not self._schema.is_series(pattern.items[later].cls):
-                ties += trees.equal(self._who(later), self._who(earlier))
+                predicates += trees.equal(self._who(later), self._who(earlier))
         steps = self._steps()
-        ties += [steps[0].eq(other) for other in steps[1:]]
+        predicates += [steps[0].eq(other) for other in steps[1:]]
         for a, b in pattern.distinct:
             first, second, cls = self._who(a), self._who(b), self._schema.item_class(pattern.items[a].cls)
             turned = [*second[len(second) // 2 :], *second[: len(second) // 2]]
             for other in [second, turned] if isinstance(cls, Relationship) and cls.symmetric else [second]:
-                ties.append(exp.or_(*(x.neq(y) for x, y in zip(first, other, strict=True))))
-        return ties
+                predicates.append(exp.or_(*(x.neq(y) for x, y in zip(first, other, strict=True))))
+        return predicates

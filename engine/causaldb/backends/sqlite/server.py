@@ -27,7 +27,7 @@ FROM sqlite_schema t, pragma_foreign_key_list(t.name) k WHERE t.type = 'table' A
 ORDER BY 1, 2, 6
 """
 _COLUMNS = "SELECT name, upper(type) FROM pragma_table_xinfo({}) WHERE hidden <> 1"
-_GAPS = ("", "NA", "N/A", "n/a", "NULL", "null", "NaN", "nan")
+_MISSING = ("", "NA", "N/A", "n/a", "NULL", "null", "NaN", "nan")
 _DAY = r"\d{4}-\d\d-\d\d"
 _TEXT_TYPES = {
     _DAY: "DATE",
@@ -74,7 +74,7 @@ class SQLite:
             return "BIGINT" if "INT" in declared else "DOUBLE"
         first = exp.select(call("typeof", column), call("substr", exp.cast(column, "TEXT"), 1, 40))
         first = first.from_(exp.table_(table)).where(
-            column.isin(*_GAPS).not_(), call("typeof", column).neq("blob")
+            column.isin(*_MISSING).not_(), call("typeof", column).neq("blob")
         )
         sample = self.link.rows(_text(first.limit(100)))
         stored = {storage for storage, _ in sample}
@@ -138,10 +138,12 @@ class SQLite:
                     else storage.isin("text", "blob")
                 )
                 report = call("printf", "%d %s %s", index, storage, column)
-                odd = odd.when(exp.and_(wrong, column.isin(*_GAPS).not_()), report)
+                odd = odd.when(exp.and_(wrong, column.isin(*_MISSING).not_()), report)
             else:
                 text = _as_text(column)
-                values.append(text if type_ == "TEXT" else exp.case().when(column.isin(*_GAPS).not_(), text))
+                values.append(
+                    text if type_ == "TEXT" else exp.case().when(column.isin(*_MISSING).not_(), text)
+                )
                 first_row.append(exp.convert(""))
                 # A cast would silently cut off a later value's time of day, or its zone.
                 for wider, pattern in _WIDER.get(type_, {}).items():
