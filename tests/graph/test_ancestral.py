@@ -5,7 +5,7 @@ import pytest
 from causaldb import Graph, GraphError, graph
 from causaldb.graph import ARROW, CIRCLE, TAIL
 from causaldb.graph.pattern import Pattern
-from causaldb.graph.zhang import apply_zhang, orient_colliders
+from causaldb.graph.zhang import apply_zhang
 from tests.graph import brute
 from tests.graph.brute import random_dag, randomly
 
@@ -66,7 +66,10 @@ def test_separating_sets_lead_to_the_same_pag(random):
     def separates(a, b, c):
         return b in sets[frozenset((a, c))]
 
-    orient_colliders(p, separates)
+    for a, b, c in p.unshielded_triples():
+        if not separates(a, b, c):
+            p.set_mark(a, b, ARROW)
+            p.set_mark(c, b, ARROW)
     apply_zhang(p, separates)
     assert p.graph("pag") == graph.pag(g)
     assert graph.pag(graph.member(p.graph("pag"))) == graph.pag(g)

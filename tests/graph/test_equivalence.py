@@ -143,14 +143,6 @@ def test_an_ambiguous_triple_orients_nothing():
         assert apply_meek(p) == expected
 
 
-def test_contradictory_marks_need_not_close_a_cycle():
-    p = Pattern("abcd", ["ab", "bc", "cd", "db"])
-    for pair in ("ab", "cd", "db"):
-        p.orient(*pair)
-    apply_meek(p, acyclic=True)
-    assert p.graph("pdag").topological_order()
-
-
 def test_hamming_distance_counts_each_pair_once():
     g, h = Graph.parse("dag { a -> b -> c -> d }"), Graph.parse("pdag { b -> a ; b -- c -> d ; a -- d }")
     assert (graph.hamming_distance(g, h), graph.hamming_distance(g, g)) == (3, 0)

@@ -6,12 +6,10 @@ Follows Perković et al. (2018), and Perković, Kalisch and Maathuis (2017) for 
 from collections.abc import Container
 
 from causaldb.graph.ancestral import is_visible
-from causaldb.graph.edges import REVERSED, Edge
+from causaldb.graph.edges import POSSIBLY_DIRECTED, REVERSED, Edge
 from causaldb.graph.equivalence import completed
 from causaldb.graph.mixed import Graph, Nodes
 from causaldb.graph.pattern import uncovered_walks
-
-_ONWARD = ("->", "@->", "@-@", "--@")
 
 
 def possible_descendants(g: Graph, nodes: Nodes, avoiding: Container[str] = ()) -> frozenset[str]:
@@ -38,7 +36,7 @@ def possible_descendants(g: Graph, nodes: Nodes, avoiding: Container[str] = ()) 
     ['b', 'c']
     """
     if g.kind != "pdag":
-        return g.closure(nodes, *_ONWARD, avoiding=avoiding)
+        return g.closure(nodes, *POSSIBLY_DIRECTED, avoiding=avoiding)
     g = completed(g)
     return g.descendants(_sideways(g, g.named(nodes), avoiding), avoiding)
 
@@ -67,7 +65,7 @@ def possible_ancestors(g: Graph, nodes: Nodes, avoiding: Container[str] = ()) ->
     ['a', 'b', 'c']
     """
     if g.kind != "pdag":
-        return g.closure(nodes, *(REVERSED[link] for link in _ONWARD), avoiding=avoiding)
+        return g.closure(nodes, *(REVERSED[link] for link in POSSIBLY_DIRECTED), avoiding=avoiding)
     g = completed(g)
     return _sideways(g, g.ancestors(nodes, avoiding), avoiding)
 
@@ -91,7 +89,11 @@ def first_edges(g: Graph, x: frozenset[str], y: frozenset[str]) -> list[Edge]:
     leading = possible_ancestors(g, y, avoiding=x)
     if g.kind != "pdag":
         return [
-            (a, link, b) for a in sorted(x) for link in _ONWARD for b in g.linked(a, link) if b in leading
+            (a, link, b)
+            for a in sorted(x)
+            for link in POSSIBLY_DIRECTED
+            for b in g.linked(a, link)
+            if b in leading
         ]
     g = completed(g)
     edges = [(a, "->", b) for a in sorted(x) for b in g.children(a) if b in leading]

@@ -32,3 +32,5 @@ LINKS = {marks: link for link, marks in MARKS.items()}
 REVERSED = {link: LINKS[far, near] for link, (near, far) in MARKS.items()}
 FORWARD = ("->", "<->", "--", "@->", "@-@", "@--")
 """One spelling of each kind of edge."""
+POSSIBLY_DIRECTED = ("->", "@->", "@-@", "--@")
+"""The links of a pag that a possibly directed path may follow."""

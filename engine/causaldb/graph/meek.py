@@ -10,11 +10,8 @@ from causaldb.graph.edges import Pair
 from causaldb.graph.pattern import Pattern
 
 
-def apply_meek(p: Pattern, *, acyclic: bool = False) -> list[Pair]:
-    """Orients open edges until no rule applies, and returns them. Orient background knowledge first.
-
-    Marks learnt from data may fit no DAG: `acyclic` then leaves open any edge that would close a cycle.
-    """
+def apply_meek(p: Pattern) -> list[Pair]:
+    """Orients open edges until no rule applies, and returns them. Orient background knowledge first."""
     oriented = []
     queue, waiting = deque(p.links), set(p.links)
     while queue:
@@ -22,7 +19,7 @@ def apply_meek(p: Pattern, *, acyclic: bool = False) -> list[Pair]:
         waiting.remove(node)
         for other in list(p.linked(node, "@-@")):
             for a, b in ((node, other), (other, node)):
-                if _is_compelled(p, a, b) and not (acyclic and p.has_directed_path(b, a)):
+                if _is_compelled(p, a, b):
                     p.orient(a, b)
                     oriented.append((a, b))
                     touched = [v for v in (a, b, *p.linked(b, "->")) if v not in waiting]

@@ -117,10 +117,6 @@ class Pattern:
         self.set_link(a, "->", b)
         return True
 
-    def remove(self, a: str, b: str) -> None:
-        for near, far in ((a, b), (b, a)):
-            del self._linked[self.links[near].pop(far)][near][far]
-
 
 def uncovered_walks(
     first: Iterable[Pair],

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from itertools import combinations
 
-from causaldb.graph.edges import ARROW, CIRCLE, TAIL, Pair
+from causaldb.graph.edges import ARROW, CIRCLE, POSSIBLY_DIRECTED, TAIL, Pair
 from causaldb.graph.mixed import Graph
 from causaldb.graph.pattern import Pattern, uncovered_walks
 
@@ -13,19 +13,8 @@ Rule = Callable[[Pattern, str, str], bool]
 """Tries to decide the circle at the first node on its edge with the second, and tells whether it did."""
 
 
-def orient_colliders(p: Pattern, separates: Separates) -> None:
-    """Puts arrowheads on each unshielded collider, and notes the triples in doubt."""
-    for a, b, c in list(p.unshielded_triples()):
-        verdict = separates(a, b, c)
-        if verdict is None:
-            p.ambiguous |= {(a, b, c), (c, b, a)}
-        elif not verdict:
-            p.set_mark(a, b, ARROW)
-            p.set_mark(c, b, ARROW)
-
-
 def apply_zhang(p: Pattern, separates: Separates, *, selection: bool = True) -> None:
-    """Follows `orient_colliders`. Rules 5 to 7 concern selection bias, and `selection=False` leaves them out."""
+    """Orient the unshielded colliders first. `selection=False` leaves out rules 5 to 7, on selection bias."""
 
     def rule_4(p: Pattern, b: str, c: str) -> bool:
         return _discriminate(p, b, c, separates)
@@ -157,7 +146,7 @@ def _rule_10(p: Pattern, a: str, c: str) -> bool:
 
 
 def _onward(p: Pattern, node: str) -> list[str]:
-    return _across(p, node, "->", "@->", "@-@", "--@")
+    return _across(p, node, *POSSIBLY_DIRECTED)
 
 
 def _possibly_directed(p: Pattern, first: list[Pair]) -> Iterator[Pair]:

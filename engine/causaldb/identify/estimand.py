@@ -122,7 +122,6 @@ def formula(
 
     if _OBSERVATION in available:
         if x.isdisjoint(possible_ancestors(g, y | z)):
-            member(g)  # Refuses a class that holds no graph.
             return probability(y, z)
         if (adjusted := adjustment_formula(g, x, y, z)) is not None:
             return adjusted
