@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from typer import Argument, BadParameter, Exit, Option, Typer
 
@@ -15,17 +15,21 @@ from causaldb.cli.options import (
     Estimator,
     Extrapolate,
     Json,
+    JsonLines,
     MemoryLimit,
     ModelFile,
     Question,
+    RowsFile,
     Seed,
     Spill,
     Target,
     Threads,
+    effect_options,
     for_question,
     note,
     require_new,
     show,
+    write_rows,
 )
 from causaldb.errors import printable
 from causaldb.files import save
@@ -82,14 +86,7 @@ def effect(
 
         require_page(report)
     with for_question(data, model, memory_limit, threads, spill, encoding) as database:
-        options: dict[str, Any] = {
-            "estimator": estimator,
-            "embedding": embedding,
-            "random_state": seed,
-            "cluster": cluster or None,
-            "extrapolate": extrapolate,
-            "target": target,
-        }
+        options = effect_options(estimator, embedding, seed, cluster, extrapolate) | {"target": target}
         checked = database.check(question, **options) if check else None
         result = (
             checked.effect if checked is not None and checked.effect else database.effect(question, **options)
@@ -124,16 +121,8 @@ def refute(
 ) -> None:
     """Try to break an effect with placebos, noise and subsets. Exit 1 if it breaks."""
     with for_question(data, model, memory_limit, threads, spill, encoding) as database:
-        result = database.refute(
-            question,
-            negative_controls=negative_control or (),
-            estimator=estimator,
-            embedding=embedding,
-            random_state=seed,
-            cluster=cluster or None,
-            extrapolate=extrapolate,
-            target=target,
-        )
+        options = effect_options(estimator, embedding, seed, cluster, extrapolate) | {"target": target}
+        result = database.refute(question, negative_controls=negative_control or (), **options)
     show(result, json)
     if not result.passed:
         raise Exit(1)
@@ -175,10 +164,8 @@ def table(
     data: Data,
     question: Question,
     model: ModelFile = None,
-    output: Annotated[
-        Path | None, Option("--output", "-o", metavar="FILE", help="A .parquet, .csv or .jsonl file.")
-    ] = None,
-    json: Annotated[bool, Option("--json", help="Print JSON Lines instead of CSV.")] = False,
+    output: RowsFile = None,
+    json: JsonLines = False,
     embedding: Embedding = "mean",
     memory_limit: MemoryLimit = None,
     threads: Threads = None,
@@ -186,7 +173,7 @@ def table(
     encoding: Encoding = None,
 ) -> None:
     """Write a question's unit table: one row for each response unit."""
-    from causaldb.batch.writing import require_writable, write, write_file
+    from causaldb.batch.writing import require_writable
 
     if output is not None:
         require_writable(output, data)
@@ -195,11 +182,7 @@ def table(
         database.backend.workspace(),
     ):
         query = database.unit_query(question, embedding=embedding)
-        with database.backend.stream(query) as (schema, rows):
-            if output is None:
-                write(schema, rows, sys.stdout.buffer, "jsonl" if json else "csv")
-            else:
-                write_file(schema, rows, output)
+        write_rows(database, query, output, json)
 
 
 @app.command()

@@ -1,8 +1,7 @@
 """The commands for experiments, and for whom to treat."""
 
-import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import BadParameter, Option
 
@@ -15,16 +14,20 @@ from causaldb.cli.options import (
     Estimator,
     Extrapolate,
     Json,
+    JsonLines,
     MemoryLimit,
     ModelFile,
     Question,
+    RowsFile,
     Seed,
     Spill,
     Target,
     Threads,
+    effect_options,
     for_question,
     note,
     show,
+    write_rows,
 )
 
 if TYPE_CHECKING:
@@ -65,7 +68,7 @@ def scorecard(
     encoding: Encoding = None,
 ) -> None:
     """Estimate every response by every arm, with lift and adjusted p-values."""
-    options = _options(estimator, embedding, seed, cluster, extrapolate)
+    options = effect_options(estimator, embedding, seed, cluster, extrapolate)
     with for_question(data, model, memory_limit, threads, spill, encoding) as database:
         _shown(database.scorecard(question, target=target, **options), json, report)
 
@@ -75,10 +78,8 @@ def unit_effects(
     data: Data,
     question: Question,
     model: ModelFile = None,
-    output: Annotated[
-        Path | None, Option("--output", "-o", metavar="FILE", help="A .parquet, .csv or .jsonl file.")
-    ] = None,
-    json: Annotated[bool, Option("--json", help="Print JSON Lines instead of CSV.")] = False,
+    output: RowsFile = None,
+    json: JsonLines = False,
     ranking: Annotated[
         bool, Option("--ranking", help="Print the held-out gain by quantile instead.")
     ] = False,
@@ -95,13 +96,13 @@ def unit_effects(
     encoding: Encoding = None,
 ) -> None:
     """Write each treated item's predicted effect, or show whether those rank the items."""
-    from causaldb.batch.writing import require_writable, write, write_file
+    from causaldb.batch.writing import require_writable
 
     if ranking and output is not None:
         raise BadParameter("--ranking does not go with --output. To have both, add --report FILE.")
     if output is not None:
         require_writable(output, data)
-    options = _options(estimator, embedding, seed, cluster, extrapolate)
+    options = effect_options(estimator, embedding, seed, cluster, extrapolate)
     with (
         for_question(data, model, memory_limit, threads, spill, encoding) as database,
         database.targeting(question, **options) as fitted,
@@ -109,11 +110,7 @@ def unit_effects(
         if ranking:
             _shown(fitted.ranking(quantiles), json, report)
             return
-        with database.backend.stream(fitted.unit_effects()) as (schema, rows):
-            if output is None:
-                write(schema, rows, sys.stdout.buffer, "jsonl" if json else "csv")
-            else:
-                write_file(schema, rows, output)
+        write_rows(database, fitted.unit_effects(), output, json)
         if report is not None:
             fitted.ranking(quantiles).report(report)
             note(f"Wrote {report}.")
@@ -141,16 +138,9 @@ def policy(
     encoding: Encoding = None,
 ) -> None:
     """Learn a short rule for whom to treat, and value it on held-out items."""
-    options = _options(estimator, embedding, seed, cluster, extrapolate)
+    options = effect_options(estimator, embedding, seed, cluster, extrapolate)
     with for_question(data, model, memory_limit, threads, spill, encoding) as database:
         _shown(database.policy(question, cost, budget, depth, minimize, **options), json, report)
-
-
-def _options(
-    estimator: str, embedding: str, seed: int, cluster: list[str] | None, extrapolate: bool
-) -> dict[str, Any]:
-    chosen = {"estimator": estimator, "embedding": embedding, "random_state": seed}
-    return chosen | {"cluster": cluster or None, "extrapolate": extrapolate}
 
 
 def _shown(result: "Scorecard | Ranking | Policy", as_json: bool, report: Path | None) -> None:

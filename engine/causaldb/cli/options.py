@@ -9,6 +9,8 @@ from typer import Argument, Option
 from causaldb.errors import Error, printable
 
 if TYPE_CHECKING:
+    from sqlglot import exp
+
     from causaldb.database import Database
 
 Data = Annotated[
@@ -23,6 +25,10 @@ ModelFile = Annotated[
     Path | None, Option("--model", "-m", metavar="FILE", help="The model. By default, model.carl in DATA.")
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON, and nothing else.")]
+RowsFile = Annotated[
+    Path | None, Option("--output", "-o", metavar="FILE", help="A .parquet, .csv or .jsonl file.")
+]
+JsonLines = Annotated[bool, Option("--json", help="Print JSON Lines instead of CSV.")]
 Seed = Annotated[int, Option("--seed", "--random-state", help="The seed of everything random.")]
 Embedding = Annotated[str, Option(help="How a set of related values becomes columns.")]
 Estimator = Annotated[str, Option(help="auto, aipw, regression, ipw, matching or stratification.")]
@@ -73,6 +79,13 @@ def for_question(data: str, model: Path | None, *limits: Any) -> "Database":
     raise Error("There is no model.carl with the data. Give --model FILE, or start one with causaldb init.")
 
 
+def effect_options(
+    estimator: str, embedding: str, seed: int, cluster: list[str] | None, extrapolate: bool
+) -> dict[str, Any]:
+    chosen = {"estimator": estimator, "embedding": embedding, "random_state": seed}
+    return chosen | {"cluster": cluster or None, "extrapolate": extrapolate}
+
+
 def require_new(model: Path | None) -> None:
     if model is not None and model.exists():
         raise Error(f"{model} exists, and may hold your rules. Choose another name, or delete it first.")
@@ -85,6 +98,17 @@ def show(result: Result, as_json: bool) -> None:
         print(to_json(result.to_dict(), indent=2))
     else:
         print(printable(str(result)))
+
+
+def write_rows(database: "Database", query: "exp.Query", output: Path | None, as_json: bool) -> None:
+    """Without a file, to standard output."""
+    from causaldb.batch.writing import write, write_file
+
+    with database.backend.stream(query) as (schema, rows):
+        if output is None:
+            write(schema, rows, sys.stdout.buffer, "jsonl" if as_json else "csv")
+        else:
+            write_file(schema, rows, output)
 
 
 def note(message: str) -> None:

@@ -64,10 +64,6 @@ def columns_of(schema: pa.Schema) -> dict[str, str]:
     return {column.name: _SQL_TYPES[str(column.type)] for column in schema}
 
 
-def _effect(database: Database, **arguments: Any) -> Iterable[Mapping[str, Any]]:
-    return list(database.effect(**arguments).tidy().to_pylist())
-
-
 def _curve(database: Database, **arguments: Any) -> Iterable[Mapping[str, Any]]:
     effect = database.effect(**arguments)
     if effect.curve is None:
@@ -128,10 +124,6 @@ def _discover(database: Database, **arguments: Any) -> Iterable[Mapping[str, Any
     return list(by_name(data=database.backend, **arguments).tidy().to_pylist())
 
 
-def _discover_rules(database: Database, **arguments: Any) -> Iterable[Mapping[str, Any]]:
-    return list(database.discover(**arguments).tidy().to_pylist())
-
-
 def _discover_model(database: Database, **arguments: Any) -> Iterable[Mapping[str, Any]]:
     return [{"model": database.discover(**arguments).carl}]
 
@@ -153,7 +145,7 @@ _TESTED = {"x": "VARCHAR", "y": "VARCHAR", "given": "VARCHAR[]", "statistic": "D
 _TESTED |= {"effect_size": "DOUBLE", "units": "BIGINT", "effective_units": "DOUBLE", "notes": "VARCHAR[]"}
 
 FUNCTIONS: dict[str, Computed | Compiled | Copied] = {
-    "causal_effect": Computed(_effect, columns_of(TIDY), ("question",), _ESTIMATING),
+    "causal_effect": Computed(_tidy(Database.effect), columns_of(TIDY), ("question",), _ESTIMATING),
     "causal_curve": Computed(_curve, columns_of(GROUP_CURVES), ("question",), _ESTIMATING),
     "causal_scorecard": Computed(
         _tidy(Database.scorecard), columns_of(SCORECARD), ("question",), _ESTIMATING
@@ -189,7 +181,7 @@ FUNCTIONS: dict[str, Computed | Compiled | Copied] = {
         reads="table",
     ),
     "causal_discover_rules": Computed(
-        _discover_rules, columns_of(DEPENDENCIES), optional=_LEARNING, every_column=True
+        _tidy(Database.discover), columns_of(DEPENDENCIES), optional=_LEARNING, every_column=True
     ),
     "causal_discover_model": Computed(
         _discover_model, {"model": "VARCHAR"}, optional=_LEARNING, every_column=True
