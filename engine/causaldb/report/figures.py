@@ -19,7 +19,7 @@ from causaldb.estimate.result import Effect
 from causaldb.plan.timeline import timeline
 from causaldb.report import designs
 from causaldb.report.forest import BALANCED, group_rows, least_balanced, part_rows, span
-from causaldb.report.output import BLUE, FAINT, GREY, INK, ORANGE, inline, wrapped
+from causaldb.report.output import BLUE, FAINT, GREY, INK, ORANGE, inline, plot_label
 from causaldb.report.text import curve_axis
 
 _WIDTH = 4.3
@@ -98,7 +98,7 @@ def _effect(figure: Figure, axes: Axes, effect: Effect) -> None:
     naive = [(row.value, place) for place, row in zip(places, rows, strict=True) if not row.ci]
     axes.plot(*np.array(naive).T, "o", color=GREY, markerfacecolor="white", label="No adjustment")
     axes.set_xlim(low, high)
-    axes.set_xlabel(_literal(f"Effect of {question.treatment.name} on {question.response.name}", 50))
+    axes.set_xlabel(plot_label(f"Effect of {question.treatment.name} on {question.response.name}", 50))
     axes.tick_params(labeltop=len(rows) > 30)
 
 
@@ -113,8 +113,8 @@ def _curve(figure: Figure, axes: Axes, effect: Effect) -> None:
         points["at"], points["estimate"], "o-" if len(points["at"]) <= 25 else "-", color=BLUE, markersize=3.5
     )
     axes.locator_params("x", integer=all(at % 1 == 0 for at in points["at"]))
-    axes.set_xlabel(_literal(curve_axis(effect), 50))
-    axes.set_ylabel(_literal(f"Effect on {effect.plan.question.response.name}", 32))
+    axes.set_xlabel(plot_label(curve_axis(effect), 50))
+    axes.set_ylabel(plot_label(f"Effect on {effect.plan.question.response.name}", 32))
 
 
 def _risks(figure: Figure, axes: Axes, effect: Effect) -> None:
@@ -146,7 +146,7 @@ def _risks(figure: Figure, axes: Axes, effect: Effect) -> None:
                 color=colour,
                 fontsize=8.5,
             )
-    axes.set(ylim=(0, None), ylabel=_literal(f"Risk of {effect.plan.question.response.name}", 32))
+    axes.set(ylim=(0, None), ylabel=plot_label(f"Risk of {effect.plan.question.response.name}", 32))
     axes.set_xlabel(f"{curve_axis(effect).capitalize()}, and the numbers at risk", labelpad=2)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     figure.set_size_inches(_WIDTH, 3.3)
@@ -172,7 +172,7 @@ def _timeline(figure: Figure, axes: Axes, effect: Effect) -> None:
     if not any(0 < abs(end) < math.inf for each in windows for end in each[2:]):
         axes.set_xticks([0])
     unit = "Days" if zero.date.kind == "time" else "Time"
-    axes.set_xlabel(_literal(f"{unit} from time zero, the date of {zero.treatment.name}", 60))
+    axes.set_xlabel(plot_label(f"{unit} from time zero, the date of {zero.treatment.name}", 60))
 
 
 def _overlap(figure: Figure, axes: Axes, effect: Effect) -> None:
@@ -195,7 +195,7 @@ def _overlap(figure: Figure, axes: Axes, effect: Effect) -> None:
 def _balance(figure: Figure, axes: Axes, effect: Effect) -> None:
     shown = least_balanced(effect)
     # Names sit above their rows, where they have the figure's whole width.
-    labels = [_literal(name, 56) for name in shown]
+    labels = [plot_label(name, 56) for name in shown]
     places = np.cumsum([label.count("\n") + 2.3 for label in labels])
     for label, place in zip(labels, places, strict=True):
         axes.text(0, place - 0.45, label, va="bottom", fontsize=9, color=INK)
@@ -221,8 +221,8 @@ def _peers(figure: Figure, axes: Axes, effect: Effect) -> None:
         axes.plot(shares, treated, "--", color=ORANGE, linewidth=2, label="Itself treated")
     plan = effect.plan
     whom = f"linked {plan.treatment.owner} rows" if plan.own is None and plan.unit_own is None else "peers"
-    axes.set_xlabel(_literal(f"Share of {whom} treated", 50))
-    axes.set_ylabel(_literal(f"Change in {plan.outcome.name}", 32))
+    axes.set_xlabel(plot_label(f"Share of {whom} treated", 50))
+    axes.set_ylabel(plot_label(f"Change in {plan.outcome.name}", 32))
     axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
 
 
@@ -249,7 +249,7 @@ def _sensitivity(figure: Figure, axes: Axes, effect: Effect) -> None:
 
 def _name_rows(figure: Figure, axes: Axes, names: Sequence[str]) -> list[float]:
     """Makes the figure as tall as its labels need, and returns each row's place, in lines of text."""
-    labels = [_literal(name, 36) for name in names]
+    labels = [plot_label(name, 36) for name in names]
     heights = np.array([label.count("\n") + 1.6 for label in labels])
     places = np.cumsum(heights) - heights / 2
     axes.set_yticks(places, labels)
@@ -258,11 +258,6 @@ def _name_rows(figure: Figure, axes: Axes, names: Sequence[str]) -> list[float]:
     axes.spines["left"].set_visible(False)
     figure.set_size_inches(6.4, 0.95 + 0.155 * heights.sum())
     return list(places)
-
-
-def _literal(text: str, width: int) -> str:
-    """Matplotlib reads text between dollar signs as mathematics."""
-    return "\n".join(wrapped(text, width, 3)).replace("$", r"\$")
 
 
 @cache
@@ -276,9 +271,9 @@ _PAINTERS: dict[str, Callable[[Figure, Axes, Effect], None]] = {
     "risks": _risks,
     "curve": _curve,
     "timeline": _timeline,
-    "paths": lambda _, axes, effect: designs.paths(axes, effect, _literal),
-    "donors": lambda _, axes, effect: designs.donors(axes, effect, _literal),
-    "bins": lambda _, axes, effect: designs.bins(axes, effect, _literal),
+    "paths": designs.paths,
+    "donors": designs.donors,
+    "bins": designs.bins,
     "overlap": _overlap,
     "balance": _balance,
     "peers": _peers,

@@ -20,6 +20,11 @@ def wrapped(text: str, width: int, most: int) -> list[str]:
     return lines if len(lines) <= most else [*lines[: most - 1], f"…{text[1 - width :]}"]
 
 
+def plot_label(text: str, width: int) -> str:
+    """Wrapped and escaped: Matplotlib reads text between dollar signs as mathematics."""
+    return "\n".join(wrapped(text, width, 3)).replace("$", r"\$")
+
+
 def inline(svg: str) -> str:
     """Without the prologue, and the generated ids and titles, which would clash between pictures of one page."""
     svg = re.sub(r"<!--.*?-->\n?|<title>.*?</title>\n?", "", svg[svg.index("<svg") :], flags=re.DOTALL)
