@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from causaldb.display import display
-from causaldb.errors import Error
+from causaldb.errors import Error, plural
 from causaldb.estimate.result import Effect
 from causaldb.files import Location
 from causaldb.independence.relational import RelationalIndependence
@@ -88,7 +88,7 @@ class Failure:
             lines.append(f"   No test of independence can tell it from its reverse: {self.equivalent}")
         lines += [f"   This fits as well: {rule}" for rule in self.alternatives if rule != self.equivalent]
         if self.explains:
-            lines.append(f"   It would explain {_plural(len(self.explains), 'more failed test')}.")
+            lines.append(f"   It would explain {plural(len(self.explains), 'more failed test')}.")
         return "\n".join(lines)
 
 
@@ -146,7 +146,7 @@ class Check:
 
     def summary(self) -> str:
         tested = (
-            f"{_plural(len(self.tests), 'implied independence')} tested, at a joint level of {self.alpha:g}"
+            f"{plural(len(self.tests), 'implied independence')} tested, at a joint level of {self.alpha:g}"
         )
         subject, order = "The model", "largest first"
         if self.effect is not None:
@@ -180,10 +180,6 @@ def _line(test: RelationalIndependence) -> str:
     given = f" | {', '.join(test.given)}" if test.given else ""
     given = f" | its {len(test.given)} causes" if len(test.given) > 1 and len(given) > _WIDEST else given
     return f"{test.x} ⟂ {test.y}{given}: effect size {test.effect_size:.3f}, p = {test.p_value:.2g}"
-
-
-def _plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _some(lines: list[str], field: str) -> list[str]:

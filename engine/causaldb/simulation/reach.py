@@ -11,9 +11,9 @@ from causaldb.backends import open_source
 from causaldb.compiler import frame, pairs, trees
 from causaldb.compiler.values import Field, identity
 from causaldb.errors import DataError, ModelError
+from causaldb.lifted.influence import conditioned_on
 from causaldb.model import Attribute, Entity, Model, Pattern, Relationship, Schema
 from causaldb.model.expressions import table
-from causaldb.model.pattern import position
 from causaldb.simulation.skeleton import Indices, Items
 
 MAX_PAIRS = 100_000_000
@@ -56,9 +56,7 @@ def _check_size(count: int) -> None:
 
 def tested(pattern: Pattern) -> list[tuple[Attribute, int]]:
     """The attributes that a pattern's conditions read, with their lags."""
-    columns = (column for condition in pattern.conditions for column in condition.find_all(exp.Column))
-    items = ((pattern.items[position(column)], column.name) for column in columns)
-    return list(dict.fromkeys((Attribute(item.cls, name), item.lag) for item, name in items))
+    return list(dict.fromkeys((read, pattern.items[at].lag) for at, read in conditioned_on(pattern)))
 
 
 def fetch(tables: Mapping[str, pa.Table], query: exp.Query, purpose: str) -> pa.Table:

@@ -109,8 +109,8 @@ class Flattened:
             self.flatten([variable])
         return self.columns[variable]
 
-    def flatten(self, variables: Iterable[Variable], watch: Callable[[int], None] | None = None) -> None:
-        """`watch` is told how many variables each query has added."""
+    def flatten(self, variables: Iterable[Variable], watch: Callable[[], None] | None = None) -> None:
+        """`watch` is called after each query."""
         by_route: dict[Route, list[Variable]] = defaultdict(list)
         for variable in dict.fromkeys(variables):
             by_route[variable.route].append(variable)
@@ -134,7 +134,7 @@ class Flattened:
                 fetched = {part: next(arrays).take(self.rows) for part in parts}
                 self.columns[variable] = self._column(variable, fetched)
             if watch:
-                watch(len(wanted))
+                watch()
 
     def _chosen(self) -> tuple[np.ndarray, int, float]:
         """The units to test, how many were fetched, and how many units each stands for.

@@ -21,6 +21,7 @@ from causaldb.discover.rules.ordering import Family, Orders, Term
 from causaldb.discover.rules.partial import Finding, Shared
 from causaldb.discover.rules.result import LearnedModel
 from causaldb.discover.rules.sample import Candidates, Tests
+from causaldb.independence.functional import Ends
 from causaldb.independence.residuals import MIN_UNITS
 from causaldb.lifted.directions import Directions
 from causaldb.lifted.equivalence import record_triples
@@ -35,13 +36,11 @@ _SCREENING_DEPTH = 2
 _MOST_ROUNDS = 5
 _HIDDEN_Z, _HIDDEN_CORRELATION = 5.0, 0.02
 
-Pair = tuple[Attribute, Attribute]
-
 
 @dataclass(frozen=True)
 class Fit:
     causes: Mapping[Attribute, Sequence[Dependency]]
-    margins: Mapping[Pair, float]
+    margins: Mapping[Ends, float]
 
 
 def robust(
@@ -144,7 +143,7 @@ class _Learner:
         self,
         side: Dependency,
         directions: Directions,
-        margins: Mapping[Pair, float],
+        margins: Mapping[Ends, float],
         hidden: Mapping[Attribute, Shared],
     ) -> tuple[bool, str]:
         known, ends = self._problem.known, _ends(side)
@@ -177,7 +176,7 @@ class _Learner:
             return self._timed
         return set() if lag_of(side.cause.path) else {cause}
 
-    def _orders(self, pairs: set[Pair]) -> tuple[Orders, list[list[Dependency]]]:
+    def _orders(self, pairs: set[Ends]) -> tuple[Orders, list[list[Dependency]]]:
         """Every path between two adjacent attributes is offered, since similar paths can remove each other."""
         sample, number = self._sample, {attribute: at for at, attribute in enumerate(self._attributes)}
         families, sides, samples = [], [], []
@@ -269,11 +268,11 @@ class _Learner:
         return max(plain, key=lambda each: each.z, default=None)
 
 
-def _ends(side: Dependency) -> Pair:
+def _ends(side: Dependency) -> Ends:
     return cause_of(side), effect_of(side)
 
 
-def _around(sides: Sequence[Dependency]) -> set[Pair]:
+def _around(sides: Sequence[Dependency]) -> set[Ends]:
     """The adjacent pairs, and those with a neighbour in common: a close copy of an effect can hide its cause."""
     near: dict[Attribute, set[Attribute]] = defaultdict(set)
     for ends in map(_ends, sides):

@@ -57,7 +57,7 @@ class Candidates:
         self._refuse_few()
         for cls, flat in self.flats.items():
             flat.flatten(
-                wanted[cls], lambda _: watch(sum(len(f.columns) for f in self.flats.values()) / len(every))
+                wanted[cls], lambda: watch(sum(len(f.columns) for f in self.flats.values()) / len(every))
             )
         self.structure = {cls: _structure(flat) for cls, flat in self.flats.items()}
 
