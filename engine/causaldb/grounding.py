@@ -56,18 +56,18 @@ def ground_graph(backend: Backend, model: Model, around: object, hops: int) -> G
     nodes, edges = trees.stacked(each_node), trees.stacked(each_edge)
 
     if around is None:
-        found = {name for name, _ in _rows(backend, nodes, [])}
+        kept = {name for name, _ in _rows(backend, nodes, [])}
         links = _rows(backend, edges, [])
     else:
-        found = _named(backend, nodes, around)
+        kept = _named(backend, nodes, around)
         for _ in range(hops):
-            touching = exp.or_(_among("cause", found), _among("effect", found))
-            found |= {name for link in _rows(backend, edges, [touching]) for name in link}
-        links = _rows(backend, edges, [_among("cause", found), _among("effect", found)])
+            touching = exp.or_(_among("cause", kept), _among("effect", kept))
+            kept |= {name for link in _rows(backend, edges, [touching]) for name in link}
+        links = _rows(backend, edges, [_among("cause", kept), _among("effect", kept)])
     latents = tuple(f"{names[attribute]}[" for attribute in attributes if attribute.latent)
     kind = "digraph" if in_feedback(model.schema, among) else "dag"
     directed = {(cause, effect) for cause, effect in links if cause != effect}
-    return Graph.of(found, directed, latent=[name for name in found if name.startswith(latents)], kind=kind)
+    return Graph.of(kept, directed, latent=[name for name in kept if name.startswith(latents)], kind=kind)
 
 
 def jaccard_distance(backend: Backend, model: Model, first: Pattern, second: Pattern) -> Distance:
@@ -108,16 +108,16 @@ def _items(model: Model, cls: str) -> exp.Select:
 
 
 def _named(backend: Backend, nodes: exp.Query, around: object) -> set[str]:
-    several = isinstance(around, Collection) and not isinstance(around, str | tuple)
-    found: set[str] = set()
-    for wanted in around if several and isinstance(around, Collection) else [around]:
+    listed = around if isinstance(around, Collection) and not isinstance(around, str | tuple) else [around]
+    kept: set[str] = set()
+    for wanted in listed:
         text = ", ".join(map(str, wanted)) if isinstance(wanted, tuple) else str(wanted)
         as_node = exp.Lower(this=trees.column("node")).eq(exp.convert(text.lower()))
         matches = _rows(backend, nodes, [exp.or_(trees.column("item").eq(exp.convert(text)), as_node)])
         if not matches:
             raise DataError(f"No item has the key {text}, and no node has that name.", example=wanted)
-        found |= {name for name, _ in matches}
-    return found
+        kept |= {name for name, _ in matches}
+    return kept
 
 
 def _among(name: str, nodes: Collection[str]) -> exp.Expr:

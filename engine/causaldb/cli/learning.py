@@ -173,7 +173,7 @@ def discover(
     options: dict[str, Any] = {"test": test, "random_state": seed} | _known(
         require, forbid, tier, knowledge, context
     )
-    found: Discovery | LearnedModel
+    learned: Discovery | LearnedModel
     backend = open_source(
         data, memory_limit=memory_limit, threads=threads, spill=spill, encoding=encoding, confined=True
     )
@@ -181,12 +181,12 @@ def discover(
         if relational or (not flat and len(list(backend.tables())) > 1):
             options |= {name: value for name, value in relational.items() if name != "model"}
             database = Database(backend, find_model(model, data))
-            found = database.discover(alpha=alpha, depth=depth, attributes=column or None, **options)
+            learned = database.discover(alpha=alpha, depth=depth, attributes=column or None, **options)
         else:
             options |= for_graphs | {"resamples": resamples, "columns": column or None}
-            found = by_name(method or "pc", backend, alpha, depth, **options)
+            learned = by_name(method or "pc", backend, alpha, depth, **options)
     if output is not None:
-        text = found.carl if isinstance(found, LearnedModel) else found.model_text
+        text = learned.carl if isinstance(learned, LearnedModel) else learned.model_text
         save(output, text.encode())
         note(f"Wrote {output}. Settle the directions that it marks.")
-    show(found, json)
+    show(learned, json)

@@ -144,8 +144,10 @@ class Shell:
 
 def _unwrapped(error: DataError) -> Error:
     """A function's error comes back from the engine as text."""
-    found = re.search(r"executing the UDF: (\w+): (.*)", str(error), re.DOTALL)
-    return error if found is None else (NotIdentifiable if found[1] == "NotIdentifiable" else Error)(found[2])
+    raised = re.search(r"executing the UDF: (\w+): (.*)", str(error), re.DOTALL)
+    return (
+        error if raised is None else (NotIdentifiable if raised[1] == "NotIdentifiable" else Error)(raised[2])
+    )
 
 
 def _is_complete(script: str) -> bool:

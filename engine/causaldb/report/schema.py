@@ -39,10 +39,10 @@ def attribute_graph(
             shown += [source] * (source not in shown)
     attributes = {node(model, attribute): attribute for attribute in shown}
     labels = {
-        (node(model, cause), node(model, effect)): "; ".join(sorted({way or "directly" for way in found}))
-        if any(found)
+        (node(model, cause), node(model, effect)): "; ".join(sorted({way or "directly" for way in words}))
+        if any(words)
         else ""
-        for (cause, effect), found in ways.items()
+        for (cause, effect), words in ways.items()
     }
     latent = [name for name, attribute in attributes.items() if attribute.latent]
     return Graph.of(attributes, labels, kind="digraph", latent=latent), attributes, labels

@@ -130,8 +130,8 @@ def _between(world: World, question: Question, stepped: bool) -> tuple[list[Node
         rules = () if node in leaves else world.inputs[node.attribute]
         read = [Node(each, node.back + back) for rule in rules for each, back in tested(rule.pattern)]
         tests[node] = [each for each in read if each.back <= furthest]
-        found = [Node(rule.cause, node.back + lag(rule)) for rule in rules]
-        causes[node] = [each for each in found if each.back <= furthest] + tests[node]
+        parents = [Node(rule.cause, node.back + lag(rule)) for rule in rules]
+        causes[node] = [each for each in parents if each.back <= furthest] + tests[node]
         waiting += causes[node]
     affected = dict.fromkeys(sorted(leaves))
     for node in TopologicalSorter(causes).static_order():

@@ -94,9 +94,9 @@ def follow(
         joins.append(trees.join(frame(model, cls, who | {_ITEM: Field(_ITEM)}), end, on))
         outputs[end] = trees.column(_ITEM, end)
     query = trees.select(outputs, pairs(model, pattern), joins=joins, distinct=True).limit(MAX_PAIRS + 1)
-    found = fetch(tables, query, pattern.text)
-    _check_size(len(found))
-    return Reach.of(size, found["h"].to_numpy(), found["t"].to_numpy())
+    linked = fetch(tables, query, pattern.text)
+    _check_size(len(linked))
+    return Reach.of(size, linked["h"].to_numpy(), linked["t"].to_numpy())
 
 
 def _numbered(schema: Schema) -> Schema:

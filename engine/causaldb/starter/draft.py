@@ -156,7 +156,7 @@ def _link_note(relationship: Relationship, guesses: Sequence[Guess], tables: Col
     table = relationship.source.name if relationship.source else ""
     roles = {(role.entity, frozenset(role.columns)) for role in relationship.participants}
     reasons = [
-        f"{int(100 * guess.found)}% of {', '.join(guess.key.columns)} values are in {guess.key.table}"
+        f"{int(100 * guess.inclusion)}% of {', '.join(guess.key.columns)} values are in {guess.key.table}"
         + ("" if guess.by_name else ", though the names differ")
         if guess.key.table in tables
         else f"other tables have the same {', '.join(guess.key.columns)} values"

@@ -58,7 +58,7 @@ class Sampled:
 class Guess:
     table: str
     key: ForeignKey
-    found: float
+    inclusion: float
     """The share of the distinct values that the other table has."""
     by_name: bool
 
@@ -184,7 +184,7 @@ def _unique_columns(backend: Backend, table: Sampled) -> list[Columns]:
 
 
 def _match(backend: Backend, child: Sampled, columns: Columns, parent: Sampled, key: Columns) -> Guess:
-    found = 0.0
+    inclusion = 0.0
     pairs = list(zip(columns, key, strict=True))
     if all(
         len({child.kinds[a], parent.kinds[b]}) == 1
@@ -199,8 +199,8 @@ def _match(backend: Backend, child: Sampled, columns: Columns, parent: Sampled, 
             values.subquery("child")
         )
         total, matched = _one_row(backend, counts.join(keys, on=exp.and_(*equal), join_type="left"))
-        found = matched / max(total, 1)
-    return Guess(child.name, ForeignKey(columns, parent.name, key), found, by_name=True)
+        inclusion = matched / max(total, 1)
+    return Guess(child.name, ForeignKey(columns, parent.name, key), inclusion, by_name=True)
 
 
 def _stem(name: str) -> str:
@@ -247,7 +247,7 @@ def _by_name(
             for parent, key in sorted(parents, key=lambda pair: claim(pair[0], column), reverse=True):
                 if parent is child and is_own:
                     break
-                if (guess := _match(backend, child, (column,), parent, (key,))).found >= 0.5:
+                if (guess := _match(backend, child, (column,), parent, (key,))).inclusion >= 0.5:
                     yield guess
                     break
 
@@ -272,7 +272,10 @@ def _by_values(
                 # A repeated `id` beside the rows' numbers names whose rows they are, and no other row.
                 is_numbering = parent is child and bool(_ROW_NUMBER.fullmatch(key))
                 plausible = child.kinds[column] == "text" or (may_link and reaches_many and not is_numbering)
-                if plausible and (guess := _match(backend, child, (column,), parent, (key,))).found >= 0.9:
+                if (
+                    plausible
+                    and (guess := _match(backend, child, (column,), parent, (key,))).inclusion >= 0.9
+                ):
                     if parent is not child or not _is_alias(backend, child, column, key):
                         yield replace(guess, by_name=False)
                     break
@@ -324,7 +327,7 @@ def _composite(
                     for child, columns in children
                     if not _is_unique(backend, child.sample, columns)
                 ]
-                if accepted := [guess for guess in matches if guess.found >= 0.9]:
+                if accepted := [guess for guess in matches if guess.inclusion >= 0.9]:
                     guesses += accepted
                     break
     return guesses
@@ -344,10 +347,10 @@ def _panels(
             if table.distinct[period] > 1 and (item,) not in candidates[table.name]:
                 uses.setdefault((guess.key.table, period.casefold()), []).append((table, (item, period)))
     guesses, names = [], {name.casefold() for name in tables}
-    for (parent, _), found in sorted(uses.items()):
-        widest, key = max(found, key=lambda use: use[0].rows)
+    for (parent, _), namesakes in sorted(uses.items()):
+        widest, key = max(namesakes, key=lambda use: use[0].rows)
         is_listed = any(key[0] in guess.key.columns[:-1] + guess.key.columns[1:] for guess in known)
-        members = [use for use in found if _match(backend, *use, widest, key).found >= 0.5]
+        members = [use for use in namesakes if _match(backend, *use, widest, key).inclusion >= 0.5]
         if len({table.name for table, _ in members}) > 1 and not is_listed:
             name = f"{parent}_{_KEY_LIKE.sub('', key[1]) or key[1]}"
             name += "_item" * (name.casefold() in names)
@@ -374,12 +377,14 @@ def _unlisted(
             if is_free and _KEY_LIKE.search(column) and column.casefold().endswith(("id", "key")):
                 uses.setdefault(column.casefold(), []).append((table, column))
     names = {name.casefold() for name in tables}
-    for found in uses.values():
-        loose = [(t, c) for t, c in found if (t.name, c) not in linked and (c,) not in candidates[t.name]]
-        widest, key = max(found, key=lambda use: use[0].distinct[use[1]])
-        if not loose or len(found) < 2 or widest.distinct[key] < _FEWEST_ITEMS:
+    for namesakes in uses.values():
+        loose = [(t, c) for t, c in namesakes if (t.name, c) not in linked and (c,) not in candidates[t.name]]
+        widest, key = max(namesakes, key=lambda use: use[0].distinct[use[1]])
+        if not loose or len(namesakes) < 2 or widest.distinct[key] < _FEWEST_ITEMS:
             continue
-        members = [use for use in found if _match(backend, use[0], use[1:], widest, (key,)).found >= 0.5]
+        members = [
+            use for use in namesakes if _match(backend, use[0], use[1:], widest, (key,)).inclusion >= 0.5
+        ]
         if len(members) > 1 and any(use in members for use in loose):
             name = _KEY_LIKE.sub("", key) or key
             while name.casefold() in names:
