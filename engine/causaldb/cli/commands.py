@@ -86,10 +86,12 @@ def effect(
 
         require_page(report)
     with for_question(data, model, memory_limit, threads, spill, encoding) as database:
-        options = effect_options(estimator, embedding, seed, cluster, extrapolate) | {"target": target}
-        checked = database.check(question, **options) if check else None
+        options = effect_options(estimator, embedding, seed, cluster, extrapolate)
+        checked = database.check(question, target=target, **options) if check else None
         result = (
-            checked.effect if checked is not None and checked.effect else database.effect(question, **options)
+            checked.effect
+            if checked is not None and checked.effect
+            else database.effect(question, target=target, **options)
         )
         show(result, json)
         if checked is not None:
@@ -121,8 +123,8 @@ def refute(
 ) -> None:
     """Try to break an effect with placebos, noise and subsets. Exit 1 if it breaks."""
     with for_question(data, model, memory_limit, threads, spill, encoding) as database:
-        options = effect_options(estimator, embedding, seed, cluster, extrapolate) | {"target": target}
-        result = database.refute(question, negative_controls=negative_control or (), **options)
+        options = effect_options(estimator, embedding, seed, cluster, extrapolate)
+        result = database.refute(question, negative_controls=negative_control or (), target=target, **options)
     show(result, json)
     if not result.passed:
         raise Exit(1)
