@@ -261,6 +261,7 @@ class Database:
         ['Effect', 'ModelError']
         """
         chosen = Options(**checked(options, Options))
+        questions = [questions] if isinstance(questions, str) else questions
         with self._job(questions):
             refused: dict[int, Error] = {}
             for at, question in enumerate(questions):

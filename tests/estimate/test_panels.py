@@ -541,3 +541,21 @@ def test_a_slope_that_holds_earlier_doses_fixed_is_refuted():
         {"t": rng.normal(size=y.shape), "y": y}, MODEL + "T[S] <= T[S]@-1\nY[S] <= T[S]@-1", SLOPE
     )
     assert found == {"placebo": None, "random_cause": True, "subsets": True}
+
+
+@pytest.mark.parametrize("growth", [0.0, 0.5])
+def test_a_dose_that_begins_at_different_times(growth):
+    rng = np.random.default_rng(0)
+    item, year = np.indices((60, 15)).reshape(2, -1)
+    start = rng.integers(2, 20, 60)[item]
+    dose, per_unit = rng.uniform(1.5, 2.5, 60)[item] * (year >= start), 1 + growth * (year - start)
+    rows = {"id": item, "year": year, "d": dose, "y": dose * per_unit + rng.normal(size=900)}
+    model = "ENTITY P FROM data KEY id TIME year; LATENT u[P] STABLE; d[A] <= u[A]; y[A] <= d[A], u[A]"
+    with causaldb.connect(pa.table(rows), model) as db:
+        effect = db.effect("y[A] <= d[A]?")
+        if growth:
+            assert effect.ci[0] < per_unit[dose > 0].mean() < effect.ci[1]
+            roll_out = db.effect(effect.notes[0].partition("ask: ")[2])
+            assert roll_out.ci[0] < (dose * per_unit)[dose > 0].mean() < roll_out.ci[1]
+        else:
+            assert effect.ci == pytest.approx((1, 1), abs=0.3)

@@ -189,3 +189,14 @@ def test_refuting_finds_other_jumps(bias):
     with causaldb.connect({"data": rows}, model=MODEL + ", z") as db:
         found = db.refute(NEAR, negative_controls="z")
     assert (found.placebo.passed, found.negative_controls.passed) == (not bias, not bias)
+
+
+def test_a_skewed_running_variable_has_a_window_for_its_short_side():
+    estimates = []
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        income = rng.lognormal(10, 1.5, 5000)
+        y = 2 * np.log(income) + 0.5 * (income < 5000) + rng.normal(0, 0.5, 5000)
+        with causaldb.connect(pa.table({"x": income, "t": income < 5000, "y": y}), "t <= x; y <= t, x") as db:
+            estimates.append(db.effect("y <= t? NEAR x = 5000").estimate)
+    assert np.mean(estimates) == pytest.approx(0.5, abs=0.12)

@@ -3,7 +3,7 @@ from itertools import product
 
 import pytest
 
-from causaldb import lifted
+from causaldb import Graph, lifted
 from causaldb.errors import DataError
 from causaldb.graph import separated
 from causaldb.lifted import Skeleton, ground_graph, random_skeleton, reached, terminal_set
@@ -153,3 +153,7 @@ def test_acyclification_keeps_the_separations():
 def test_bad_skeletons(entities, rows, message):
     with pytest.raises(DataError, match=message):
         Skeleton.of(Model.parse(SCHOOL).schema, entities, rows)
+
+
+def test_acyclification_keeps_selection():
+    assert lifted.acyclification(Graph.parse("digraph { a -> s ; b -> s ; s [selected] }")).selected == {"s"}

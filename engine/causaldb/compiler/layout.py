@@ -155,7 +155,7 @@ def layout(plan: Plan, embedding: str, labels: Labels, clusters: Sequence[Cluste
     rows |= {f"g{k}_{at}": part for k, kind in enumerate(peers) for at, part in enumerate(kind.group)}
     units: dict[str, Value] = {}
     for at, by in enumerate(question.by):
-        on_rows = not rollup or by.pattern.head_class != question.response.owner
+        on_rows = not rollup or by.on_rows
         (rows if on_rows else units)[f"by{at}"] = follow(
             schema, hops(schema, by.pattern), label(by.attribute)
         )

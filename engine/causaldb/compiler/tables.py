@@ -44,7 +44,7 @@ def rows(
     joins = []
     if declared.time is not None and stepped:
         time = time_of(model.schema, declared.name, declared.time)
-        every = next((e.every for e in model.schema.entities if e.every is not None), None)
+        every = model.schema.every
         if every is None:
             steps = step("times", distinct_times(model.schema))
             joins.append(trees.join(steps, "n", [time.eq(trees.column("at", "n"))], "LEFT"))

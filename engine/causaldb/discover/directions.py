@@ -97,12 +97,12 @@ def over_directions(
     notes = [_CAVEAT]
     if refusals:
         notes.append(f"Some directions leave no answer, and are not in the range. {refusals[0]}")
-    if len(pairs) > MOST_BRANCHES or steps < len(ranked):
+    if is_cut := len(pairs) > MOST_BRANCHES or steps < len(ranked):
         notes.append(
             "There are too many ways to direct the rules for all to be tried, so the range may be wider."
         )
     choices = [(named(ends), named(ends[::-1])) for ends in pairs[:MOST_BRANCHES]]
-    is_whole = not refusals and len(pairs) <= MOST_BRANCHES
+    is_whole = not refusals and not is_cut
     settle, refused = most_settling(cases, choices), frozenset(map(named, unanswered))
     return PossibleEffects(question, effects, tuple(notes), settle, "with", is_whole, refused)
 

@@ -4,6 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import numpy as np
 from sqlglot import exp
 
 from causaldb.backends.backend import Backend
@@ -143,9 +144,12 @@ def yes_or_no(value: object) -> bool | None:
 
 def _equal(value: object, level: object) -> bool:
     if isinstance(value, float) and isinstance(level, int | float):
-        return abs(value - level) <= 1e-7 * abs(level)  # 0.1 stored in single precision is still 0.1.
+        if value % 1 == level % 1 == 0:
+            return value == level
+        # 0.1 stored in single precision is still 0.1.
+        return bool(abs(value - level) <= 1e-12 * abs(level) or value == float(np.float32(level)))
     return value == str(level)
 
 
 def shown_level(value: object) -> str:
-    return f"{value:g}" if isinstance(value, float) else repr(value)
+    return f"{value:.{15 if value.is_integer() else 6}g}" if isinstance(value, float) else repr(value)

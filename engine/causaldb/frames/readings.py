@@ -192,7 +192,7 @@ def _roles(
 ) -> tuple[list[Attribute], list[Note], list[Cluster]]:
     """The attributes of a class of units, or of their parents, that are codes or groupings, with notes on them.
 
-    Then the treatment itself, if its values mark groups.
+    Then the groupings that no one of them is: the treatment's own values, or a pair of columns.
     """
     sample, is_treated = reader.sample(model, cls), cls == plan.treatment.owner
     covariates = [*plan.causes] * is_treated + [*plan.covariates] * (cls == plan.outcome.owner)
@@ -251,7 +251,10 @@ def _roles(
     is_shared = (
         may_share and len(targets.treatment) >= _FEWEST_ROWS and roles.is_shared_dose(columns, targets)
     )
-    return list(coded.values()), notes, [by_dose] * is_shared
+    clusters = [by_dose] * is_shared
+    if is_flat and (pair := roles.assigning_pair(columns, targets)):
+        clusters.append(Cluster(" and ".join(each.name for each in pair), (), pair, declared=False))
+    return list(coded.values()), notes, clusters
 
 
 def _is_repeated_amount(treatment: Attribute, profiles: Mapping[Attribute, Profile]) -> bool:

@@ -5,7 +5,7 @@ Both are screened on a table's sample. A grouping that is marked here is tested 
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import product
+from itertools import combinations, product
 
 import numpy as np
 import pyarrow as pa
@@ -151,6 +151,23 @@ def is_shared_dose(columns: Sequence[Column], targets: Targets) -> bool:
         return False
     dose = Levels.of(pa.array(targets.treatment[:, 0]))
     return are_arbitrary(dose, _residuals(columns, targets)[1][:, 0])
+
+
+def assigning_pair(columns: Sequence[Column], targets: Targets) -> tuple[Attribute, Attribute] | None:
+    """Two columns that give the treatment together and not alone, as a school and a grade do that of a class."""
+    unnamed = [each for each in columns if each.role is None and each.profile.may_group and may_group(each)]
+    if len(unnamed) < 2 or not targets.treatment.shape[1]:
+        return None
+    arms = targets.treatment[:, 0]
+    ranked = sorted(unnamed, key=lambda each: each.profile.distinct)[:_MOST_PAIRED]
+    levels = {each.attribute: Levels.of(each.values) for each in ranked}
+    parts = [each for each, own in levels.items() if len(own) and explained(own, arms) <= _BY_LEVEL]
+    for a, b in combinations(parts, 2):
+        cells = Levels.of(pa.array(levels[a].index * (len(levels[b]) + 1) + levels[b].index)).repeated()
+        in_arms = min(np.count_nonzero(sign * cells.sums(arms) > 0) for sign in (1, -1))
+        if in_arms >= FEWEST_GROUPS and explained(cells, arms) > 0.999:
+            return None if _assigned_by(columns, targets) else (a, b)
+    return None
 
 
 def _assigned_by(columns: Sequence[Column], targets: Targets) -> list[Levels]:

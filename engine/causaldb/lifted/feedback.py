@@ -33,7 +33,8 @@ def acyclification(g: Graph) -> Graph:
     directed = {(a, member) for a, b in g.directed if a not in part[b] for member in part[b]}
     joined = [*g.bidirected, *((node, node) for node in g.nodes)]
     bidirected = {(c, d) for a, b in joined if a != b or a == min(part[a]) for c in part[a] for d in part[b]}
-    return replace(Graph.of(g.nodes, directed, [(a, b) for a, b in bidirected if a != b]), latent=g.latent)
+    acyclic = Graph.of(g.nodes, directed, [(a, b) for a, b in bidirected if a != b])
+    return replace(acyclic, latent=g.latent, selected=g.selected)
 
 
 def refuse_feedback(model: Model, among: tuple[Influence, ...], need: str) -> None:

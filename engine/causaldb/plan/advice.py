@@ -63,7 +63,7 @@ def without_items(question: Question, key: str, values: Iterable[object]) -> str
 
 
 def _treated_variable(head: str) -> str | None:
-    tokens = dropwhile(lambda token: token.text != "<=", tokenize(head))
+    tokens = dropwhile(lambda token: token.kind != "arrow", tokenize(head))
     return next((token.text for before, token in pairwise(tokens) if before.text == "["), None)
 
 

@@ -53,7 +53,7 @@ def _asked(plan: Plan, control: str) -> Question:
     for token in tokenize(text):
         written = text[token.start : token.end]
         depth += (written == "(") - (written == ")")
-        if written == "<=" and not depth:
+        if token.kind == "arrow" and not depth:
             break
     left, rest = text[: token.start].rstrip(), text[token.start :]
     if "[" not in control and left.endswith("]"):

@@ -235,7 +235,7 @@ def _rollup(model: Model, question: Question) -> Rule | None:
         and rules[0].cause != question.treatment.in_graph
     ):
         return rules[0]
-    if question.row_selections or any(by.pattern.head_class != question.response.owner for by in question.by):
+    if selection.conditions_on_rows(question):
         raise ModelError(
             f"WHERE and BY can speak of the rows under an average or a sum, but not of those under "
             f"{question.response}. Put the condition in the rule that defines it."

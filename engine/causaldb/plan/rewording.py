@@ -10,7 +10,7 @@ from causaldb.model.question import Question, spell_level
 from causaldb.model.schema import Attribute
 from causaldb.model.tokens import Token, quote, tokenize
 
-_CLAUSES = {"?", "WHERE", "BY", "FROM", "FOR", "THROUGH", "AMONG", "WITHIN"}
+_CLAUSES = {"?", "WHERE", "BY", "FROM", "FOR", "THROUGH", "AMONG", "WITHIN", "WHEN", "NEAR", "LANDMARK"}
 
 
 def with_steps(question: Question, steps: int) -> str:

@@ -92,7 +92,7 @@ def _(card: Scorecard) -> Sheet:
 def _(ranking: Ranking) -> Sheet:
     gap, count = ranking.gap, len(ranking.quantiles)
     interval = f"{rounded(gap.estimate, gap.std_error)} (95% interval {spanned(gap.ci, gap.std_error)})"
-    verdict = "is real" if gap.ci[0] > 0 else "could be chance"
+    verdict = "is real" if gap.ci[0] > 0 else "is reversed" if gap.ci[1] < 0 else "could be chance"
     headline = f"The ranking {verdict}: held out, the top quantile's gain less the bottom's is {interval}."
     names = [
         f"quantile {at}{' (lowest)' * (at == 1)}{' (highest)' * (at == count)}" for at in range(1, count + 1)

@@ -9,6 +9,7 @@ from causaldb.compiler.embedding import is_label
 from causaldb.errors import ModelError
 from causaldb.estimate.analysis import Analysis
 from causaldb.estimate.strategies.designs import refuse_options
+from causaldb.estimate.strategies.panel.adoption import as_roll_out
 from causaldb.estimate.strategies.panel.differences import difference_in_differences
 from causaldb.estimate.strategies.panel.pooled import pooled_differences
 from causaldb.estimate.strategies.panel.rollout import Rollout, rollout
@@ -28,7 +29,8 @@ def panel(study: Study) -> Analysis:
     if study.coding.is_continuous:
         _refuse_roll_out(study)
         plan = taking(study.plan, "common slope")
-        return replace(common_slope(study.stage(plan) if design(study).history else study), plan=plan)
+        slope = common_slope(study.stage(plan) if design(study).history else study)
+        return replace(slope, plan=plan, rivals=(*slope.rivals, *as_roll_out(study, slope)))
     found, notes = _compared(study)
     _refuse_other_questions(study)
     is_independent = study.options.cluster is not None and not study.options.cluster

@@ -90,7 +90,8 @@ def widths(sides: list[Bins], pilot: float) -> tuple[float, float]:
     if min(len(side.x) for side in sides) < 5:
         return (max(side.holding(4) for side in sides),) * 2
     least = max(side.holding(FEW_VALUES - 1) for side in sides)
-    pilot = min(max(pilot, least), widest)
+    # The rates below hold only for a window that both sides fill, and a skewed running variable has one short side.
+    pilot = min(max(min(pilot, *(side.holding(len(side.x)) for side in sides)), least), widest)
     below, above = (side.fit(Window(pilot, 1)).coefficients[0] for side in sides)
     jump, uptake = (above - below)[:2]
     mixture = np.array([1.0, -jump / uptake if uptake else 0.0])
