@@ -13,6 +13,11 @@ def read(page):
     return page.read_text(encoding="utf-8")
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.+)", read(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 def is_picture(value):
     return "<svg" in value if isinstance(value, str) else hasattr(value, "_repr_svg_")
 
@@ -29,6 +34,8 @@ def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|\$\$.*?\$\$|`[^`\n]*`", "", read(page), flags=re.DOTALL)
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", prose)
     assert [target for target in targets if not (page.parent / target).exists()] == []
+    parts = re.findall(r"\]\(([\w./-]+\.md)?#([^)]+)\)", prose)
+    assert [part for file, part in parts if part not in anchors(page.parent / file if file else page)] == []
 
 
 def test_each_situation_gets_its_design():
