@@ -134,3 +134,19 @@ def test_a_dose_that_is_often_zero_has_two_questions_in_it():
     some = ask(columns, question="y <= nullif(t, 0)?")
     alone = ask({name: values[t > 0] for name, values in columns.items()})
     assert holds(some, 0.1) and some.estimate == pytest.approx(alone.estimate, abs=1e-6)
+
+
+@pytest.mark.parametrize(("sites", "is_clustered"), [(8, True), (6, True), (4, False)])
+def test_a_few_sites_that_give_the_treatment_are_never_refused(sites, is_clustered):
+    rng = np.random.default_rng(6)
+    site = rng.integers(sites, size=N)
+    t = site % 2
+    y = t + rng.normal(size=sites)[site] + rng.normal(size=N)
+    effect = ask({"site": site, "t": t, "y": y}, "y <= t")
+    assert effect.diagnostics.clustered_by == (f"site ({sites})",) * is_clustered
+    assert "one value of site" in effect.notes[0]
+    if is_clustered:
+        means = np.bincount(site, y) / np.bincount(site)
+        between = np.sqrt((means[::2].var(ddof=1) + means[1::2].var(ddof=1)) / (sites / 2))
+        assert effect.std_error == pytest.approx(between, rel=0.15)
+        assert not ask({"site": site, "t": t, "y": y}, "y <= t\nsite <= t").diagnostics.clustered_by

@@ -6,6 +6,7 @@ planned again. Every later step then treats it as it would the user's own word.
 
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -22,11 +23,12 @@ from causaldb.frames.absent_labels import absent_labels
 from causaldb.frames.assignment import sets_treatment
 from causaldb.frames.clocks import refuse_dates_as_digits, refuse_unread_text, whole_days
 from causaldb.frames.frame import LARGEST
+from causaldb.frames.off_trend import with_off_trend_codes
 from causaldb.frames.profile import Profile, profile
 from causaldb.frames.reader import Reader
 from causaldb.frames.sampling import TableSample, stored_attributes
 from causaldb.frames.screening import standardised
-from causaldb.frames.unknown import read_columns, stored_sources, unknown_codes
+from causaldb.frames.unknown import most_zeros, read_columns, stored_sources, unknown_codes
 from causaldb.model import parse_question
 from causaldb.model.model import Model
 from causaldb.model.question import spell_level
@@ -52,7 +54,9 @@ def read_plan(reader: Reader, model: Model, question: str) -> Plan:
     for cls in dict.fromkeys(attribute.owner for attribute in read):
         wanted = [attribute for attribute in read if attribute.owner == cls]
         sample = reader.sample(model, cls, None if cls in units else wanted)
-        profiles |= {each: sample.profile(each) for each in wanted if each in sample.columns}
+        columns = {each: sample.columns[each] for each in wanted if each in sample.columns}
+        profiles |= {each: sample.profile(each) for each in columns}
+        profiles |= dict(with_off_trend_codes(columns, profiles, partial(most_zeros, plan)))
     _refuse_labels_as_response(reader, plan, profiles)
     unknown = list(unknown_codes(plan, profiles))
     marked = {each.attribute: each.attribute for each in unknown}

@@ -28,6 +28,8 @@ from causaldb.frames.screening import standardised
 from causaldb.model.schema import Attribute, Hint
 
 FEWEST_GROUPS = 10
+_FEWEST_IN_ARM = 3
+"""A label with fewer values in an arm is as likely to name the arm's variants, or to cross it with a yes/no."""
 _SUSPECT, _SURE = 2.5, 3.5
 """Z-scores. A column that a rule names must reach the second, since it may well modify the effect."""
 _ROUGH, _ARBITRARY = 0.1, 0.5
@@ -164,8 +166,7 @@ def assigning_pair(columns: Sequence[Column], targets: Targets) -> tuple[Attribu
     parts = [each for each, own in levels.items() if len(own) and explained(own, arms) <= _BY_LEVEL]
     for a, b in combinations(parts, 2):
         cells = Levels.of(pa.array(levels[a].index * (len(levels[b]) + 1) + levels[b].index)).repeated()
-        in_arms = min(np.count_nonzero(sign * cells.sums(arms) > 0) for sign in (1, -1))
-        if in_arms >= FEWEST_GROUPS and explained(cells, arms) > 0.999:
+        if _in_rarer_arm(cells, arms) >= FEWEST_GROUPS and explained(cells, arms) > 0.999:
             return None if _assigned_by(columns, targets) else (a, b)
     return None
 
@@ -209,7 +210,7 @@ def may_group(column: Column) -> bool:
 
 
 def groupings(columns: Sequence[Column], targets: Targets) -> tuple[dict[Attribute, set[Hint]], list[str]]:
-    """The hints that the columns earn, and notes on those with too few values to be used."""
+    """The hints that the columns earn, and notes on those that give the treatment with few values."""
     candidates = [each for each in columns if may_group(each)]
     if not candidates or not targets.treatment.shape[1]:
         return {}, []
@@ -218,19 +219,19 @@ def groupings(columns: Sequence[Column], targets: Targets) -> tuple[dict[Attribu
     arms, notes = targets.treatment[:, 0], []
     levels = {column.attribute: Levels.of(column.values) for column in candidates}
     evidence: dict[tuple[Attribute, Hint], float] = {}
+    hints: dict[Attribute, set[Hint]] = {}
     for column in candidates:
         attribute, own = column.attribute, levels[column.attribute]
         is_idle = column.role is None and (own.sizes.max(initial=0) > len(arms) / 2 or _restates(own, arms))
         if is_idle or _is_restatement(column, own, targets):
             del levels[attribute]
-        elif len(own) < FEWEST_GROUPS:
-            if column.role is None and not column.is_link and _is_by_level(own, arms, y):
-                notes.append(
-                    f"The treatment is the same for all units with one value of {attribute.name}, which has "
-                    f"{len(own)}. If it was given by {attribute.name}, that is too few for any interval to hold."
-                )
-        else:
+        elif len(own) >= FEWEST_GROUPS:
             evidence |= {(attribute, hint): z for hint, z in _evidence(column, own, t, y)}
+        elif column.role is None and not column.is_link and y is not None and explained(own, arms) > 0.99:
+            is_clustered = _in_rarer_arm(own, arms) >= _FEWEST_IN_ARM
+            if clustering(own, y) > (0 if is_clustered else _SURE):
+                hints |= {attribute: {"few clusters"}} if is_clustered else {}
+                notes.append(_few_clusters_note(attribute.name, len(own), is_clustered))
     paired = [each for each in candidates if each.attribute in levels and each.profile.may_group]
     evidence |= {(attribute, "items"): z for attribute, z in _panel_items(paired, levels, t, arms)}
     # Whatever changes slowly goes with a treatment that lasts for hours. A hint must add to those before it.
@@ -243,7 +244,6 @@ def groupings(columns: Sequence[Column], targets: Targets) -> tuple[dict[Attribu
     ]
     known = [each for each in known if len(each) >= 2 * FEWEST_GROUPS and clustering(each, t) > _SUSPECT]
     measured = {each.attribute for each in candidates if not (each.is_label or each.profile.is_whole)}
-    hints: dict[Attribute, set[Hint]] = {}
     for attribute, hint in sorted(evidence, key=lambda key: (key[0] in measured, -evidence[key])):
         own = levels[attribute].blocks(_LONG_BLOCKS) if hint == "stretches" else levels[attribute]
         series = t * y - np.mean(t * y) if hint == "scores" and y is not None else t
@@ -301,7 +301,7 @@ def _differ_unevenly(levels: Levels, t: Floats, y: Floats | None) -> bool:
     if explained(levels, t) <= _BY_LEVEL:
         return roughness(levels, y)[0] > _SUSPECT
     # Few groups can differ faintly and still matter, so enough in each arm are taken unless they lie on a curve.
-    is_enough = min(np.count_nonzero(sign * levels.sums(t) > 0) for sign in (1, -1)) >= FEWEST_GROUPS
+    is_enough = _in_rarer_arm(levels, t) >= FEWEST_GROUPS
     rest = y - levels.spread(smoothed(levels, y, 0, 1)[0])
     is_smooth = clustering(levels, y) > _SURE and explained(levels, rest) < _ROUGH * explained(levels, y)
     return (is_enough and not is_smooth) or roughness(levels, y)[0] > 1
@@ -379,8 +379,17 @@ def _is_monotone(levels: Levels, values: Floats) -> bool:
     return any(each.any() and (each >= 0).all() for each in steps)
 
 
-def _is_by_level(levels: Levels, arms: Floats, y: Floats | None) -> bool:
-    return explained(levels, arms) > 0.99 and y is not None and clustering(levels, y) > _SURE
+def _in_rarer_arm(levels: Levels, arms: Floats) -> int:
+    """How many levels lie on the side of the treatment's mean that has fewer."""
+    return min(int(np.count_nonzero(sign * levels.sums(arms) > 0)) for sign in (1, -1))
+
+
+def _few_clusters_note(name: str, count: int, is_clustered: bool) -> str:
+    return f"The treatment is the same for all units with one value of {name}, which has {count}. " + (
+        f"The interval rests on those few clusters. If {name} only follows from the treatment, say so in a rule."
+        if is_clustered
+        else f"If it was given by {name}, that is too few for any interval to hold."
+    )
 
 
 def _residuals(columns: Sequence[Column], targets: Targets) -> tuple[Floats, Floats]:

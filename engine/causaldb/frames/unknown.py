@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from sqlglot import exp
 
 from causaldb.errors import DataError
-from causaldb.frames.profile import Code, Profile, is_conventional
+from causaldb.frames.profile import YES_NO_REST, Code, Profile, is_conventional
 from causaldb.model.model import Model
 from causaldb.model.question import spell_level
 from causaldb.model.schema import Attribute
@@ -43,6 +43,17 @@ def read_columns(plan: Plan) -> list[Attribute]:
         covariates += [rule.cause for rule in plan.model.rules]
     asked = [question.response, *(each.attribute for each in (*question.treatments, *question.through))]
     return stored_sources(plan.model, [*asked, *filter(None, [question.denominator]), *covariates])
+
+
+def most_zeros(plan: Plan, attribute: Attribute) -> float:
+    """The share of a column's rows up to which a zero may mean unknown. Doses, times and wages are often truly zero."""
+    model, question = plan.model, plan.question
+    if attribute in stored_sources(model, (each.attribute for each in question.treatments)):
+        return 0.0
+    if attribute not in stored_sources(model, filter(None, [question.response, question.denominator])):
+        return 0.5
+    is_plain = attribute == question.response and not (attribute.event or question.denominator)
+    return YES_NO_REST * is_plain
 
 
 def unknown_codes(plan: Plan, profiles: Mapping[Attribute, Profile]) -> Iterator[Unknown]:
@@ -130,7 +141,7 @@ def _named_values(plan: Plan, attribute: Attribute) -> set[object]:
 
 
 def _doubt(attribute: Attribute, profile: Profile, codes: list[Code]) -> DataError:
-    apart = "beside a yes and a no" if profile.is_yes_no else "which stands apart from its other values"
+    apart = "beside a yes and a no" if profile.is_yes_no else "which does not fit with its other values"
     return DataError(
         f"{attribute} is {_listed(codes, ' or ')} in {_percent(profile.unknown_rows / profile.rows)} of its rows, "
         f"{apart}, and may mean unknown. Add one of these lines to the model:\n"

@@ -101,6 +101,7 @@ def groupings(dependence: Dependence, table: trees.Source, scores: int) -> list[
         else:
             chosen = is_unit and treatment > _SURE and (moments.groups >= FEWEST_UNITS or score > _SURE)
         chosen |= (is_item or name in dependence.tied) and moments.groups >= FEWEST_UNITS
+        chosen |= cluster.hint == "few clusters"
         grouping = Grouping(cluster.name, name, moments)
         if (chosen or is_forced) and moments.groups > 1:
             found[0][name] = grouping

@@ -11,8 +11,9 @@ from sqlglot import exp
 Kind = Literal["boolean", "integer", "real", "text", "time", "other"]
 ROW = "(a row)"
 """The attribute that is true of every item. It is what ANY(D) reads."""
-Hint = Literal["treatment", "scores", "items", "stretches"]
-"""Units with one value are treated alike, respond alike, or are one item over time; or near values are alike."""
+Hint = Literal["treatment", "scores", "items", "stretches", "few clusters"]
+"""Units with one value are treated alike, respond alike, or are one item over time; or near values are alike; or a few
+values give the treatment, which widens an interval and never refuses one."""
 Level = bool | int | float | str
 
 

@@ -9,7 +9,7 @@ from causaldb.plan.plan import Cluster
 from causaldb.plan.route import Route, hops, is_to_one, reverse
 
 _MAX_DEPTH = 3
-_STRONGEST_FIRST: tuple[Hint, ...] = ("items", "treatment", "scores")
+_STRONGEST_FIRST: tuple[Hint, ...] = ("items", "treatment", "scores", "few clusters")
 
 
 def parents(schema: Schema, cls: str) -> dict[Route, str]:
