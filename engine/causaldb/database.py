@@ -18,7 +18,7 @@ from causaldb.compiler.unit_table import flat_query, unit_query
 from causaldb.errors import Error, ModelError, checked, plural
 from causaldb.estimate.answer import effect, effects
 from causaldb.estimate.diagnostics.refutation import Refutation, refute
-from causaldb.estimate.options import EffectOptions, Options
+from causaldb.estimate.options import EffectOptions, Options, SklearnEstimator
 from causaldb.estimate.result import Effect
 from causaldb.estimate.study import Study, laid_out
 from causaldb.frames.reader import Reader
@@ -139,8 +139,8 @@ class Database:
         *,
         cluster: str | Sequence[str] | None = None,
         extrapolate: bool = False,
-        outcome_model: Any = None,
-        treatment_model: Any = None,
+        outcome_model: SklearnEstimator | None = None,
+        treatment_model: SklearnEstimator | None = None,
         target: str = "population",
     ) -> Effect:
         """Estimate the effect that a question asks for. The model decides the identification strategy.

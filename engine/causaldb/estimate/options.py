@@ -1,13 +1,23 @@
 """How an effect is to be estimated."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any, TypedDict
+from typing import Any, Protocol, TypedDict
 
 from causaldb.errors import ModelError, did_you_mean
 
 ESTIMATORS = ("auto", "aipw", "regression", "ipw", "matching", "stratification")
+
+
+class SklearnEstimator(Protocol):
+    """A scikit-learn regressor, classifier or pipeline. It is cloned, so the one that is passed stays unfitted."""
+
+    def fit(self, inputs: Any, target: Any, /) -> object: ...
+
+    def predict(self, inputs: Any, /) -> Any: ...
+
+    def get_params(self) -> Mapping[str, Any]: ...
 
 
 class EffectOptions(TypedDict, total=False):
@@ -18,8 +28,8 @@ class EffectOptions(TypedDict, total=False):
     random_state: int
     cluster: str | Sequence[str] | None
     extrapolate: bool
-    outcome_model: Any
-    treatment_model: Any
+    outcome_model: SklearnEstimator | None
+    treatment_model: SklearnEstimator | None
     target: str
 
 
@@ -32,8 +42,8 @@ class Options:
     random_state: int = 0
     cluster: str | Sequence[str] | None = None
     extrapolate: bool = False
-    outcome_model: Any = None
-    treatment_model: Any = None
+    outcome_model: SklearnEstimator | None = None
+    treatment_model: SklearnEstimator | None = None
     target: str = "population"
 
     def __post_init__(self) -> None:
