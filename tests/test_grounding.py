@@ -50,3 +50,9 @@ def test_jaccard_distance_of_last_terms_courses_from_this_terms():
     with causaldb.connect({name: pa.table(columns) for name, columns in tables.items()}, model=model) as db:
         found = db.jaccard_distance("[Student, Takes, Course]", "[Student, Student@-1, Takes@-1, Course]")
     assert (found.mean, found.median, found.items) == pytest.approx(((1 + 1 + 0.5 + 0) / 4, 0.75, 4))
+
+
+@pytest.mark.parametrize("hops", [1.5, -1, "2"])
+def test_hops_are_a_whole_number(db, hops):
+    with pytest.raises(causaldb.Error, match="`hops` must be a whole number"):
+        db.ground_graph("q", hops)

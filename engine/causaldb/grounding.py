@@ -12,6 +12,7 @@ from causaldb.compiler.unit_table import shown_key
 from causaldb.compiler.values import ROW, Field, Value, calc, identity, key
 from causaldb.errors import DataError, ModelError
 from causaldb.graph import Graph
+from causaldb.lifted.candidates import check_count
 from causaldb.lifted.ground import short_names
 from causaldb.lifted.influence import in_feedback, influences
 from causaldb.model import Attribute, Model, Pattern
@@ -30,6 +31,7 @@ class Distance:
 
 def ground_graph(backend: Backend, model: Model, around: object, hops: int) -> Graph:
     """Nodes are named like `Score[s1]`. `around` is such a name, an item's key, or several of either."""
+    check_count("hops", hops)
     among, names = influences(model), short_names(model.schema)
     attributes = sorted({attribute for each in among for attribute in (each.cause, each.effect)})
     if not attributes:

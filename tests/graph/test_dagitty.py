@@ -119,3 +119,18 @@ def test_a_circle_written_as_a_letter_is_not_read_as_a_node(link):
 def test_text_is_not_a_graph_until_parsed(call, nodes):
     with pytest.raises(GraphError, match=r"Graph\.parse"):
         call("dag { a -> b }", *nodes)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"hidden": "u"}, "no argument `hidden`.* A hidden node is `latent`"),
+        ({"hidden": 3}, "no argument `hidden`"),
+        ({"exposures": "x"}, "no argument `exposures`.* exposure\\?"),
+        ({"latent": 3}, "a collection of names, but got 3"),
+        ({"nodes": 3}, "name is text .* one is 3"),
+    ],
+)
+def test_bad_nodes_and_roles_are_explained(arguments, message):
+    with pytest.raises(GraphError, match=message):
+        Graph.of(**arguments)

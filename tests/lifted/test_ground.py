@@ -4,7 +4,7 @@ from itertools import product
 import pytest
 
 from causaldb import Graph, lifted
-from causaldb.errors import DataError
+from causaldb.errors import DataError, Error
 from causaldb.graph import separated
 from causaldb.lifted import Skeleton, ground_graph, random_skeleton, reached, terminal_set
 from causaldb.model import Model, path_pattern
@@ -157,3 +157,11 @@ def test_bad_skeletons(entities, rows, message):
 
 def test_acyclification_keeps_selection():
     assert lifted.acyclification(Graph.parse("digraph { a -> s ; b -> s ; s [selected] }")).selected == {"s"}
+
+
+def test_a_ground_graph_names_the_argument_of_the_wrong_type():
+    model = Model.parse("ENTITY Pupil; [Pupil].Hours -> [Pupil].Mark")
+    with pytest.raises(Error, match=r"Expected a Skeleton.* float"):
+        ground_graph(model, 1.5)
+    with pytest.raises(Error, match=r"`attributes` is a collection.* 1\.5"):
+        ground_graph(model, Skeleton.of(model.schema, {"Pupil": ["ann"]}), 1.5)

@@ -83,6 +83,13 @@ class Graph:
         Graph.parse('dag { u [latent] ; x ; y ; u -> x ; x -> y }')
         """
         check_choice("kind", kind, KINDS)
+        for role in roles:
+            if role not in dagitty.ROLES:
+                hint = " A hidden node is `latent`." if role in dagitty.FOREIGN_MARKS else ""
+                raise GraphError(
+                    f"Graph.of has no argument `{role}`. A node's roles are {', '.join(dagitty.ROLES)}."
+                    f"{hint or did_you_mean(role, dagitty.ROLES)}"
+                )
         pairs: dict[str, list[Pair]] = defaultdict(list)
         pairs.update({"->": list(directed), "<->": list(bidirected), "--": list(undirected)})
         for a, link, b in edges:
@@ -92,7 +99,7 @@ class Graph:
         marked = {role: _name_set(members) for role, members in roles.items()}
         names = dict.fromkeys(
             chain(
-                [nodes] if isinstance(nodes, str) else nodes,
+                nodes if isinstance(nodes, Iterable) and not isinstance(nodes, str) else [nodes],
                 *marked.values(),
                 *map(chain.from_iterable, pairs.values()),
             )

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable
 
+from causaldb.errors import Error
 from causaldb.graph import Graph
 from causaldb.lifted.influence import Influence, in_feedback, influences
 from causaldb.lifted.matching import Holds, reached
@@ -123,6 +124,10 @@ def ground_graph(
     (('Skill[ann]', 'Score[p]'),)
     """
     among = influences(model)
+    if not isinstance(skeleton, Skeleton):
+        raise Error(f"Expected a Skeleton, such as Skeleton.of(...), but got a {type(skeleton).__name__}.")
+    if not isinstance(attributes, Iterable | None) or isinstance(attributes, str):
+        raise Error(f"`attributes` is a collection of the schema's attributes, not {attributes!r}.")
     kind = "digraph" if in_feedback(model.schema, among) else "dag"
     return ground(among, skeleton, kind, attributes, holds)
 
