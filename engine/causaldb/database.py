@@ -329,7 +329,7 @@ class Database:
         >>> db.unit_effects(question).columns
         ['user', 'Spent_before', 'Months', 'Device', 'effect']
         """
-        with self.targeting(question, **options) as fitted:
+        with targeting(self, question, **options) as fitted:
             return self._lasting(fitted.unit_effects())
 
     def unit_scores(self, question: str, **options: Unpack[EffectOptions]) -> "Relation":
@@ -392,7 +392,7 @@ class Database:
         >>> db.ranking(question, quantiles=2).gap.ci[0] > 0
         True
         """
-        with self.targeting(question, **options) as fitted:
+        with targeting(self, question, **options) as fitted:
             return fitted.ranking(quantiles)
 
     def policy(
@@ -437,20 +437,8 @@ class Database:
         from causaldb.estimate.targeting.policy import Aims
 
         aims = Aims(cost, budget, depth, minimize)
-        with self.targeting(question, **options) as fitted:
+        with targeting(self, question, **options) as fitted:
             return fitted.policy(aims)
-
-    @contextmanager
-    def targeting(self, question: str, **options: Unpack[EffectOptions]) -> Iterator["Targeting"]:
-        """A job in which unit effects, their ranking and policies share one fit."""
-        from causaldb.estimate.targeting.fitted import Targeting
-        from causaldb.estimate.targeting.gains import described
-
-        chosen = Options(**checked(options, Options))
-        if chosen.target != "population":
-            raise ModelError("Unit effects and policies are for a population. Leave out target.")
-        with self._asking(question):
-            yield Targeting(self._reader, described(self._reader, self.model, question, chosen), chosen)
 
     def refute(
         self, question: str, *, negative_controls: str | Sequence[str] = (), **options: Unpack[EffectOptions]
@@ -823,3 +811,16 @@ class Database:
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
         self.close()
+
+
+@contextmanager
+def targeting(database: Database, question: str, **options: Unpack[EffectOptions]) -> Iterator["Targeting"]:
+    """A job in which unit effects, their ranking and policies share one fit."""
+    from causaldb.estimate.targeting.fitted import Targeting
+    from causaldb.estimate.targeting.gains import described
+
+    chosen, reader = Options(**checked(options, Options)), database._reader
+    if chosen.target != "population":
+        raise ModelError("Unit effects and policies are for a population. Leave out target.")
+    with database._asking(question):
+        yield Targeting(reader, described(reader, database.model, question, chosen), chosen)

@@ -12,7 +12,7 @@ from causaldb.batch.job import Job, Task
 from causaldb.batch.writing import require_replaceable, require_writable, write_file
 from causaldb.compiler import trees
 from causaldb.compiler.unit_table import distinctly_named
-from causaldb.database import Database, connect
+from causaldb.database import Database, connect, targeting
 from causaldb.errors import Error, NotIdentifiable
 from causaldb.estimate.experiments.scorecard import Scorecard
 from causaldb.estimate.options import Options
@@ -110,7 +110,7 @@ def _other(database: Database, task: Task, stamp: Mapping[str, Any]) -> Outcome:
             return database.scorecard(task.question, **options)
         if task.kind == "policy":
             return database.policy(task.question, **task.settings, **options)
-        with database.targeting(task.question, **options) as fitted:
+        with targeting(database, task.question, **options) as fitted:
             ranking, effects = fitted.ranking(task.settings.get("quantiles", 5)), fitted.unit_effects()
             marks = {**stamp, "seed": options["random_state"]}
             shown = [

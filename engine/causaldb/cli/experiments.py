@@ -97,6 +97,7 @@ def unit_effects(
 ) -> None:
     """Write each treated item's predicted effect, or show whether those rank the items."""
     from causaldb.batch.writing import require_writable
+    from causaldb.database import targeting
 
     if ranking and output is not None:
         raise BadParameter("--ranking does not go with --output. To have both, add --report FILE.")
@@ -105,7 +106,7 @@ def unit_effects(
     options = effect_options(estimator, embedding, seed, cluster, extrapolate)
     with (
         for_question(data, model, memory_limit, threads, spill, encoding) as database,
-        database.targeting(question, **options) as fitted,
+        targeting(database, question, **options) as fitted,
     ):
         if ranking:
             _shown(fitted.ranking(quantiles), json, report)

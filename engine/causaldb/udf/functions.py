@@ -11,7 +11,7 @@ from causaldb.backends.session import call
 from causaldb.compiler import trees
 from causaldb.compiler.items import EFFECT
 from causaldb.compiler.scope import frame
-from causaldb.database import Database
+from causaldb.database import Database, targeting
 from causaldb.discover.learners import by_name
 from causaldb.discover.result import EDGES
 from causaldb.discover.rules.result import DEPENDENCIES
@@ -78,7 +78,7 @@ def _tidy(ask: Callable[..., Any]) -> Callable[..., Iterable[Mapping[str, Any]]]
 
 
 def _unit_columns(database: Database, **arguments: Any) -> Mapping[str, str]:
-    with database.targeting(**arguments) as fitted:
+    with targeting(database, **arguments) as fitted:
         items, plan = fitted.items, fitted.items.layout.plan
         values = {
             name: items.layout.treated.get(own) or items.layout.rows[own] for name, own in items.shown.items()
@@ -95,7 +95,7 @@ def _unit_columns(database: Database, **arguments: Any) -> Mapping[str, str]:
 
 
 def _unit_json(database: Database, **arguments: Any) -> str:
-    with database.targeting(**arguments) as fitted:
+    with targeting(database, **arguments) as fitted:
         rows = call("to_json", call("list", trees.column("causaldb row")))
         query = trees.select(
             {"rows": trees.cast(rows, exp.DType.TEXT)}, fitted.unit_effects(), "causaldb row"
