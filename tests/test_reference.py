@@ -98,3 +98,30 @@ def test_every_public_call_types_and_describes_its_parameters():
 def test_typed_options_are_those_that_are_taken(typed, takers, own):
     parameters = [each for taker in takers for each in inspect.signature(taker).parameters.values()]
     assert {*typed.__annotations__, *own} == {p.name for p in parameters if p.default is not p.empty}
+
+
+def test_the_parts_of_a_result_print_in_one_short_line(folder):
+    with causaldb.connect(folder / "reviews") as db:
+        refutation = db.refute("Prestige[A] <= Qualification[A]?")
+        diagnostics = db.effect("Score[S] <= Prestige[A]?").diagnostics
+        test = db.test_independence("[Person].Prestige", "[Person].Experience")
+    with causaldb.connect(
+        folder / "reviews/authors.csv", "Qualification <= Experience; Prestige <= Experience"
+    ) as db:
+        failure = db.check().failures[0]
+    with causaldb.connect(folder / "shop") as db:
+        entry = db.scorecard("Returned[U] <= Variant[U] FROM 'control' TO EACH?").entries[0]
+    chain = causaldb.Graph.of(directed=[(f"v{i}", f"v{i + 1}") for i in range(50)])
+    shown = [
+        (diagnostics, "propensities 0.09"),
+        (refutation.effect.diagnostics, "units carrying the treatment"),
+        (diagnostics.overlap, "0.0% of units unmatched"),
+        (refutation.placebo, "Attempt passed"),
+        (test, "p = "),
+        (failure, failure.rule),
+        (entry, "Returned, coupon"),
+        (causaldb.graph.reach(chain, ["v0"]), "v0, v1"),
+        (causaldb.identify.instrumental_sets(chain), "v0 -> v1"),
+    ]
+    for value, words in shown:
+        assert words in repr(value) and len(repr(value)) < 240 and "\n" not in repr(value)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from causaldb.backends.opening import is_url
-from causaldb.errors import Error, did_you_mean
+from causaldb.errors import Error, did_you_mean, plural
 from causaldb.files import read_text
 
 _OPTIONS = {"estimator": str, "embedding": str, "seed": int, "cluster": str | list, "extrapolate": bool}
@@ -46,6 +46,8 @@ class Task:
 
 @dataclass(frozen=True, repr=False)  # The source may hold a password.
 class Job:
+    """A source, a model, the questions to ask and the files to write, from `read_job`."""
+
     source: str | Path
     model: Path | None
     output: Path
@@ -53,6 +55,9 @@ class Job:
     limits: Mapping[str, Any]
     report: Path | None = None
     curves: Path | None = None
+
+    def __repr__(self) -> str:
+        return f"<Job of {plural(len(self.tasks), 'question')}, writing {self.output.name}>"
 
 
 def read_job(path: str | PathLike[str]) -> Job:

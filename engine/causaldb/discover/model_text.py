@@ -1,6 +1,6 @@
 """A learnt graph as the text of a model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import count
 
 from causaldb.graph import Graph
@@ -11,7 +11,7 @@ from causaldb.model.tokens import quote
 class Origin:
     """Where a graph was learnt."""
 
-    data: object = None
+    data: object = field(default=None, repr=False)
     table: str | None = None
     columns: tuple[str, ...] = ()
     categories: tuple[str, ...] = ()

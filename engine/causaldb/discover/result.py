@@ -13,7 +13,7 @@ from causaldb.discover.model_text import Origin, rules
 from causaldb.discover.orientation import VStructure
 from causaldb.discover.stability import Stability
 from causaldb.display import DrawOptions, display
-from causaldb.errors import Error
+from causaldb.errors import Error, plural
 from causaldb.graph import Graph, member
 from causaldb.graph.edges import Pair
 from causaldb.graph.pattern import Triple
@@ -47,6 +47,9 @@ class Separators(Mapping[Pair, tuple[str, ...]]):
 
     def __len__(self) -> int:
         return int((self._state.stage >= 0).sum()) // 2
+
+    def __repr__(self) -> str:
+        return f"<Separators of {plural(len(self), 'pair')}>"
 
 
 @dataclass(frozen=True, repr=False)

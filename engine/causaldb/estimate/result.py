@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from causaldb.display import display
+from causaldb.errors import plural
 from causaldb.estimate.diagnostics.balance import Balance
 from causaldb.estimate.diagnostics.flow import Flow
 from causaldb.estimate.diagnostics.overlap import Overlap
@@ -36,7 +37,7 @@ CURVE = pa.schema(dict.fromkeys(_POINT, pa.float64()))
 GROUP_CURVES = CURVE.append(pa.field("group", pa.string()))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Diagnostics:
     """How far an estimate can be trusted.
 
@@ -68,6 +69,21 @@ class Diagnostics:
     missing_outcomes: Mapping[str, int]
     missing_covariates: Mapping[str, Mapping[str, int]]
     robustness: float | None
+
+    def __repr__(self) -> str:
+        facts = [f"{plural(self.treated_units, 'unit')} carrying the treatment"]
+        if self.overlap:
+            facts.append(f"propensities {self.overlap.lowest:.3g} to {self.overlap.highest:.3g}")
+        if self.effective_sample_size is not None:
+            facts.append(f"effective sample size {self.effective_sample_size:,.0f}")
+        if self.balance:
+            largest = max(abs(each.after) for each in self.balance.values())
+            facts.append(f"largest weighted imbalance {largest:.2g}")
+        if self.clustered_by:
+            facts.append(f"clustered by {' and '.join(self.clustered_by)}")
+        if self.robustness is not None:
+            facts.append(f"robustness {self.robustness:.2g}")
+        return f"<Diagnostics of {', '.join(facts)}>"
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

@@ -3,6 +3,7 @@
 from collections.abc import Container, Iterable
 from dataclasses import dataclass
 
+from causaldb.graph.classes import listed
 from causaldb.graph.dagitty import quote
 from causaldb.graph.mixed import Graph
 
@@ -34,11 +35,14 @@ class Path:
         return tuple(node for before, node, after in inner if before[-1] == ">" and after[0] == "<")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Reach:
     """Where open walks end, in order of length. The sources count, and so do nodes at which a walk is blocked."""
 
     steps: list[Step]
+
+    def __repr__(self) -> str:
+        return f"<Reach of {listed(sorted(self.nodes)) or 'no node'}>"
 
     @property
     def nodes(self) -> frozenset[str]:

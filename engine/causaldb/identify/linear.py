@@ -32,13 +32,17 @@ class System:
     identified: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Coefficients:
     """Systems to solve in order. With `auxiliary`, each first takes from its instruments and its outcome the
     effects that earlier systems found."""
 
     systems: tuple[System, ...]
     auxiliary: bool
+
+    def __repr__(self) -> str:
+        edges = [f"{cause} -> {outcome}" for cause, outcome in sorted(self.edges)]
+        return f"<Coefficients of {listed(edges) or 'no edge'}>"
 
     @property
     def edges(self) -> frozenset[Pair]:

@@ -13,7 +13,7 @@ _SHOWN = 10
 _WIDEST = 120
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Failure:
     """An independence that the data contradict, with the rule that would explain it."""
 
@@ -90,6 +90,11 @@ class Failure:
         if self.explains:
             lines.append(f"   It would explain {plural(len(self.explains), 'more failed test')}.")
         return "\n".join(lines)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Failure explained by {self.rule}: effect size {self.effect_size:.3f}, p = {self.p_value:.2g}>"
+        )
 
 
 @dataclass(frozen=True, repr=False)

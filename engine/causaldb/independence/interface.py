@@ -66,7 +66,7 @@ class OneByOne(Generic[V]):
         return self._known[key]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Independence:
     """The outcome of one test. A small `p_value` is evidence that x and y are dependent."""
 
@@ -91,3 +91,5 @@ class Independence:
             f"({self.method}, statistic {self.statistic:.4g}, {self.units:,} units)"
         )
         return "\n".join([head, *self.notes])
+
+    __repr__ = __str__

@@ -34,7 +34,7 @@ _FEW_GROUPS = 15
 _REGRESSIONS_KEPT = 4
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class RelationalIndependence(Independence):
     effective_units: float = 0.0
     """How many independent units would make the test as precise as it is."""

@@ -20,6 +20,7 @@ from causaldb.lifted.variable import Variable
 from causaldb.model import Model
 from causaldb.model.path import Dependency, Path, RelationalVariable, Stop
 from causaldb.model.schema import Attribute, Schema
+from causaldb.model.syntax import lag_mark
 from causaldb.model.traversal import pattern_path, turned
 from causaldb.model.traversal import reverse as reverse_path
 
@@ -42,13 +43,18 @@ class View(NamedTuple):
     """The neighbours of `near` that hold the middle item."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Triple:
     classes: ClassTriple
     views: tuple[View, ...]
     """From x and, unless it is earlier, from z."""
     tree: bool
     """If so, no other variable at all holds the middle or the far item."""
+
+    def __repr__(self) -> str:
+        x, y, z, lag = self.classes
+        names = " - ".join(f"{each.owner}.{each.name}" for each in (x, y, z))
+        return f"<Triple {names}{lag_mark(lag)}>"
 
 
 @lru_cache(maxsize=4096)

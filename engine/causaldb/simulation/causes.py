@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from causaldb.errors import ModelError, did_you_mean
+from causaldb.errors import ModelError, did_you_mean, plural
 from causaldb.model import Rule
 from causaldb.model.question import Level
 from causaldb.model.syntax import lag_mark
@@ -74,7 +74,7 @@ def find_rule(rules: Sequence[Rule], cause: str) -> Rule:
     return nearest[0]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Causes:
     """The argument of an equation. Every array has one value for each item, and an empty set gives 0.
 
@@ -93,6 +93,10 @@ class Causes:
     uniform: Values
     _sets: Mapping[Rule, Sets]
     _domain: Callable[[Rule], Domain]
+
+    def __repr__(self) -> str:
+        names = ", ".join(dict.fromkeys(rule.cause.name for rule in self._sets))
+        return f"<Causes of {plural(len(self.noise), 'item')}: {names or 'none'}>"
 
     def __getitem__(self, cause: str) -> Values:
         """A cause's value, or its mean where the rule reaches several items."""

@@ -28,7 +28,7 @@ _BINS = 20
 _PROPENSITIES = 1 / (1 + np.exp(-GRID))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Overlap:
     """The treated units' fitted propensities."""
 
@@ -43,6 +43,12 @@ class Overlap:
     control: tuple[int, ...]
     treated: tuple[int, ...]
     """Histograms, between the edges."""
+
+    def __repr__(self) -> str:
+        return (
+            f"<Overlap of propensities {self.lowest:.3g} to {self.highest:.3g}, {self.unmatched:.1%} of units "
+            f"unmatched, {self.bounded:,} raised to {self.floor:.2g}>"
+        )
 
 
 def tally(batch: pa.RecordBatch) -> Sums:

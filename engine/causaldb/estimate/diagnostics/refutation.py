@@ -37,12 +37,16 @@ _SHIFTS = (0.29, 0.47, 0.71)
 _PARTS = 3
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Attempt:
     estimates: tuple[Estimate, ...]
     passed: bool | None
     """None if the data were too few to try."""
     finding: str
+
+    def __repr__(self) -> str:
+        verdict = {True: "passed", False: "failed", None: "not made"}[self.passed]
+        return f"<Attempt {verdict}: {self.finding}>"
 
 
 @dataclass(frozen=True, repr=False)

@@ -30,12 +30,17 @@ SCORECARD = pa.schema(
 )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Entry:
     response: str
     arm: str | None
     """The level after TO. None for a yes or a no, and for one unit more."""
     outcome: Effect | Error
+
+    def __repr__(self) -> str:
+        name = self.response if self.arm is None else f"{self.response}, {self.arm}"
+        outcome = self.outcome.overall if isinstance(self.outcome, Effect) else self.outcome
+        return f"<Entry for {name}: {outcome!r}>"
 
 
 @dataclass(frozen=True, repr=False)
