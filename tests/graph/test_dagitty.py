@@ -128,6 +128,7 @@ def test_text_is_not_a_graph_until_parsed(call, nodes):
         ({"hidden": 3}, "no argument `hidden`"),
         ({"exposures": "x"}, "no argument `exposures`.* exposure\\?"),
         ({"latent": 3}, "a collection of names, but got 3"),
+        ({"directed": 3}, "`directed` is a collection of edges, not 3"),
         ({"nodes": 3}, "name is text .* one is 3"),
     ],
 )

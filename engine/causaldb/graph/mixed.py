@@ -90,6 +90,10 @@ class Graph:
                     f"Graph.of has no argument `{role}`. A node's roles are {', '.join(dagitty.ROLES)}."
                     f"{hint or did_you_mean(role, dagitty.ROLES)}"
                 )
+        given = {"directed": directed, "bidirected": bidirected, "undirected": undirected, "edges": edges}
+        for argument, value in given.items():
+            if isinstance(value, str) or not isinstance(value, Iterable):
+                raise GraphError(f"`{argument}` is a collection of edges, not {value!r}.")
         pairs: dict[str, list[Pair]] = defaultdict(list)
         pairs.update({"->": list(directed), "<->": list(bidirected), "--": list(undirected)})
         for a, link, b in edges:
