@@ -171,6 +171,28 @@ class Graph:
 
     @classmethod
     def stated(cls, said: dagitty.Statements, kind: str | None = None) -> "Graph":
+        """A graph from statements that have been read. It is the second half of `parse`.
+
+        Parameters
+        ----------
+        said
+            The nodes, edges, roles and positions.
+        kind
+            As for `parse`.
+
+        Returns
+        -------
+        Graph
+
+        Examples
+        --------
+        >>> from causaldb import Graph
+        >>> from causaldb.graph import reading
+        >>> said = reading.read("dag { u -> x -> y }")
+        >>> said.roles["latent"].add("u")
+        >>> Graph.stated(said)
+        Graph.parse('dag { u [latent] ; x ; y ; u -> x ; x -> y }')
+        """
         return cls.of(
             said.nodes,
             edges=said.edges,
@@ -181,7 +203,27 @@ class Graph:
         )
 
     def draw(self, path: str | PathLike[str] | None = None, **options: Unpack[DrawOptions]) -> str:
-        """The picture, as SVG. A path ends in .svg, .png or .pdf. docs/reports.md gives the options."""
+        """Draw the graph.
+
+        Parameters
+        ----------
+        path
+            A file to write it to as well, ending in .svg, .png or .pdf.
+        **options
+            See `DrawOptions`.
+
+        Returns
+        -------
+        str
+            SVG text.
+
+        Examples
+        --------
+        >>> from causaldb import Graph
+        >>> g = Graph.parse("dag { z -> x -> y ; z -> y }")
+        >>> "<svg" in g.draw("graph.svg", treatment="x", outcome="y", adjusted="z")
+        True
+        """
         return display().drawing(self, path, options)
 
     def _repr_svg_(self) -> str | None:
@@ -215,80 +257,319 @@ class Graph:
 
     @cached_property
     def node_set(self) -> frozenset[str]:
+        """The nodes, as a set."""
         return frozenset(self.nodes)
 
     @cached_property
     def observed(self) -> frozenset[str]:
+        """The nodes that are neither latent nor selected."""
         return self.node_set - self.latent - self.selected
 
     @cached_property
     def edges(self) -> tuple[Edge, ...]:
+        """Each edge once, as a triple such as `("a", "->", "b")`."""
         return tuple((a, link, b) for link in FORWARD for a, b in self.pairs(link))
 
     @property
     def directed(self) -> tuple[Pair, ...]:
+        """The ends of each `->` edge, cause first."""
         return self.pairs("->")
 
     @property
     def bidirected(self) -> tuple[Pair, ...]:
+        """The ends of each `<->` edge."""
         return self.pairs("<->")
 
     @property
     def undirected(self) -> tuple[Pair, ...]:
+        """The ends of each `--` edge."""
         return self.pairs("--")
 
     def pairs(self, link: str) -> tuple[Pair, ...]:
-        """The ends of each edge of one kind, once."""
+        """The ends of each edge of one kind, once.
+
+        Parameters
+        ----------
+        link
+            Such as "->", "<-", "<->" or "--".
+
+        Returns
+        -------
+        tuple of pairs
+
+        Examples
+        --------
+        >>> from causaldb import Graph
+        >>> g = Graph.parse("dag { z -> x -> y ; x <-> y }")
+        >>> g.pairs("->")
+        (('x', 'y'), ('z', 'x'))
+        """
         lopsided = REVERSED[link] != link
         table = self.tables.get(link, {})
         return tuple((a, b) for a, others in table.items() for b in others if lopsided or a < b)
 
     def has(self, link: str) -> bool:
+        """Whether there is any edge of one kind.
+
+        Parameters
+        ----------
+        link
+            Such as "->", "<-", "<->" or "--".
+
+        Returns
+        -------
+        bool
+
+        Examples
+        --------
+        >>> from causaldb import Graph
+        >>> g = Graph.parse("dag { z -> x -> y ; x <-> y }")
+        >>> g.has("<->"), g.has("--")
+        (True, False)
+        """
         return any(self.tables.get(link, {}).values())
 
     def linked(self, node: str, link: str) -> tuple[str, ...]:
-        """Every `other` with the edge `node link other`."""
+        """Every `other` with the edge `node link other`.
+
+        Parameters
+        ----------
+        node
+            Its name.
+        link
+            Such as "->", "<-", "<->" or "--".
+
+        Returns
+        -------
+        tuple of str
+
+        Examples
+        --------
+        >>> from causaldb import Graph
+        >>> g = Graph.parse("pag { a @-> c ; b @-> c }")
+        >>> g.linked("c", "<-@")
+        ('a', 'b')
+        """
         if node not in self.tables["->"]:
             raise self._unknown([node])
         return self.tables[link][node] if link in self.tables else ()
 
     def parents(self, node: str) -> tuple[str, ...]:
+        """The direct causes of a node.
+
+        Parameters
+        ----------
+        node
+            Its name.
+
+        Returns
+        -------
+        tuple of str
+
+        Examples
+        --------
+        >>> from causaldb import Graph
+        >>> g = Graph.parse("dag { z -> x -> y ; z -> y }")
+        >>> g.parents("y")
+        ('x', 'z')
+        """
         return self.linked(node, "<-")
 
     def children(self, node: str) -> tuple[str, ...]:
+        """The nodes that a node causes directly.
+
+        Parameters
+        ----------
+        node
+            Its name.
+
+        Returns
+        -------
+        tuple of str
+
+        Examples
+        --------
+        >>> from causaldb import Graph
+        >>> g = Graph.parse("dag { z -> x -> y ; z -> y }")
+        >>> g.children("z")
+        ('x', 'y')
+        """
         return self.linked(node, "->")
 
     def spouses(self, node: str) -> tuple[str, ...]:
+        """The nodes across bidirected edges, which share a hidden cause with a node.
+
+        Parameters
+        ----------
+        node
+            Its name.
+
+        Returns
+        -------
+        tuple of str
+
+        Examples
+        --------
+        >>> from causaldb import Graph
+        >>> g = Graph.parse("dag { z -> x -> y ; x <-> y }")
+        >>> g.spouses("x")
+        ('y',)
+        """
         return self.linked(node, "<->")
 
     def neighbours(self, node: str) -> tuple[str, ...]:
-        """The nodes across undirected edges."""
+        """The nodes across undirected edges.
+
+        Parameters
+        ----------
+        node
+            Its name.
+
+        Returns
+        -------
+        tuple of str
+
+        Examples
+        --------
+        >>> from causaldb import Graph
+        >>> g = Graph.parse("pdag { a -- b ; b -> c ; d -> c }")
+        >>> g.neighbours("b")
+        ('a',)
+        """
         return self.linked(node, "--")
 
     def adjacent(self, node: str) -> tuple[str, ...]:
+        """The nodes across edges of any kind.
+
+        Parameters
+        ----------
+        node
+            Its name.
+
+        Returns
+        -------
+        tuple of str
+
+        Examples
+        --------
+        >>> from causaldb import Graph
+        >>> g = Graph.parse("dag { z -> x -> y ; x <-> y }")
+        >>> g.adjacent("x")
+        ('y', 'z')
+        """
         return tuple(sorted({other for link in self.tables for other in self.linked(node, link)}))
 
     def is_adjacent(self, a: str, b: str) -> bool:
+        """Whether an edge of any kind joins two nodes.
+
+        Parameters
+        ----------
+        a, b
+            Two nodes.
+
+        Returns
+        -------
+        bool
+
+        Examples
+        --------
+        >>> from causaldb import Graph
+        >>> g = Graph.parse("dag { z -> x -> y ; x <-> y }")
+        >>> g.is_adjacent("y", "x"), g.is_adjacent("z", "y")
+        (True, False)
+        """
         return self.link(a, b) is not None
 
     def link(self, a: str, b: str) -> str | None:
-        """The edge as read from `a` to `b`. Of a directed and a bidirected one, the directed."""
+        """The edge as read from `a` to `b`. Of a directed and a bidirected one, the directed.
+
+        Parameters
+        ----------
+        a, b
+            Two nodes.
+
+        Returns
+        -------
+        str or None
+            None if they are not adjacent.
+
+        Examples
+        --------
+        >>> from causaldb import Graph
+        >>> g = Graph.parse("dag { z -> x -> y ; x <-> y }")
+        >>> g.link("x", "z"), g.link("z", "y")
+        ('<-', None)
+        """
         return next((link for link in self.tables if b in self.linked(a, link)), None)
 
     def mark(self, a: str, b: str) -> Mark | None:
-        """The mark at `b` on its edge with `a`."""
+        """The mark at `b` on its edge with `a`.
+
+        Parameters
+        ----------
+        a, b
+            Two nodes.
+
+        Returns
+        -------
+        Mark or None
+            None if they are not adjacent.
+
+        Examples
+        --------
+        >>> from causaldb import Graph
+        >>> g = Graph.parse("pag { a @-> b }")
+        >>> g.mark("a", "b").name, g.mark("b", "a").name
+        ('ARROW', 'CIRCLE')
+        """
         link = self.link(a, b)
         return MARKS[link][1] if link else None
 
     def named(self, nodes: Nodes) -> frozenset[str]:
-        """A name or names as a set, all of them nodes of this graph."""
+        """A name or names as a set, all of them nodes of this graph.
+
+        Parameters
+        ----------
+        nodes
+            A name, or a collection of names.
+
+        Returns
+        -------
+        frozenset of str
+            A name that is no node raises `GraphError`.
+
+        Examples
+        --------
+        >>> from causaldb import Graph
+        >>> g = Graph.parse("dag { dose -> pain }")
+        >>> g.named("dose")
+        frozenset({'dose'})
+        """
         names = _name_set(nodes)
         if not names <= self.node_set:
             raise self._unknown(names - self.node_set)
         return names
 
     def disjoint(self, **sets: Nodes) -> list[frozenset[str]]:
-        """`named` for several arguments that may share no node."""
+        """`named` for several arguments that may share no node.
+
+        Parameters
+        ----------
+        **sets
+            Each a name or names. If two overlap, the `GraphError` names their keywords.
+
+        Returns
+        -------
+        list of frozenset
+            In the order given.
+
+        Examples
+        --------
+        >>> from causaldb import Graph
+        >>> g = Graph.parse("dag { z -> x -> y ; z -> y }")
+        >>> g.disjoint(treatment="x", adjusted=["z"])
+        [frozenset({'x'}), frozenset({'z'})]
+        """
         members = [self.named(nodes) for nodes in sets.values()]
         for (first, a), (second, b) in combinations(zip(sets, members, strict=True), 2):
             if not a.isdisjoint(b):
@@ -301,7 +582,28 @@ class Graph:
         return GraphError(f"The graph has no node {listed(shown)}.{hint}")
 
     def closure(self, nodes: Nodes, *links: str, avoiding: Container[str] = ()) -> frozenset[str]:
-        """The nodes, and all that these links lead to from them without entering `avoiding`."""
+        """The nodes, and all that these links lead to from them without entering `avoiding`.
+
+        Parameters
+        ----------
+        nodes
+            A name, or a collection of names.
+        *links
+            The edges to follow, such as "->" and "--".
+        avoiding
+            Nodes that no path may enter.
+
+        Returns
+        -------
+        frozenset of str
+
+        Examples
+        --------
+        >>> from causaldb import Graph
+        >>> g = Graph.parse("pdag { a -- b ; b -> c ; d -> c }")
+        >>> sorted(g.closure("a", "--", "->"))
+        ['a', 'b', 'c']
+        """
         tables = [self.tables[link] for link in links if link in self.tables]
         seen = set(self.named(nodes))
         queue = list(seen)
@@ -314,15 +616,73 @@ class Graph:
         return frozenset(seen)
 
     def ancestors(self, nodes: Nodes, avoiding: Container[str] = ()) -> frozenset[str]:
-        """A node is its own ancestor."""
+        """The nodes, and all that have a directed path to one of them.
+
+        Parameters
+        ----------
+        nodes
+            A name, or a collection of names.
+        avoiding
+            Nodes that no path may enter.
+
+        Returns
+        -------
+        frozenset of str
+
+        Examples
+        --------
+        >>> from causaldb import Graph
+        >>> g = Graph.parse("dag { z -> x -> y ; x <-> y }")
+        >>> sorted(g.ancestors("y"))
+        ['x', 'y', 'z']
+        >>> sorted(g.ancestors("y", avoiding={"x"}))
+        ['y']
+        """
         return self.closure(nodes, "<-", avoiding=avoiding)
 
     def descendants(self, nodes: Nodes, avoiding: Container[str] = ()) -> frozenset[str]:
-        """A node is its own descendant."""
+        """The nodes, and all that a directed path leads to from one of them.
+
+        Parameters
+        ----------
+        nodes
+            A name, or a collection of names.
+        avoiding
+            Nodes that no path may enter.
+
+        Returns
+        -------
+        frozenset of str
+
+        Examples
+        --------
+        >>> from causaldb import Graph
+        >>> g = Graph.parse("dag { z -> x -> y ; x <-> y }")
+        >>> sorted(g.descendants("x"))
+        ['x', 'y']
+        """
         return self.closure(nodes, "->", avoiding=avoiding)
 
     def components(self, *links: str) -> list[frozenset[str]]:
-        """The parts that symmetric links join: with "<->", the districts."""
+        """The parts that symmetric links join: with "<->", the districts.
+
+        Parameters
+        ----------
+        *links
+            The edges that join, such as "<->" or "--".
+
+        Returns
+        -------
+        list of frozenset
+            Each node is in one.
+
+        Examples
+        --------
+        >>> from causaldb import Graph
+        >>> g = Graph.parse("dag { z -> x -> y ; x <-> y }")
+        >>> [sorted(district) for district in g.components("<->")]
+        [['x', 'y'], ['z']]
+        """
         parts: list[frozenset[str]] = []
         seen: set[str] = set()
         for node in self.nodes:
@@ -332,7 +692,19 @@ class Graph:
         return parts
 
     def topological_order(self) -> tuple[str, ...]:
-        """Parents before children. Raises, naming a cycle, if there is no such order."""
+        """Parents before children. Raises, naming a cycle, if there is no such order.
+
+        Returns
+        -------
+        tuple of str
+
+        Examples
+        --------
+        >>> from causaldb import Graph
+        >>> g = Graph.parse("dag { z -> x -> y ; z -> y }")
+        >>> g.topological_order()
+        ('z', 'x', 'y')
+        """
         return self._order
 
     @cached_property
@@ -352,18 +724,77 @@ class Graph:
     def with_edges(
         self, edges: Iterable[Edge], kind: str, nodes: Collection[str] | None = None, check: bool = False
     ) -> "Graph":
-        """Other edges over the same nodes, or some of them, which keep their marks and positions."""
+        """Other edges over the same nodes, or some of them, which keep their marks and positions.
+
+        Parameters
+        ----------
+        edges
+            Triples such as `("a", "->", "b")`, in place of all the present edges.
+        kind
+            The new graph's, as for `of`.
+        nodes
+            Those to keep. By default, all.
+        check
+            Whether to refuse a graph that breaks its class.
+
+        Returns
+        -------
+        Graph
+
+        Examples
+        --------
+        >>> from causaldb import Graph
+        >>> g = Graph.parse("dag { u [latent] ; u -> x ; y }")
+        >>> g.with_edges([*g.edges, ("u", "->", "y")], "dag")
+        Graph.parse('dag { u [latent] ; x ; y ; u -> x ; u -> y }')
+        """
         kept = self.node_set if nodes is None else frozenset(nodes)
         positions = {node: place for node, place in self.positions.items() if node in kept}
         roles = {role: getattr(self, role) & kept for role in dagitty.ROLES}
         return Graph.of(kept, edges=edges, kind=kind, positions=positions, check=check, **roles)
 
     def subgraph(self, nodes: Nodes) -> "Graph":
+        """The induced subgraph: some nodes, and the edges among them.
+
+        Parameters
+        ----------
+        nodes
+            A name, or a collection of names.
+
+        Returns
+        -------
+        Graph
+
+        Examples
+        --------
+        >>> from causaldb import Graph
+        >>> g = Graph.parse("dag { z -> x -> y ; z -> y }")
+        >>> g.subgraph(["x", "y"])
+        Graph.parse('dag { x ; y ; x -> y }')
+        """
         kept = self.named(nodes)
         edges = ((a, link, b) for a, link, b in self.edges if a in kept and b in kept)
         return self.with_edges(edges, self.kind, kept)
 
     def without(self, edges: Iterable[Edge]) -> "Graph":
+        """The graph less some edges. Every node stays.
+
+        Parameters
+        ----------
+        edges
+            Triples such as `("a", "->", "b")`.
+
+        Returns
+        -------
+        Graph
+
+        Examples
+        --------
+        >>> from causaldb import Graph
+        >>> g = Graph.parse("dag { z -> x -> y ; z -> y }")
+        >>> g.without([("z", "->", "y")])
+        Graph.parse('dag { x ; y ; z ; x -> y ; z -> x }')
+        """
         gone: dict[Pair, set[str]] = defaultdict(set)
         for a, link, b in edges:
             if link in self.tables:
@@ -375,7 +806,26 @@ class Graph:
         return replace(self, tables=tables)
 
     def cut(self, into: Nodes = (), out_of: Nodes = ()) -> "Graph":
-        """Without the arrowheads into some nodes (an intervention), and the directed edges out of others."""
+        """Without the arrowheads into some nodes (an intervention), and the directed edges out of others.
+
+        Parameters
+        ----------
+        into
+            The nodes that lose every edge with an arrowhead at them.
+        out_of
+            The nodes that lose the edges to their children.
+
+        Returns
+        -------
+        Graph
+
+        Examples
+        --------
+        >>> from causaldb import Graph
+        >>> g = Graph.parse("dag { z -> x -> y ; z -> y }")
+        >>> g.cut(into="x")
+        Graph.parse('dag { x ; y ; z ; x -> y ; z -> y }')
+        """
         ends = [(v, link) for v in self.named(into) for link in ("<-", "<->", "<-@")]
         ends += [(v, "->") for v in self.named(out_of)]
         return self.without((v, link, other) for v, link in ends for other in self.linked(v, link))

@@ -31,6 +31,7 @@ class Path:
 
     @property
     def colliders(self) -> tuple[str, ...]:
+        """The nodes on it at which two arrowheads meet."""
         inner = zip(self.links, self.nodes[1:], self.links[1:], strict=False)
         return tuple(node for before, node, after in inner if before[-1] == ">" and after[0] == "<")
 
@@ -46,10 +47,29 @@ class Reach:
 
     @property
     def nodes(self) -> frozenset[str]:
+        """Every node that was reached."""
         return frozenset([step[0] for step in self.steps])
 
     def path_to(self, targets: Container[str]) -> Path | None:
-        """A shortest walk to any target. It repeats no node if the open colliders include their ancestors."""
+        """A shortest walk to any target. It repeats no node if the open colliders include their ancestors.
+
+        Parameters
+        ----------
+        targets
+            A collection of nodes.
+
+        Returns
+        -------
+        Path or None
+            None if no target was reached.
+
+        Examples
+        --------
+        >>> from causaldb import Graph, graph
+        >>> g = Graph.parse("dag { x <- z -> y }")
+        >>> print(graph.reach(g, ["x"]).path_to({"y"}))
+        x <- z -> y
+        """
         step = next((step for step in self.steps if step[0] in targets), None)
         nodes, links = [], []
         while step:
