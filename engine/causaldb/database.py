@@ -524,7 +524,25 @@ class Database:
         return self.backend.relation(self.unit_query(question, embedding))
 
     def unit_query(self, question: str, embedding: str = "mean") -> exp.Query:
-        """The query of `unit_table`, as a sqlglot tree."""
+        """Give the query of `unit_table`, to read or to build on.
+
+        Parameters
+        ----------
+        question, embedding
+            As for `unit_table`.
+
+        Returns
+        -------
+        sqlglot.exp.Query
+            Its ``sql`` method writes it as text.
+
+        Examples
+        --------
+        >>> import causaldb
+        >>> db = causaldb.connect("reviews")
+        >>> db.unit_query("Prestige[A] <= Qualification[A]?").named_selects
+        ['person', 'Prestige', 'Qualification', 'Experience']
+        """
         self.explain(question)
         with self._job([question], profiled=embedding == "auto"):
             _, plan = on_their_clocks(self._reader, self.model, question)
@@ -556,7 +574,25 @@ class Database:
         return self.backend.relation(self.flatten_query(variable))
 
     def flatten_query(self, variable: str) -> exp.Query:
-        """The query of `flatten`, as a sqlglot tree."""
+        """Give the query of `flatten`, to read or to build on.
+
+        Parameters
+        ----------
+        variable
+            As for `flatten`.
+
+        Returns
+        -------
+        sqlglot.exp.Query
+            Its ``sql`` method writes it as text.
+
+        Examples
+        --------
+        >>> import causaldb
+        >>> db = causaldb.connect("reviews")
+        >>> db.flatten_query("[Submission, Author, Person].Prestige").named_selects
+        ['sub', 'Prestige']
+        """
         parsed, schema = parse_variable(variable, self.model), self.model.schema
         pattern = path_pattern(parsed.path, schema, self.model.semantics)
         with self._reader.job():

@@ -61,7 +61,28 @@ class Job:
 
 
 def read_job(path: str | PathLike[str]) -> Job:
-    """Paths in the file start from its own folder."""
+    """Read a job file, and check its settings.
+
+    Parameters
+    ----------
+    path
+        A TOML file. The paths in it start from its own folder.
+
+    Returns
+    -------
+    Job
+        For `run_job`.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> from causaldb.batch import read_job
+    >>> _ = Path("job.toml").write_text(
+    ...     'source = "reviews"\\noutput = "results.csv"\\nquestions = ["Score[S] <= Prestige[A]?"]'
+    ... )
+    >>> read_job("job.toml")
+    <Job of 1 question, writing results.csv>
+    """
     file = Path(path)
     try:
         settings = tomllib.loads(read_text(file, "job file"))

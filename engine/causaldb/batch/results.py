@@ -45,7 +45,31 @@ CURVES = pa.schema([("name", pa.string()), ("question", pa.string()), *GROUP_CUR
 
 
 def run_job(job: Job, *, overwrite: bool = False) -> pa.Table:
-    """Answer every question, write the results, and return them. A question that fails is a row too."""
+    """Answer every question, write the results, and return them. A question that fails is a row too.
+
+    Parameters
+    ----------
+    job
+        From `read_job`.
+    overwrite
+        Also replace files that causaldb did not write.
+
+    Returns
+    -------
+    pyarrow.Table
+        A row for each row of each result's ``tidy()``, with its question and its ``status``.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> from causaldb.batch import read_job, run_job
+    >>> _ = Path("job.toml").write_text(
+    ...     'source = "reviews"\\noutput = "results.csv"\\nquestions = ["Score[S] <= Prestige[A]?"]'
+    ... )
+    >>> row = run_job(read_job("job.toml")).to_pylist()[0]
+    >>> row["status"], round(row["estimate"], 1)
+    ('ok', 0.6)
+    """
     tables = list(
         filter(None, (job.output, job.curves, *(task.settings.get("output") for task in job.tasks)))
     )

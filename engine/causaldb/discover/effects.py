@@ -59,10 +59,12 @@ class PossibleEffects:
 
     @property
     def agreed(self) -> bool:
+        """Whether every way to direct the edges gives one answer."""
         return self.is_whole and len(self.effects) == 1
 
     @property
     def range(self) -> tuple[float, float]:
+        """The least estimate and the greatest."""
         estimates = list(map(_value, self.effects.values()))
         return min(estimates), max(estimates)
 
@@ -78,6 +80,12 @@ class PossibleEffects:
         return min(ends), max(ends)
 
     def to_dict(self) -> dict[str, Any]:
+        """Give the result as values that JSON can hold.
+
+        Returns
+        -------
+        dict
+        """
         effects = [
             {"parents": list(key), "effect": one and one.to_dict()} for key, one in self.effects.items()
         ]

@@ -84,6 +84,7 @@ class Discovery:
 
     @property
     def model(self) -> Model:
+        """`model_text`, parsed."""
         return Model.parse(self.model_text)
 
     def effect(self, question: str, **options: "Unpack[EffectOptions]") -> "PossibleEffects":
@@ -124,7 +125,13 @@ class Discovery:
         return replace(effects, notes=(*effects.notes, doubt)) if self.conflicts else effects
 
     def tidy(self) -> pa.Table:
-        """One row an edge. `stability` is the share of resamples that join its ends, if there were any."""
+        """One row an edge. `stability` is the share of resamples that join its ends, if there were any.
+
+        Returns
+        -------
+        pyarrow.Table
+            With the columns ``a``, ``link``, ``b`` and ``stability``.
+        """
         shares = {frozenset((edge.a, edge.b)): edge.adjacent for edge in self.stability}
         rows = [
             {"a": a, "link": link, "b": b, "stability": shares.get(frozenset((a, b)))}
@@ -133,6 +140,12 @@ class Discovery:
         return pa.Table.from_pylist(rows, EDGES)
 
     def to_dict(self) -> dict[str, Any]:
+        """Give the result as values that JSON can hold.
+
+        Returns
+        -------
+        dict
+        """
         return {
             "graph": str(self.graph),
             "edges": self.tidy().to_pylist(),
@@ -150,6 +163,12 @@ class Discovery:
         }
 
     def summary(self) -> str:
+        """List the edges and the conflicts, as ``print`` does.
+
+        Returns
+        -------
+        str
+        """
         rows = "" if self.rows is None else f" on {self.rows:,} rows"
         lines = [
             f"{self.method}: {len(self.graph.edges):,} edges among {len(self.graph.nodes):,} variables, "
@@ -164,7 +183,29 @@ class Discovery:
         return "\n".join([*lines, *self.notes])
 
     def plot(self, path: str | PathLike[str] | None = None, **options: Unpack[DrawOptions]) -> str:
-        """The graph as `Graph.draw` draws it, with each edge's share of the resamples."""
+        """The graph as `Graph.draw` draws it, with each edge's share of the resamples.
+
+        Parameters
+        ----------
+        path
+            A file to write it to as well, ending in .svg, .png or .pdf.
+        **options
+            See `DrawOptions`.
+
+        Returns
+        -------
+        str
+            SVG text.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from causaldb import discover
+        >>> a, b, e = np.random.default_rng(0).normal(size=(3, 1000))
+        >>> learnt = discover.pc({"a": a, "b": b, "x": a + b + e})
+        >>> "<svg" in learnt.plot("learnt.svg", direction="right")
+        True
+        """
         return display().drawing(self, path, options)
 
     def _repr_html_(self) -> str | None:

@@ -184,10 +184,12 @@ class Effect(Estimate, Findings):
 
     @property
     def question(self) -> str:
+        """The question, as text."""
         return str(self.plan.question)
 
     @property
     def overall(self) -> Estimate:
+        """The effect alone, as a plain `Estimate`."""
         return Estimate(**{each.name: getattr(self, each.name) for each in fields(Estimate)})
 
     @property
@@ -197,6 +199,7 @@ class Effect(Estimate, Findings):
 
     @property
     def route(self) -> str:
+        """The identification strategy."""
         return self.plan.route
 
     @property

@@ -29,6 +29,14 @@ class Shown:
         -------
         str
             The page.
+
+        Examples
+        --------
+        >>> import causaldb
+        >>> db = causaldb.connect("shop")
+        >>> card = db.scorecard("Returned[U] <= Variant[U] FROM 'control' TO EACH?")
+        >>> "coupon" in card.report("scorecard.html")
+        True
         """
         return display().page(self, path)
 

@@ -53,7 +53,12 @@ class Formula:
         vars(self).update(free=free, size=size, depth=depth, parts=parts, key=key)
 
     def walk(self) -> Iterator["Formula"]:
-        """This formula and each distinct formula inside it."""
+        """This formula and each distinct formula inside it.
+
+        Yields
+        ------
+        Formula
+        """
         seen, waiting = {self}, [self]
         while waiting:
             formula = waiting.pop()
@@ -75,6 +80,12 @@ class Formula:
         return tuple(sorted({variable(symbol) for symbol in self.symbols}))
 
     def latex(self) -> str:
+        """The formula as LaTeX, without dollar signs.
+
+        Returns
+        -------
+        str
+        """
         from causaldb.identify.notation import LATEX, written
 
         return written(self, LATEX)

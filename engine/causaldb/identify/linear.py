@@ -46,10 +46,32 @@ class Coefficients:
 
     @property
     def edges(self) -> frozenset[Pair]:
+        """The edges whose coefficients are identified, cause first."""
         return frozenset((cause, system.outcome) for system in self.systems for cause in system.identified)
 
     def solve(self, covariance: ArrayLike, variables: Sequence[str]) -> dict[Pair, float]:
-        """Each identified coefficient, from a covariance matrix whose rows are `variables`."""
+        """Each identified coefficient, from a covariance matrix whose rows are `variables`.
+
+        Parameters
+        ----------
+        covariance
+            A square matrix.
+        variables
+            The node of each row, in order.
+
+        Returns
+        -------
+        dict
+            Each coefficient, by its cause and its outcome.
+
+        Examples
+        --------
+        >>> from causaldb import Graph, identify
+        >>> g = Graph.parse("dag { z -> x -> y ; x <-> y }")
+        >>> covariance = [[1, 1, 2], [1, 3, 7], [2, 7, 18]]
+        >>> round(identify.instrumental_sets(g).solve(covariance, ["z", "x", "y"])["x", "y"], 6)
+        2.0
+        """
         sigma = np.asarray(covariance, dtype=np.float64)
         index = {name: i for i, name in enumerate(variables)}
         if sigma.shape != (len(index),) * 2 or not np.isfinite(sigma).all() or (sigma.diagonal() <= 0).any():

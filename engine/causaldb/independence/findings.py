@@ -125,12 +125,19 @@ class Check:
 
     @property
     def passed(self) -> bool:
+        """Whether there are no failures."""
         return not self.failures
 
     def __bool__(self) -> bool:
         return self.passed
 
     def to_dict(self) -> dict[str, Any]:
+        """Give the result as values that JSON can hold.
+
+        Returns
+        -------
+        dict
+        """
         return {
             "passed": self.passed,
             "failures": [failure.to_dict() for failure in self.failures],
@@ -144,12 +151,36 @@ class Check:
         }
 
     def report(self, path: Location | None = None) -> str:
-        """The answer's own report, with a section on this check. It is also written to `path`."""
+        """Make the answer's own report, with a section on this check. It needs a check of a question.
+
+        Parameters
+        ----------
+        path
+            A file to write it to as well, ending in .html.
+
+        Returns
+        -------
+        str
+            The page.
+
+        Examples
+        --------
+        >>> import causaldb
+        >>> check = causaldb.connect("reviews").check("Prestige[A] <= Qualification[A]?")
+        >>> "<html" in check.report("checked.html")
+        True
+        """
         if self.effect is None:
             raise Error("A report is about one answer. Check a question, as in db.check('y <= t?').")
         return display().page(self, path)
 
     def summary(self) -> str:
+        """Describe what passed and what failed, as ``print`` does.
+
+        Returns
+        -------
+        str
+        """
         tested = (
             f"{plural(len(self.tests), 'implied independence')} tested, at a joint level of {self.alpha:g}"
         )

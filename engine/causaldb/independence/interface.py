@@ -30,7 +30,26 @@ class IndependenceTest(Protocol[V_co]):
         """How many queries are worth asking at once, though some prove needless. 1 if each costs the same."""
 
     def p_values(self, queries: Indices) -> Floats:
-        """A p-value for each row `x, y, *given`. NaN where the data cannot tell, which separates nothing."""
+        """A p-value for each row `x, y, *given`. NaN where the data cannot tell, which separates nothing.
+
+        Parameters
+        ----------
+        queries
+            An array of whole numbers: positions in `variables`.
+
+        Returns
+        -------
+        numpy.ndarray
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from causaldb import Graph, graph, independence
+        >>> g = Graph.parse("dag { a -> b -> c }")
+        >>> test = independence.OneByOne(g.nodes, lambda x, y, given: graph.separated(g, x, y, given))
+        >>> test.p_values(np.array([[0, 2, 1], [0, 1, 2]])).tolist()  # a, c given b; a, b given c
+        [1.0, 0.0]
+        """
 
 
 class OneByOne(Generic[V]):
@@ -50,6 +69,26 @@ class OneByOne(Generic[V]):
         return f"<OneByOne of {len(self.variables):,} variables, with {len(self._known):,} answers>"
 
     def p_values(self, queries: Indices) -> Floats:
+        """A p-value for each row `x, y, *given`. The function is called only for those that are new.
+
+        Parameters
+        ----------
+        queries
+            An array of whole numbers: positions in `variables`.
+
+        Returns
+        -------
+        numpy.ndarray
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from causaldb import Graph, graph, independence
+        >>> g = Graph.parse("dag { a -> b -> c }")
+        >>> test = independence.OneByOne(g.nodes, lambda x, y, given: graph.separated(g, x, y, given))
+        >>> test.p_values(np.array([[0, 2, 1]])).tolist()  # a and c, given b
+        [1.0]
+        """
         return np.array([self._answer(*query) for query in queries.tolist()], dtype=float)
 
     def _answer(self, x: int, y: int, *given: int) -> float:
@@ -82,6 +121,12 @@ class Independence:
     notes: tuple[str, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
+        """Give the result as values that JSON can hold.
+
+        Returns
+        -------
+        dict
+        """
         return asdict(self)
 
     def __str__(self) -> str:

@@ -118,7 +118,31 @@ class Skeleton:
         entities: Mapping[str, Iterable[Key]],
         relationships: Mapping[str, Mapping[Key, Sequence[str] | Mapping[str, str]]] | None = None,
     ) -> "Skeleton":
-        """Each entity's keys, and each row's participants: keys in role order, or by entity name."""
+        """A skeleton from its items and their links.
+
+        Parameters
+        ----------
+        schema
+            The entities and relationships.
+        entities
+            Each entity's keys. With time, a key is a `(key, step)` pair.
+        relationships
+            For each relationship, each row's participants by the row's key: keys in role order, or by entity name.
+
+        Returns
+        -------
+        Skeleton
+
+        Examples
+        --------
+        >>> from causaldb import Model, lifted
+        >>> schema = Model.parse("ENTITY Person; ENTITY Paper; RELATIONSHIP Wrote(Person, Paper)").schema
+        >>> items, links = {"Person": ["ann", "bo"], "Paper": ["p"]}, {"Wrote": {"w": ("ann", "p")}}
+        >>> print(lifted.Skeleton.of(schema, items, links))
+        Person: ann, bo
+        Paper: p
+        Wrote: w(ann, p)
+        """
         _check_classes(entities, [entity.name for entity in schema.entities])
         _check_classes(relationships or {}, [relationship.name for relationship in schema.relationships])
         items = [_item(schema, name, key) for name, keys in entities.items() for key in keys]
@@ -133,6 +157,7 @@ class Skeleton:
 
     @cached_property
     def index(self) -> Index:
+        """The items by class and by neighbour."""
         return Index(self.schema, self.items)
 
     def __repr__(self) -> str:
@@ -140,10 +165,51 @@ class Skeleton:
         return f"<Skeleton of {', '.join(counts)}>"
 
     def of_class(self, name: str) -> tuple[GroundItem, ...]:
+        """The items of one class.
+
+        Parameters
+        ----------
+        name
+            An entity or a relationship.
+
+        Returns
+        -------
+        tuple of GroundItem
+
+        Examples
+        --------
+        >>> from causaldb import Model, lifted
+        >>> schema = Model.parse("ENTITY Person; ENTITY Paper; RELATIONSHIP Wrote(Person, Paper)").schema
+        >>> items, links = {"Person": ["ann", "bo"], "Paper": ["p"]}, {"Wrote": {"w": ("ann", "p")}}
+        >>> skeleton = lifted.Skeleton.of(schema, items, links)
+        >>> [item.key for item in skeleton.of_class("Person")]
+        ['ann', 'bo']
+        """
         return tuple(self.index.of_class.get(name, ()))
 
     def item(self, cls: str, name: str) -> GroundItem:
-        """The item that prints as `name`: its key, or `key@step`."""
+        """Find one item by name.
+
+        Parameters
+        ----------
+        cls
+            An entity or a relationship.
+        name
+            Its key or, with time, `key@step`.
+
+        Returns
+        -------
+        GroundItem
+
+        Examples
+        --------
+        >>> from causaldb import Model, lifted
+        >>> schema = Model.parse("ENTITY Person; ENTITY Paper; RELATIONSHIP Wrote(Person, Paper)").schema
+        >>> items, links = {"Person": ["ann", "bo"], "Paper": ["p"]}, {"Wrote": {"w": ("ann", "p")}}
+        >>> skeleton = lifted.Skeleton.of(schema, items, links)
+        >>> skeleton.item("Wrote", "w").participants
+        ('ann', 'p')
+        """
         for item in self.of_class(cls):
             if str(item) == name:
                 return item

@@ -26,7 +26,28 @@ class Witness:
     graph: Graph = field(repr=False)
 
     def draw(self, path: str | PathLike[str] | None = None, **options: Unpack[DrawOptions]) -> str:
-        """The open path, in bold. A path ends in .svg, .png or .pdf. docs/reports.md gives the options."""
+        """Draw the ground graph, with the open path in bold.
+
+        Parameters
+        ----------
+        path
+            A file to write it to as well, ending in .svg, .png or .pdf.
+        **options
+            See `DrawOptions`.
+
+        Returns
+        -------
+        str
+            SVG text.
+
+        Examples
+        --------
+        >>> from causaldb import Model, lifted
+        >>> model = Model.parse("ENTITY Pupil; [Pupil].Hours -> [Pupil].Mark")
+        >>> witness = lifted.separated(model, "[Pupil].Hours", "[Pupil].Mark").witness
+        >>> "<svg" in witness.draw("witness.svg")
+        True
+        """
         return display().drawing(self, path, options)
 
     def _repr_html_(self) -> str | None:

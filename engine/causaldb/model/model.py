@@ -141,6 +141,7 @@ class Model:
 
     @property
     def dependencies(self) -> tuple[Dependency, ...]:
+        """The rules as relational paths. A rule that is no path raises `ModelError`."""
         self.require_resolved()
         for rule in self.rules:
             if rule.path is None:
@@ -157,12 +158,49 @@ class Model:
         return {rule.effect: rule for rule in reversed(self.rules) if rule.aggregate}
 
     def attribute(self, owner: str, name: str) -> Attribute:
-        """An attribute of the schema, or an aggregate that a rule alone defines."""
+        """An attribute of the schema, or an aggregate that a rule alone defines.
+
+        Parameters
+        ----------
+        owner
+            The entity or relationship that has it.
+        name
+            Its name.
+
+        Returns
+        -------
+        Attribute
+
+        Examples
+        --------
+        >>> import causaldb
+        >>> db = causaldb.connect("reviews")
+        >>> db.model.attribute("Submission", "Score").kind
+        'real'
+        """
         rule = self.definitions.get(Attribute(owner, name))
         return rule.effect if rule else self.schema.attribute(owner, name)
 
     def asked(self, question: Question) -> "Model":
-        """With the aggregates and expressions that a question defines."""
+        """The model with the aggregates and expressions that a question defines.
+
+        Parameters
+        ----------
+        question
+            A parsed question, such as a `Plan`'s.
+
+        Returns
+        -------
+        Model
+
+        Examples
+        --------
+        >>> import causaldb
+        >>> db = causaldb.connect("reviews")
+        >>> question = db.explain("MAX_Score[A] <= Prestige[A]?").question
+        >>> [rule.effect.name for rule in db.model.asked(question).rules if rule not in db.model.rules]
+        ['MAX_Score']
+        """
         rules = tuple(dict.fromkeys((*self.rules, *question.rules)))
         defined = (*(rule.effect for rule in question.rules), *question.attributes)
         added = [each for each in defined if each not in self.schema.attributes]

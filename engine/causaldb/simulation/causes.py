@@ -103,19 +103,150 @@ class Causes:
         return self._reduced(cause, "AVG")
 
     def sum(self, cause: str) -> Values:
+        """The total of a cause over each item's set.
+
+        Parameters
+        ----------
+        cause
+            Its name, or its text in the rule.
+
+        Returns
+        -------
+        numpy.ndarray
+            A value for each item.
+
+        Examples
+        --------
+        >>> import causaldb
+        >>> model = (
+        ...     "ENTITY Person; ENTITY Paper; RELATIONSHIP Wrote(Person, Paper); "
+        ...     "[Paper, Wrote, Person].Senior -> [Paper].Score"
+        ... )
+        >>> links = {"Wrote": [(0, 0), (1, 0), (2, 0), (0, 1)]}  # Three wrote the first paper, and one the second.
+        >>> equations = {"Senior": lambda _: [1, 1, 0], "Score": lambda causes: causes.sum("Senior")}
+        >>> sizes = {"Person": 3, "Paper": 2}
+        >>> tables = causaldb.simulate(model, sizes, binary="Senior", equations=equations, links=links)
+        >>> tables["Paper"]["Score"].to_pylist()
+        [2.0, 1.0]
+        """
         return self._reduced(cause, "SUM")
 
     def count(self, cause: str) -> Values:
+        """How many values of a cause each item's set holds.
+
+        Parameters
+        ----------
+        cause
+            Its name, or its text in the rule.
+
+        Returns
+        -------
+        numpy.ndarray
+            A value for each item.
+
+        Examples
+        --------
+        >>> import causaldb
+        >>> model = (
+        ...     "ENTITY Person; ENTITY Paper; RELATIONSHIP Wrote(Person, Paper); "
+        ...     "[Paper, Wrote, Person].Senior -> [Paper].Score"
+        ... )
+        >>> links = {"Wrote": [(0, 0), (1, 0), (2, 0), (0, 1)]}  # Three wrote the first paper, and one the second.
+        >>> equations = {"Senior": lambda _: [1, 1, 0], "Score": lambda causes: causes.count("Senior")}
+        >>> sizes = {"Person": 3, "Paper": 2}
+        >>> tables = causaldb.simulate(model, sizes, binary="Senior", equations=equations, links=links)
+        >>> tables["Paper"]["Score"].to_pylist()
+        [3.0, 1.0]
+        """
         return self._reduced(cause, "COUNT")
 
     def min(self, cause: str) -> Values:
+        """The least value of a cause in each item's set.
+
+        Parameters
+        ----------
+        cause
+            Its name, or its text in the rule.
+
+        Returns
+        -------
+        numpy.ndarray
+            A value for each item.
+
+        Examples
+        --------
+        >>> import causaldb
+        >>> model = (
+        ...     "ENTITY Person; ENTITY Paper; RELATIONSHIP Wrote(Person, Paper); "
+        ...     "[Paper, Wrote, Person].Senior -> [Paper].Score"
+        ... )
+        >>> links = {"Wrote": [(0, 0), (1, 0), (2, 0), (0, 1)]}  # Three wrote the first paper, and one the second.
+        >>> equations = {"Senior": lambda _: [1, 1, 0], "Score": lambda causes: causes.min("Senior")}
+        >>> sizes = {"Person": 3, "Paper": 2}
+        >>> tables = causaldb.simulate(model, sizes, binary="Senior", equations=equations, links=links)
+        >>> tables["Paper"]["Score"].to_pylist()
+        [0.0, 1.0]
+        """
         return self._reduced(cause, "MIN")
 
     def max(self, cause: str) -> Values:
+        """The greatest value of a cause in each item's set.
+
+        Parameters
+        ----------
+        cause
+            Its name, or its text in the rule.
+
+        Returns
+        -------
+        numpy.ndarray
+            A value for each item.
+
+        Examples
+        --------
+        >>> import causaldb
+        >>> model = (
+        ...     "ENTITY Person; ENTITY Paper; RELATIONSHIP Wrote(Person, Paper); "
+        ...     "[Paper, Wrote, Person].Senior -> [Paper].Score"
+        ... )
+        >>> links = {"Wrote": [(0, 0), (1, 0), (2, 0), (0, 1)]}  # Three wrote the first paper, and one the second.
+        >>> equations = {"Senior": lambda _: [1, 1, 0], "Score": lambda causes: causes.max("Senior")}
+        >>> sizes = {"Person": 3, "Paper": 2}
+        >>> tables = causaldb.simulate(model, sizes, binary="Senior", equations=equations, links=links)
+        >>> tables["Paper"]["Score"].to_pylist()
+        [1.0, 1.0]
+        """
         return self._reduced(cause, "MAX")
 
     def share(self, cause: str, label: Level) -> Values:
-        """The share of the items reached that have this label."""
+        """The share of the items reached that have this label.
+
+        Parameters
+        ----------
+        cause
+            Its name, or its text in the rule.
+        label
+            One of its values.
+
+        Returns
+        -------
+        numpy.ndarray
+            A value for each item.
+
+        Examples
+        --------
+        >>> import causaldb
+        >>> model = (
+        ...     "ENTITY Person; ENTITY Paper; RELATIONSHIP Wrote(Person, Paper); "
+        ...     "[Paper, Wrote, Person].Senior -> [Paper].Score"
+        ... )
+        >>> links = {"Wrote": [(0, 0), (1, 0), (2, 0), (0, 1)]}  # Three wrote the first paper, and one the second.
+        >>> equations = {"Senior": lambda _: [1, 1, 0], "Score": lambda causes: causes.share("Senior", 1)}
+        >>> sizes = {"Person": 3, "Paper": 2}
+        >>> tables = causaldb.simulate(model, sizes, binary="Senior", equations=equations, links=links)
+        >>> tables["Paper"]["Score"].to_pylist()
+        [0.6666666666666666, 1.0]
+        """
         rule = find_rule(list(self._sets), cause)
         sets = self._sets[rule]
         matches = sets.values == self._domain(rule).number(label, rule.cause)

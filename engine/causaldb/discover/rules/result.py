@@ -53,7 +53,14 @@ class LearnedModel:
         return str(replace(self.model, unoriented=())) + "".join(f"{line}\n" for line in lines)
 
     def tidy(self) -> pa.Table:
-        """A row for each dependency."""
+        """A row for each dependency.
+
+        Returns
+        -------
+        pyarrow.Table
+            With whether it is ``oriented``, its ``p_value`` and ``effect_size``, and the reason for its
+            ``direction``.
+        """
         rows = [
             {"dependency": name, "oriented": name in self.oriented, **asdict(self.evidence[name])}
             for name in sorted(self.evidence)
@@ -61,6 +68,12 @@ class LearnedModel:
         return pa.Table.from_pylist(rows, DEPENDENCIES)
 
     def to_dict(self) -> dict[str, Any]:
+        """Give the result as values that JSON can hold.
+
+        Returns
+        -------
+        dict
+        """
         return {
             "oriented": sorted(self.oriented),
             "unoriented": sorted(self.unoriented),

@@ -30,19 +30,28 @@ _PROPENSITIES = 1 / (1 + np.exp(-GRID))
 
 @dataclass(frozen=True, repr=False)
 class Overlap:
-    """The treated units' fitted propensities."""
+    """The treated units' fitted propensities.
+
+    Attributes
+    ----------
+    lowest, highest
+        Their range.
+    unmatched
+        The share of units with next to no chance of one arm, for whom the outcome model alone speaks.
+    bounded, floor
+        How many propensities were raised, and to what.
+    edges, control, treated
+        The edges of the bins, and each arm's histogram.
+    """
 
     lowest: float
     highest: float
     unmatched: float
-    """The share of units with next to no chance of one arm, for whom the outcome model alone speaks."""
     bounded: int
-    """How many propensities were raised to `floor`."""
     floor: float
     edges: tuple[float, ...]
     control: tuple[int, ...]
     treated: tuple[int, ...]
-    """Histograms, between the edges."""
 
     def __repr__(self) -> str:
         return (

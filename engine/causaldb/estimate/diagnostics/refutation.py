@@ -71,11 +71,13 @@ class Refutation:
 
     @property
     def attempts(self) -> dict[str, Attempt]:
+        """Each attempt, by name."""
         names = ("placebo", "random_cause", "subsets", "negative_controls")
         return {name: attempt for name in names if (attempt := getattr(self, name))}
 
     @property
     def passed(self) -> bool:
+        """Whether no attempt broke the answer."""
         return all(attempt.passed is not False for attempt in self.attempts.values())
 
     @property
