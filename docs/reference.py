@@ -20,6 +20,7 @@ CHAPTERS = {
         ":Effect",
         ".estimate:Estimate",
         ".estimate:Diagnostics",
+        ".estimate.diagnostics.overlap:Overlap",
         ".plan:Plan",
         ".estimate.experiments.scorecard:Scorecard",
         ".estimate.targeting.ranking:Ranking",
@@ -29,6 +30,7 @@ CHAPTERS = {
         ".discover.effects:PossibleEffects",
     ],
     "Models": [":Model", ".display:DrawOptions", ":simulate", ".simulation:Simulation", ".simulation:Causes"],
+    "Batch jobs": [".batch:read_job", ".batch:run_job", ".batch:Job"],
     "Errors": [":Error", ":ModelError", ":GraphError", ":DataError", ":NotIdentifiable"],
 }
 PACKAGES = ["graph", "identify", "discover", "independence", "lifted"]
@@ -44,23 +46,35 @@ def chapters():
     for package in PACKAGES:
         module = resolve_name(f"causaldb.{package}")
         listed[f"causaldb.{package}"] = {f"{package}.{n}": getattr(module, n) for n in sorted(module.__all__)}
+    every = [value for values in listed.values() for value in values.values()]
     seen, entries = set(), {title: {} for title in listed}
     for title, values in listed.items():
         for name, value in values.items():
             if (inspect.isfunction(value) or inspect.isclass(value)) and value not in seen:
                 seen.add(value)
-                entries[title] |= {name: value, **methods(name, value)}
+                entries[title] |= {name: value, **methods(name, value, every)}
     return entries
 
 
-def methods(name, value):
-    """Those that are meant for users, which is to say that their docstrings have sections."""
-    members = inspect.getmembers(value, inspect.isroutine) if inspect.isclass(value) else []
+def methods(name, value, listed):
+    """A class's public methods, but for Python's own and those that it inherits from another class on the page."""
+    if not inspect.isclass(value):
+        return {}
+    inherited = [
+        method
+        for parent in value.__mro__[1:]
+        if parent in listed
+        for _, method in inspect.getmembers(parent, inspect.isroutine)
+    ]
     return {
         f"{name}.{own}": method
-        for own, method in members
-        if not own.startswith("_") and SECTION.search(inspect.getdoc(method) or "")
+        for own, method in inspect.getmembers(value, inspect.isroutine)
+        if not own.startswith("_") and is_ours(method) and method not in inherited
     }
+
+
+def is_ours(value):
+    return (getattr(value, "__module__", None) or "").startswith("causaldb.")
 
 
 def definition(value):
@@ -95,19 +109,22 @@ def section(title, body):
     return body
 
 
-def entry(name, value):
+def entry(name, value, names):
     node = definition(value)
     summary, *rest = SECTION.split((ast.get_docstring(node) or "").replace("``", "`"))
     parts = [f"{'###' if '.' not in value.__qualname__ else '####'} {name}"]
     parts += [f"```py\n{signature(node)}\n```"] if inspect.isroutine(value) else []
+    parents = [names[each] for each in getattr(value, "__bases__", ()) if each in names]
+    parts += [f"A subclass of [{each}](#{each.replace('.', '').lower()})." for each in parents]
     parts += [summary.strip(), *map(section, rest[::2], map(str.strip, rest[1::2]))]
     return "\n\n".join(filter(None, parts))
 
 
 def page():
-    parts = [HEAD.strip()]
-    for title, entries in chapters().items():
-        parts += [f"## {title}", *(entry(name, value) for name, value in entries.items())]
+    parts, listed = [HEAD.strip()], chapters()
+    names = {value: name for entries in listed.values() for name, value in entries.items()}
+    for title, entries in listed.items():
+        parts += [f"## {title}", *(entry(name, value, names) for name, value in entries.items())]
     return "\n\n".join(parts) + "\n"
 
 

@@ -1,5 +1,6 @@
 """The public names are typed and documented, their examples run, and the reference page says the same."""
 
+import ast
 import doctest
 import inspect
 import shutil
@@ -31,6 +32,13 @@ EXAMPLES = [
     if test.examples
 ]
 PUBLIC = {name: value for entries in reference.chapters().values() for name, value in entries.items()}
+KNOWN_GAPS = {
+    "Estimate.confidence_set": {"example"},
+    "Estimate.confint": {"example"},
+    "Estimate.to_dict": {"docstring", "returns"},
+    "Plan.reasons": {"returns"},
+}
+"""The test holds this to be exact, so an entry goes when its docstring is written."""
 
 
 @pytest.fixture(scope="module")
@@ -58,13 +66,40 @@ def test_every_exported_name_is_on_the_page():
     assert set(causaldb.__all__) <= set(dir(causaldb))
 
 
-def test_every_public_function_has_an_example():
-    functions = {name: value for name, value in PUBLIC.items() if inspect.isroutine(value)}
-    # The small methods of a result are shown by the call that makes it.
-    wanted = [
-        n for n, value in functions.items() if "." not in value.__qualname__ or n.startswith("Database.")
+def test_every_public_method_is_on_the_page():
+    missing = [
+        f"{name}.{own}"
+        for name, value in PUBLIC.items()
+        if inspect.isclass(value)
+        for parent in value.__mro__
+        if parent.__module__.startswith("causaldb.")
+        for own in vars(parent)
+        if not own.startswith("_") and inspect.isfunction(inspect.unwrap(vars(parent)[own]))
+        if getattr(value, own) not in PUBLIC.values()
     ]
-    assert [name for name in wanted if ">>> " not in functions[name].__doc__] == []
+    assert missing == []
+
+
+def lacks(value):
+    """What a docstring should have, and has not."""
+    text = inspect.cleandoc(value.__doc__ or "")
+    if not inspect.isroutine(value):
+        return set() if ast.get_docstring(reference.definition(value)) else {"docstring"}
+    signature, sections = inspect.signature(value), set(reference.SECTION.findall(text))
+    takes = bool(signature.parameters.keys() - {"self"})
+    # A method that takes nothing is shown by the call that makes its object.
+    is_entry = "." not in value.__qualname__
+    is_met = {
+        "docstring": text,
+        "parameters": "Parameters" in sections or not takes,
+        "returns": sections & {"Returns", "Yields"} or signature.return_annotation is None,
+        "example": ">>> " in text or not (takes or is_entry),
+    }
+    return {part for part, met in is_met.items() if not met}
+
+
+def test_every_public_name_has_a_whole_docstring():
+    assert {name: parts for name, value in PUBLIC.items() if (parts := lacks(value))} == KNOWN_GAPS
 
 
 def test_every_public_call_types_and_describes_its_parameters():
@@ -79,7 +114,8 @@ def test_every_public_call_types_and_describes_its_parameters():
             is_described = each.name in {*words, "self"} or (
                 options and set(options.__annotations__) <= words
             )
-            if not is_described or (each.kind is each.VAR_KEYWORD and each.annotation is Any):
+            is_typed = each.name == "self" or each.annotation is not each.empty
+            if not (is_described and is_typed) or (each.kind is each.VAR_KEYWORD and each.annotation is Any):
                 faults.append(f"{name}: {each.name}")
     assert faults == []
 
