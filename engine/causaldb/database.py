@@ -18,7 +18,7 @@ from causaldb.compiler.unit_table import flat_query, unit_query
 from causaldb.errors import Error, ModelError, checked, plural
 from causaldb.estimate.answer import effect, effects
 from causaldb.estimate.diagnostics.refutation import Refutation, refute
-from causaldb.estimate.options import EffectOptions, Options
+from causaldb.estimate.options import EffectOptions, Options, SklearnEstimator
 from causaldb.estimate.result import Effect
 from causaldb.estimate.study import Study, laid_out
 from causaldb.frames.reader import Reader
@@ -139,8 +139,8 @@ class Database:
         *,
         cluster: str | Sequence[str] | None = None,
         extrapolate: bool = False,
-        outcome_model: Any = None,
-        treatment_model: Any = None,
+        outcome_model: SklearnEstimator | None = None,
+        treatment_model: SklearnEstimator | None = None,
         target: str = "population",
     ) -> Effect:
         """Estimate the effect that a question asks for. The model decides the identification strategy.
@@ -329,7 +329,7 @@ class Database:
         >>> db.unit_effects(question).columns
         ['user', 'Spent_before', 'Months', 'Device', 'effect']
         """
-        with self.targeting(question, **options) as fitted:
+        with targeting(self, question, **options) as fitted:
             return self._lasting(fitted.unit_effects())
 
     def unit_scores(self, question: str, **options: Unpack[EffectOptions]) -> "Relation":
@@ -392,7 +392,7 @@ class Database:
         >>> db.ranking(question, quantiles=2).gap.ci[0] > 0
         True
         """
-        with self.targeting(question, **options) as fitted:
+        with targeting(self, question, **options) as fitted:
             return fitted.ranking(quantiles)
 
     def policy(
@@ -437,20 +437,8 @@ class Database:
         from causaldb.estimate.targeting.policy import Aims
 
         aims = Aims(cost, budget, depth, minimize)
-        with self.targeting(question, **options) as fitted:
+        with targeting(self, question, **options) as fitted:
             return fitted.policy(aims)
-
-    @contextmanager
-    def targeting(self, question: str, **options: Unpack[EffectOptions]) -> Iterator["Targeting"]:
-        """A job in which unit effects, their ranking and policies share one fit."""
-        from causaldb.estimate.targeting.fitted import Targeting
-        from causaldb.estimate.targeting.gains import described
-
-        chosen = Options(**checked(options, Options))
-        if chosen.target != "population":
-            raise ModelError("Unit effects and policies are for a population. Leave out target.")
-        with self._asking(question):
-            yield Targeting(self._reader, described(self._reader, self.model, question, chosen), chosen)
 
     def refute(
         self, question: str, *, negative_controls: str | Sequence[str] = (), **options: Unpack[EffectOptions]
@@ -536,7 +524,25 @@ class Database:
         return self.backend.relation(self.unit_query(question, embedding))
 
     def unit_query(self, question: str, embedding: str = "mean") -> exp.Query:
-        """The query of `unit_table`, as a sqlglot tree."""
+        """Give the query of `unit_table`, to read or to build on.
+
+        Parameters
+        ----------
+        question, embedding
+            As for `unit_table`.
+
+        Returns
+        -------
+        sqlglot.exp.Query
+            Its ``sql`` method writes it as text.
+
+        Examples
+        --------
+        >>> import causaldb
+        >>> db = causaldb.connect("reviews")
+        >>> db.unit_query("Prestige[A] <= Qualification[A]?").named_selects
+        ['person', 'Prestige', 'Qualification', 'Experience']
+        """
         self.explain(question)
         with self._job([question], profiled=embedding == "auto"):
             _, plan = on_their_clocks(self._reader, self.model, question)
@@ -568,7 +574,25 @@ class Database:
         return self.backend.relation(self.flatten_query(variable))
 
     def flatten_query(self, variable: str) -> exp.Query:
-        """The query of `flatten`, as a sqlglot tree."""
+        """Give the query of `flatten`, to read or to build on.
+
+        Parameters
+        ----------
+        variable
+            As for `flatten`.
+
+        Returns
+        -------
+        sqlglot.exp.Query
+            Its ``sql`` method writes it as text.
+
+        Examples
+        --------
+        >>> import causaldb
+        >>> db = causaldb.connect("reviews")
+        >>> db.flatten_query("[Submission, Author, Person].Prestige").named_selects
+        ['sub', 'Prestige']
+        """
         parsed, schema = parse_variable(variable, self.model), self.model.schema
         pattern = path_pattern(parsed.path, schema, self.model.semantics)
         with self._reader.job():
@@ -823,3 +847,16 @@ class Database:
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
         self.close()
+
+
+@contextmanager
+def targeting(database: Database, question: str, **options: Unpack[EffectOptions]) -> Iterator["Targeting"]:
+    """A job in which unit effects, their ranking and policies share one fit."""
+    from causaldb.estimate.targeting.fitted import Targeting
+    from causaldb.estimate.targeting.gains import described
+
+    chosen, reader = Options(**checked(options, Options)), database._reader
+    if chosen.target != "population":
+        raise ModelError("Unit effects and policies are for a population. Leave out target.")
+    with database._asking(question):
+        yield Targeting(reader, described(reader, database.model, question, chosen), chosen)

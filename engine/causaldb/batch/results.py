@@ -12,7 +12,7 @@ from causaldb.batch.job import Job, Task
 from causaldb.batch.writing import require_replaceable, require_writable, write_file
 from causaldb.compiler import trees
 from causaldb.compiler.unit_table import distinctly_named
-from causaldb.database import Database, connect
+from causaldb.database import Database, connect, targeting
 from causaldb.errors import Error, NotIdentifiable
 from causaldb.estimate.experiments.scorecard import Scorecard
 from causaldb.estimate.options import Options
@@ -45,7 +45,31 @@ CURVES = pa.schema([("name", pa.string()), ("question", pa.string()), *GROUP_CUR
 
 
 def run_job(job: Job, *, overwrite: bool = False) -> pa.Table:
-    """Answer every question, write the results, and return them. A question that fails is a row too."""
+    """Answer every question, write the results, and return them. A question that fails is a row too.
+
+    Parameters
+    ----------
+    job
+        From `read_job`.
+    overwrite
+        Also replace files that causaldb did not write.
+
+    Returns
+    -------
+    pyarrow.Table
+        A row for each row of each result's ``tidy()``, with its question and its ``status``.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> from causaldb.batch import read_job, run_job
+    >>> _ = Path("job.toml").write_text(
+    ...     'source = "reviews"\\noutput = "results.csv"\\nquestions = ["Score[S] <= Prestige[A]?"]'
+    ... )
+    >>> row = run_job(read_job("job.toml")).to_pylist()[0]
+    >>> row["status"], round(row["estimate"], 1)
+    ('ok', 0.6)
+    """
     tables = list(
         filter(None, (job.output, job.curves, *(task.settings.get("output") for task in job.tasks)))
     )
@@ -110,7 +134,7 @@ def _other(database: Database, task: Task, stamp: Mapping[str, Any]) -> Outcome:
             return database.scorecard(task.question, **options)
         if task.kind == "policy":
             return database.policy(task.question, **task.settings, **options)
-        with database.targeting(task.question, **options) as fitted:
+        with targeting(database, task.question, **options) as fitted:
             ranking, effects = fitted.ranking(task.settings.get("quantiles", 5)), fitted.unit_effects()
             marks = {**stamp, "seed": options["random_state"]}
             shown = [

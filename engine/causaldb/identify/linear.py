@@ -32,7 +32,7 @@ class System:
     identified: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Coefficients:
     """Systems to solve in order. With `auxiliary`, each first takes from its instruments and its outcome the
     effects that earlier systems found."""
@@ -40,12 +40,38 @@ class Coefficients:
     systems: tuple[System, ...]
     auxiliary: bool
 
+    def __repr__(self) -> str:
+        edges = [f"{cause} -> {outcome}" for cause, outcome in sorted(self.edges)]
+        return f"<Coefficients of {listed(edges) or 'no edge'}>"
+
     @property
     def edges(self) -> frozenset[Pair]:
+        """The edges whose coefficients are identified, cause first."""
         return frozenset((cause, system.outcome) for system in self.systems for cause in system.identified)
 
     def solve(self, covariance: ArrayLike, variables: Sequence[str]) -> dict[Pair, float]:
-        """Each identified coefficient, from a covariance matrix whose rows are `variables`."""
+        """Each identified coefficient, from a covariance matrix whose rows are `variables`.
+
+        Parameters
+        ----------
+        covariance
+            A square matrix.
+        variables
+            The node of each row, in order.
+
+        Returns
+        -------
+        dict
+            Each coefficient, by its cause and its outcome.
+
+        Examples
+        --------
+        >>> from causaldb import Graph, identify
+        >>> g = Graph.parse("dag { z -> x -> y ; x <-> y }")
+        >>> covariance = [[1, 1, 2], [1, 3, 7], [2, 7, 18]]
+        >>> round(identify.instrumental_sets(g).solve(covariance, ["z", "x", "y"])["x", "y"], 6)
+        2.0
+        """
         sigma = np.asarray(covariance, dtype=np.float64)
         index = {name: i for i, name in enumerate(variables)}
         if sigma.shape != (len(index),) * 2 or not np.isfinite(sigma).all() or (sigma.diagonal() <= 0).any():

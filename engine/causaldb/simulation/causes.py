@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from causaldb.errors import ModelError, did_you_mean
+from causaldb.errors import ModelError, did_you_mean, plural
 from causaldb.model import Rule
 from causaldb.model.question import Level
 from causaldb.model.syntax import lag_mark
@@ -74,7 +74,7 @@ def find_rule(rules: Sequence[Rule], cause: str) -> Rule:
     return nearest[0]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Causes:
     """The argument of an equation. Every array has one value for each item, and an empty set gives 0.
 
@@ -94,24 +94,159 @@ class Causes:
     _sets: Mapping[Rule, Sets]
     _domain: Callable[[Rule], Domain]
 
+    def __repr__(self) -> str:
+        names = ", ".join(dict.fromkeys(rule.cause.name for rule in self._sets))
+        return f"<Causes of {plural(len(self.noise), 'item')}: {names or 'none'}>"
+
     def __getitem__(self, cause: str) -> Values:
         """A cause's value, or its mean where the rule reaches several items."""
         return self._reduced(cause, "AVG")
 
     def sum(self, cause: str) -> Values:
+        """The total of a cause over each item's set.
+
+        Parameters
+        ----------
+        cause
+            Its name, or its text in the rule.
+
+        Returns
+        -------
+        numpy.ndarray
+            A value for each item.
+
+        Examples
+        --------
+        >>> import causaldb
+        >>> model = (
+        ...     "ENTITY Person; ENTITY Paper; RELATIONSHIP Wrote(Person, Paper); "
+        ...     "[Paper, Wrote, Person].Senior -> [Paper].Score"
+        ... )
+        >>> links = {"Wrote": [(0, 0), (1, 0), (2, 0), (0, 1)]}  # Three wrote the first paper, and one the second.
+        >>> equations = {"Senior": lambda _: [1, 1, 0], "Score": lambda causes: causes.sum("Senior")}
+        >>> sizes = {"Person": 3, "Paper": 2}
+        >>> tables = causaldb.simulate(model, sizes, binary="Senior", equations=equations, links=links)
+        >>> tables["Paper"]["Score"].to_pylist()
+        [2.0, 1.0]
+        """
         return self._reduced(cause, "SUM")
 
     def count(self, cause: str) -> Values:
+        """How many values of a cause each item's set holds.
+
+        Parameters
+        ----------
+        cause
+            Its name, or its text in the rule.
+
+        Returns
+        -------
+        numpy.ndarray
+            A value for each item.
+
+        Examples
+        --------
+        >>> import causaldb
+        >>> model = (
+        ...     "ENTITY Person; ENTITY Paper; RELATIONSHIP Wrote(Person, Paper); "
+        ...     "[Paper, Wrote, Person].Senior -> [Paper].Score"
+        ... )
+        >>> links = {"Wrote": [(0, 0), (1, 0), (2, 0), (0, 1)]}  # Three wrote the first paper, and one the second.
+        >>> equations = {"Senior": lambda _: [1, 1, 0], "Score": lambda causes: causes.count("Senior")}
+        >>> sizes = {"Person": 3, "Paper": 2}
+        >>> tables = causaldb.simulate(model, sizes, binary="Senior", equations=equations, links=links)
+        >>> tables["Paper"]["Score"].to_pylist()
+        [3.0, 1.0]
+        """
         return self._reduced(cause, "COUNT")
 
     def min(self, cause: str) -> Values:
+        """The least value of a cause in each item's set.
+
+        Parameters
+        ----------
+        cause
+            Its name, or its text in the rule.
+
+        Returns
+        -------
+        numpy.ndarray
+            A value for each item.
+
+        Examples
+        --------
+        >>> import causaldb
+        >>> model = (
+        ...     "ENTITY Person; ENTITY Paper; RELATIONSHIP Wrote(Person, Paper); "
+        ...     "[Paper, Wrote, Person].Senior -> [Paper].Score"
+        ... )
+        >>> links = {"Wrote": [(0, 0), (1, 0), (2, 0), (0, 1)]}  # Three wrote the first paper, and one the second.
+        >>> equations = {"Senior": lambda _: [1, 1, 0], "Score": lambda causes: causes.min("Senior")}
+        >>> sizes = {"Person": 3, "Paper": 2}
+        >>> tables = causaldb.simulate(model, sizes, binary="Senior", equations=equations, links=links)
+        >>> tables["Paper"]["Score"].to_pylist()
+        [0.0, 1.0]
+        """
         return self._reduced(cause, "MIN")
 
     def max(self, cause: str) -> Values:
+        """The greatest value of a cause in each item's set.
+
+        Parameters
+        ----------
+        cause
+            Its name, or its text in the rule.
+
+        Returns
+        -------
+        numpy.ndarray
+            A value for each item.
+
+        Examples
+        --------
+        >>> import causaldb
+        >>> model = (
+        ...     "ENTITY Person; ENTITY Paper; RELATIONSHIP Wrote(Person, Paper); "
+        ...     "[Paper, Wrote, Person].Senior -> [Paper].Score"
+        ... )
+        >>> links = {"Wrote": [(0, 0), (1, 0), (2, 0), (0, 1)]}  # Three wrote the first paper, and one the second.
+        >>> equations = {"Senior": lambda _: [1, 1, 0], "Score": lambda causes: causes.max("Senior")}
+        >>> sizes = {"Person": 3, "Paper": 2}
+        >>> tables = causaldb.simulate(model, sizes, binary="Senior", equations=equations, links=links)
+        >>> tables["Paper"]["Score"].to_pylist()
+        [1.0, 1.0]
+        """
         return self._reduced(cause, "MAX")
 
     def share(self, cause: str, label: Level) -> Values:
-        """The share of the items reached that have this label."""
+        """The share of the items reached that have this label.
+
+        Parameters
+        ----------
+        cause
+            Its name, or its text in the rule.
+        label
+            One of its values.
+
+        Returns
+        -------
+        numpy.ndarray
+            A value for each item.
+
+        Examples
+        --------
+        >>> import causaldb
+        >>> model = (
+        ...     "ENTITY Person; ENTITY Paper; RELATIONSHIP Wrote(Person, Paper); "
+        ...     "[Paper, Wrote, Person].Senior -> [Paper].Score"
+        ... )
+        >>> links = {"Wrote": [(0, 0), (1, 0), (2, 0), (0, 1)]}  # Three wrote the first paper, and one the second.
+        >>> equations = {"Senior": lambda _: [1, 1, 0], "Score": lambda causes: causes.share("Senior", 1)}
+        >>> sizes = {"Person": 3, "Paper": 2}
+        >>> tables = causaldb.simulate(model, sizes, binary="Senior", equations=equations, links=links)
+        >>> tables["Paper"]["Score"].to_pylist()
+        [0.6666666666666666, 1.0]
+        """
         rule = find_rule(list(self._sets), cause)
         sets = self._sets[rule]
         matches = sets.values == self._domain(rule).number(label, rule.cause)
