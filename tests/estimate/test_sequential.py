@@ -474,6 +474,20 @@ def test_a_confounder_that_acts_only_after_two_steps():
     assert_right(effect, 1, effect.naive)
 
 
+@pytest.mark.parametrize("at_risk", [0, 10, 200])
+def test_rows_whose_event_came_before_the_course_are_counted_as_left_out(at_risk):
+    rng = np.random.default_rng(0)
+    t, y = rng.integers(0, 2, (2, 300, 4))
+    y[:, :2], y[at_risk:] = 0, 1
+    model = PANEL + "EVENT Death[P] AT step IF y = 1\nDeath[P] <= T[P]"
+    asked = long(t=t, y=y), model, "Death[P] <= T[P]? FOR 2 STEPS WHERE step[P] = 3"
+    if at_risk > 10:
+        assert "Left out, the event came before the course: 100 (" in ask(*asked).summary()
+    else:
+        with pytest.raises(DataError, match=rf"Left out: {300 - at_risk} \(the event came before the course"):
+            ask(*asked)
+
+
 def test_an_event_of_the_patient_is_that_of_the_visit_that_it_follows():
     sample = designs.staying_on_treatment(np.random.default_rng(0), 800, 4)
     visits = sample.tables["visits"].to_pydict()

@@ -10,7 +10,7 @@ from causaldb.compiler import trees
 from causaldb.compiler.embedding import Feature
 from causaldb.compiler.trees import column
 from causaldb.estimate.analysis import Account
-from causaldb.estimate.diagnostics.attrition import REASONS, USED, Attrition
+from causaldb.estimate.diagnostics.attrition import REASONS, USED, Attrition, ByArm
 from causaldb.estimate.strategies.sequential.windows import ENDED, Step, Windows
 from causaldb.estimate.study import Study
 
@@ -46,6 +46,11 @@ class Attendance:
         gaps = {f: self.counted.total(f"missing {name}") for name, (_, f) in self.windows.confounders.items()}
         return {feature: round(count) for feature, count in gaps.items() if count}
 
+    @property
+    def left_out(self) -> dict[str, ByArm]:
+        counted = self.counted
+        return {why: counted.by_arm(status=at) for at, why in _REASONS.items() if counted.count(at)}
+
     def mean(self, side: str) -> float:
         """Of the response, among those who followed a side."""
         return self.counted.total(f"{side} y") / max(self.counted.total(f"{side} seen"), 1)
@@ -62,7 +67,7 @@ class Attendance:
             self.size,
             self.items.get("all", self.size),
             counts,
-            {why: counted.by_arm(status=status) for status, why in _REASONS.items() if counted.count(status)},
+            self.left_out,
             missing_outcomes=counted.by_arm("lost"),
             missing_covariates=counted.missing_covariates,
             limits=counted.limits,

@@ -7,7 +7,6 @@ import numpy as np
 
 from causaldb.compiler import trees
 from causaldb.errors import DataError, Error, ModelError
-from causaldb.estimate.diagnostics.attrition import REASONS
 from causaldb.estimate.diagnostics.overlap import MOST_UNMATCHED, unmatched_share
 from causaldb.estimate.strategies.sequential.attendance import SIDES, Attendance, attendance
 from causaldb.estimate.strategies.sequential.reading import read_windows
@@ -47,15 +46,13 @@ def refuse_ambiguous(study: Study, windows: Windows) -> None:
 def refuse_few(study: Study, attended: Attendance) -> None:
     if _is_enough(attended):
         return
-    question, counted = study.plan.question, attended.counted
+    question = study.plan.question
     what = (
         f"follow each course of {question.course.steps} steps"
         if question.course
         else "have each side's treatment"
     )
-    reasons = [
-        f"{counted.count(status):,} ({why})" for status, why in REASONS.items() if counted.count(status)
-    ]
+    reasons = [f"{sum(arms.values()):,} ({why})" for why, arms in attended.left_out.items()]
     span, items = attended.windows.sequence.span, attended.items
     if attended.size or reasons:
         problem = (
