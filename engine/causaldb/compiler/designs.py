@@ -82,8 +82,7 @@ def _threshold(layout: Layout, design: Discontinuity) -> dict[str, Value]:
     rows["running"] = follow(schema, running.route, number(Read(running.attribute), running.attribute))
     for route, cls in (plan.own, plan.treatment.owner), (running.route, running.attribute.owner):
         if any(hop.links for hop in moves(route)) and schema.is_entity(cls) and schema.entity(cls).key:
-            entity = schema.entity(cls)
-            rows["unit"] = _item_code(schema, route, cls, (*entity.key, *filter(None, [entity.time])))
+            rows["unit"] = _item_code(schema, route, cls, schema.entity(cls).identifiers)
     return rows
 
 

@@ -34,7 +34,6 @@ from causaldb.compiler.values import (
 from causaldb.compiler.weights import Weights, weights
 from causaldb.model.pattern import Pattern
 from causaldb.model.schema import Attribute, Kind, Schema
-from causaldb.plan.clusters import link_columns
 from causaldb.plan.plan import Cluster, Covariate, Plan
 from causaldb.plan.route import Route, hops, is_timed, is_to_one, lag, moves, reverse, step_back
 
@@ -260,7 +259,7 @@ def _code(plan: Plan, cls: str, numbered: bool) -> Value:
     schema = plan.model.schema
     if not is_numbered(schema, cls):
         declared = schema.item_class(cls)
-        used = [*getattr(declared, "key", ()), declared.time]
+        used = [*declared.key, declared.time]
         attributes = [a for a in schema.attributes_of(cls) if a.name in used]
     elif numbered:
         return calc(lambda row: codes.code([(row, "integer")]), Field(ROW))
@@ -281,7 +280,7 @@ def _coded_by_values(plan: Plan, cls: str) -> Value:
     own = [a for a in ordered if a in read and a in stored]
     if any(a.kind == "real" for a in own):
         own = [a for a in own if a.kind != "text"]
-    links = [a for a in stored if a.name in link_columns(model.schema, cls) and a not in own]
+    links = [a for a in stored if a.name in model.schema.link_columns(cls) and a not in own]
     return _coded([*own, *links], as_doubles=own)
 
 

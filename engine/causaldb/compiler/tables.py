@@ -14,16 +14,8 @@ _SECONDS = {"SECOND": 1, "MINUTE": 60, "HOUR": 3600, "DAY": 86400, "WEEK": 60480
 _MONTHS = {"MONTH": 1, "QUARTER": 3, "YEAR": 12}
 
 
-def holder(schema: Schema, cls: str) -> Entity | Relationship:
-    """The class whose table holds these items: for a foreign key, the entity that it is a column of."""
-    declared = schema.item_class(cls)
-    if isinstance(declared, Relationship) and declared.own is not None:
-        return schema.entity(declared.participants[declared.own].entity)
-    return declared
-
-
 def source(schema: Schema, cls: str) -> trees.Source:
-    table = holder(schema, cls).source
+    table = schema.holder(cls).source
     if table is None:
         raise ModelError(f"{cls} has no table. Say where its rows are, with FROM.")
     return table
@@ -39,7 +31,7 @@ def rows(
     stepped: bool = True,
 ) -> trees.Source | exp.Query:
     """`step` names a query that the result reads. `both_ways` turns each row of a symmetric relationship, too."""
-    declared, table = holder(model.schema, cls), source(model.schema, cls)
+    declared, table = model.schema.holder(cls), source(model.schema, cls)
     added: dict[str, exp.Expr] = {}
     joins = []
     if declared.time is not None and stepped:
@@ -88,7 +80,7 @@ def _both_ways(query: exp.Select, declared: Relationship) -> exp.Query:
 def time_of(schema: Schema, cls: str, name: str) -> exp.Expr:
     """A time column of the table "s", as something that sorts in order of time."""
     time = trees.column(name, "s")
-    is_text = any(a.name == name and a.kind == "text" for a in schema.attributes_of(holder(schema, cls).name))
+    is_text = any(a.name == name and a.kind == "text" for a in schema.attributes_of(schema.holder(cls).name))
     if not is_text:
         return time
     if schema.every is None:
@@ -104,13 +96,12 @@ def stored_columns(model: Model, declared: Entity | Relationship) -> list[str]:
         if not (attribute.latent or attribute.expression or attribute in defined)
     ]
     if isinstance(declared, Relationship):
-        names += [name for participant in declared.participants for name in participant.columns]
+        names += declared.columns
     return list(dict.fromkeys([*names, *filter(None, [declared.time])]))
 
 
 def _timed(schema: Schema) -> list[tuple[exp.Expr, trees.Source]]:
-    classes: list[Entity | Relationship] = [*schema.entities, *schema.relationships]
-    timed = [(c, c.time) for c in classes if c.time is not None and holder(schema, c.name) is c]
+    timed = [(c, c.time) for c in schema.classes if c.time is not None and schema.holder(c.name) is c]
     return [(time_of(schema, c.name, time), source(schema, c.name)) for c, time in timed]
 
 

@@ -110,13 +110,7 @@ def flat_query(model: Model, pattern: Pattern, attribute: Attribute) -> exp.Sele
 
 def shown_key(schema: Schema, cls: str) -> dict[str, Value]:
     """The columns by which a user knows an item."""
-    if schema.is_entity(cls):
-        names = list(schema.entity(cls).key)
-    else:
-        names = [
-            name for participant in schema.relationship(cls).participants for name in participant.columns
-        ]
-    return {name: Field(name) for name in [*names, schema.item_class(cls).time] if name}
+    return {name: Field(name) for name in schema.item_class(cls).identifiers}
 
 
 def _averaged(schema: Schema, covariates: Sequence[Covariate], labels: Labels) -> dict[str, Value]:

@@ -109,12 +109,7 @@ def aggregates(model: Model, value: Value) -> Iterator[Over]:
 
 def key(schema: Schema, cls: str) -> tuple[Value, ...]:
     """What tells a class's items apart, time aside."""
-    if schema.is_entity(cls):
-        return tuple(map(Field, schema.entity(cls).key or (ROW,)))
-    relationship = schema.relationship(cls)
-    if relationship.own is not None:
-        return key(schema, relationship.participants[relationship.own].entity)
-    return (Field(ROW),)
+    return tuple(map(Field, schema.holder(cls).key or (ROW,)))
 
 
 def identity(schema: Schema, cls: str) -> tuple[Value, ...]:

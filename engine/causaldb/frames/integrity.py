@@ -9,7 +9,7 @@ from sqlglot import exp
 from causaldb.backends.backend import Backend
 from causaldb.compiler import trees
 from causaldb.compiler.scope import Statement, frame
-from causaldb.compiler.tables import distinct_times, holder, source, time_of
+from causaldb.compiler.tables import distinct_times, source, time_of
 from causaldb.compiler.unit_table import shown_key
 from causaldb.compiler.values import ONE, STEP, Field, Read, Value, amount, calc, follow, key, role_key
 from causaldb.errors import DataError
@@ -46,7 +46,7 @@ class Integrity:
         relationships = [schema.relationship(cls) for cls in classes if not schema.is_entity(cls)]
         joined = {p.entity for r in relationships for role, p in enumerate(r.participants) if role != r.own}
         self._count_with_links(model, patterns)
-        for cls in (cls for cls in classes if holder(schema, cls).name == cls):
+        for cls in (cls for cls in classes if schema.holder(cls).name == cls):
             size = self.size(model, cls)
             if not size:
                 raise DataError(

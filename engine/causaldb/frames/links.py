@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from sqlglot import exp
 
 from causaldb.compiler import trees
-from causaldb.compiler.tables import holder, source
+from causaldb.compiler.tables import source
 from causaldb.errors import DataError
 from causaldb.model.pattern import Pattern
 from causaldb.model.schema import Schema
@@ -75,7 +75,7 @@ class Dangling:
 def has_text(schema: Schema, relationship: str, role: int) -> bool:
     member = schema.relationship(relationship).participants[role]
     sides = [
-        (holder(schema, relationship).name, member.columns),
+        (schema.holder(relationship).name, member.columns),
         (member.entity, schema.entity(member.entity).key),
     ]
     return any(

@@ -108,7 +108,7 @@ class Reader:
         thinned = None if wanted is None else thinning(model, cls, self.integrity.size)
         held = next((key for key in self._samples if key[:2] == (cls, thinned) and names <= key[2]), None)
         if held is None:
-            key = getattr(model.schema.item_class(cls), "key", ())
+            key = model.schema.item_class(cls).key
             read = [each for each in attributes if each.name in names or each.name in key]
             self._samples[cls, thinned, names] = table_sample(self.backend, model, cls, size, read, thinned)
         return self._samples[held or (cls, thinned, names)]

@@ -33,7 +33,6 @@ from causaldb.model.question import spell_level
 from causaldb.model.schema import Attribute, Relationship
 from causaldb.notes import Note
 from causaldb.plan import make_plan
-from causaldb.plan.clusters import link_columns
 from causaldb.plan.designs import Panel, design_of
 from causaldb.plan.plan import Cluster, Covariate, Plan
 from causaldb.plan.rewording import with_response_test
@@ -275,8 +274,7 @@ def _own_columns(plan: Plan, model: Model, sample: TableSample) -> list[Attribut
         if reached <= affected:
             break
         affected |= reached
-    declared = model.schema.item_class(plan.treatment.owner)
-    key = getattr(declared, "key", ())
+    key = model.schema.item_class(plan.treatment.owner).key
     used = {c.attribute for c in plan.causes if not c.route}
     return [
         model.attribute(each.owner, each.name)
@@ -323,7 +321,7 @@ def _read(
     if "t" in values:
         rows = rows.filter(pc.is_valid(rows.column("t")))
     read = {name: rows.column(name).combine_chunks() for name in values}
-    links, columns = link_columns(schema, cls), []
+    links, columns = schema.link_columns(cls), []
     for at, each in enumerate(routes):
         column = read[f"x{at}"]
         known = profiles.get(each) or (

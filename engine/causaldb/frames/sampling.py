@@ -128,13 +128,7 @@ def thinning(model: Model, cls: str, size: Callable[[Model, str], int]) -> Thinn
 
 def _parent_links(model: Model, cls: str) -> dict[Attribute, str]:
     """A class's whole-number columns that link its rows, each with the entity that it names."""
-    named = {
-        column: participant.entity
-        for each in model.schema.relationships
-        if each.own is not None and each.participants[each.own].entity == cls
-        for participant in each.participants
-        for column in participant.columns
-    }
+    named = model.schema.link_columns(cls) if model.schema.is_entity(cls) else {}
     stored = stored_attributes(model, cls)
     return {each: named[each.name] for each in stored if each.name in named and each.kind == "integer"}
 
@@ -173,7 +167,7 @@ def row_code(model: Model, cls: str, readable: Sequence[Attribute] | None = None
     declared, stored = model.schema.item_class(cls), readable or stored_attributes(model, cls)
     # A log's readings repeat, and its rows do not: whose each is tells them apart, and spares grouping them all.
     links = _parent_links(model, cls)
-    key = [each for each in stored if each.name in getattr(declared, "key", ())]
+    key = [each for each in stored if each.name in declared.key]
     hashed = key or list(dict.fromkeys([*_telling(stored), *links]))
     hashed += [each for each in stored if each.name == declared.time]
     kinds: list[Kind | None] = [attribute.kind for attribute in hashed] or ["integer"]

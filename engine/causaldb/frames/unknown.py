@@ -12,7 +12,6 @@ from causaldb.model.question import spell_level
 from causaldb.model.schema import Attribute
 from causaldb.model.tokens import quote
 from causaldb.plan.class_graph import sources
-from causaldb.plan.clusters import link_columns
 from causaldb.plan.plan import Plan
 
 _FEWEST_CODED = 10
@@ -94,8 +93,7 @@ def unknown_codes(plan: Plan, profiles: Mapping[Attribute, Profile]) -> Iterator
 
 def _is_structure(model: Model, attribute: Attribute) -> bool:
     """Keys, links and times are matched, never measured."""
-    owner = model.schema.item_class(attribute.owner)
-    return attribute.name in (*getattr(owner, "key", ()), owner.time, *link_columns(model.schema, owner.name))
+    return attribute.name in model.schema.structural_columns(attribute.owner)
 
 
 def _starts(plan: Plan) -> list[Attribute]:

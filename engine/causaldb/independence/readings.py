@@ -20,7 +20,6 @@ from causaldb.independence.features import CURVES, MAX_LABELS
 from causaldb.lifted.influence import influences
 from causaldb.model import Attribute, Model
 from causaldb.model.schema import Hint
-from causaldb.plan.clusters import link_columns
 
 ENOUGH_GROUPS = 30
 """A column that only looks like a key or a time is taken for one if it gives this many groups."""
@@ -87,7 +86,7 @@ def with_groupings(reader: Reader, model: Model, targets: Iterable[Attribute]) -
     hints: dict[Attribute, set[Hint]] = defaultdict(set)
     for cls in dict.fromkeys(each.owner for each in ranked):
         sample = reader.sample(model, cls)
-        taken = {*link_columns(model.schema, cls), *getattr(model.schema.item_class(cls), "key", ())}
+        taken = {*model.schema.link_columns(cls), *model.schema.item_class(cls).key}
         columns = [
             roles.Column(each, values if each.kind == "text" else _finite(values), profile)
             for each, values in sample.columns.items()

@@ -37,10 +37,8 @@ def roles(reader: Reader, model: Model, required: tuple[Rule, ...], treated: str
     used = {attribute for each in influences(model) for attribute in (each.effect, each.cause)}
     stated = {rule.effect for rule in model.rules if not rule.aggregate}
     defined = {rule.effect for rule in model.rules if rule.aggregate}
-    keys = {(cls.name, name) for cls in schema.classes for name in (*getattr(cls, "key", ()), cls.time)}
-    for each in schema.relationships:
-        owner = each.name if each.own is None else each.participants[each.own].entity
-        keys |= {(owner, name) for name in (each.time, *(c for p in each.participants for c in p.columns))}
+    keys = {(cls.name, name) for cls in schema.classes for name in schema.structural_columns(cls.name)}
+    keys |= {(schema.holder(each.name).name, each.time) for each in schema.relationships if each.time}
     # Times and numberings serve to group the rows.
     like_keys = {a for a in schema.attributes if a.kind == "time" or is_numbering(reader, model, a)}
     dating = {(a.owner, a.dated) for a in schema.attributes}

@@ -8,7 +8,7 @@ from causaldb.model.computed import looked_up
 from causaldb.model.dates import as_used
 from causaldb.model.expressions import Expression, expression, substitute
 from causaldb.model.path import Path
-from causaldb.model.schema import Attribute, Schema
+from causaldb.model.schema import Attribute
 from causaldb.model.scope import Scope, one_of
 from causaldb.model.syntax import AttributeText, Sql, Term
 from causaldb.model.traversal import parent_paths, path_pattern
@@ -41,7 +41,7 @@ def declare(scope: Scope, written: AttributeText) -> None:
         raise name.error(
             f"{owner} already has a column {before.name}. Give the computed attribute another name."
         )
-    if before and written.latent and before.name in _structure(scope.schema, owner):
+    if before and written.latent and before.name in scope.schema.item_class(owner).identifiers:
         raise name.error(f"{before} identifies or links rows, so it cannot be latent.")
     if written.stable and not any(each.time for each in scope.schema.classes):
         raise name.error(
@@ -50,13 +50,6 @@ def declare(scope: Scope, written: AttributeText) -> None:
         )
     attribute = Attribute(owner, (before or attribute).name, latent=written.latent, stable=written.stable)
     places[scope.add(attribute)] = name
-
-
-def _structure(schema: Schema, owner: str) -> list[str | None]:
-    if schema.is_entity(owner):
-        return [*schema.entity(owner).key, schema.entity(owner).time]
-    relationship = schema.relationship(owner)
-    return [*(column for each in relationship.participants for column in each.columns), relationship.time]
 
 
 def read_expression(scope: Scope, declared: Term, tokens: Sql) -> Expression:

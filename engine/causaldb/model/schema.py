@@ -4,7 +4,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from sqlglot import exp
 
@@ -31,6 +31,11 @@ class Entity:
     dated: str | None = None
     """The attribute that says when each row happened."""
 
+    @property
+    def identifiers(self) -> tuple[str, ...]:
+        """The columns by which an item is known: its key, then its time."""
+        return (*self.key, *filter(None, [self.time]))
+
 
 @dataclass(frozen=True)
 class Participant:
@@ -56,6 +61,17 @@ class Relationship:
     """Set only in a model with no timed entity to hold it. Read `Schema.every`."""
     dated: str | None = None
     """The attribute that says when each row happened."""
+    key: ClassVar[tuple[str, ...]] = ()
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """Those of every participant."""
+        return tuple(column for participant in self.participants for column in participant.columns)
+
+    @property
+    def identifiers(self) -> tuple[str, ...]:
+        """The columns by which an item is known: its participants', then its time."""
+        return (*self.columns, *filter(None, [self.time]))
 
     @property
     def directed(self) -> bool:
@@ -161,6 +177,27 @@ class Schema:
 
     def item_class(self, name: str) -> Entity | Relationship:
         return self._entities.get(name) or self._relationships[name]
+
+    def holder(self, name: str) -> Entity | Relationship:
+        """The class whose table holds these items: for a foreign key, the entity that it is a column of."""
+        declared = self.item_class(name)
+        if isinstance(declared, Relationship) and declared.own is not None:
+            return self.entity(declared.participants[declared.own].entity)
+        return declared
+
+    def link_columns(self, name: str) -> dict[str, str]:
+        """The columns of a class's table that link its rows, each with the entity that it names."""
+        return {
+            column: participant.entity
+            for each in self.relationships
+            if name in (each.name, self.holder(each.name).name)
+            for participant in each.participants
+            for column in participant.columns
+        }
+
+    def structural_columns(self, name: str) -> set[str]:
+        """A class's key, links and time, which are matched and never measured."""
+        return {*self.item_class(name).identifiers, *self.link_columns(name)}
 
     def is_timed(self, name: str) -> bool:
         return self.item_class(name).time is not None

@@ -81,7 +81,7 @@ def unblocked(model: Model, question: Question, measure: Iterable[str]) -> str:
         return f" For the effect at its threshold, ask: {asked}"
     declared, named = schema.item_class(treatment.owner), {name.split("@")[0] for name in measure}
     latents = [a for a in schema.attributes if a.latent and not a.stable and named & {a.name, str(a)}]
-    if latents and isinstance(declared, Entity) and declared.key and declared.time:
+    if latents and declared.key and declared.time:
         return f" Or, if that adds the same to the response at every step, declare it so: {_stable(latents)}"
     return ""
 
@@ -103,7 +103,7 @@ def as_panel(
     model, question, treatment = plan.model, plan.question, plan.treatment
     schema, asked = model.schema, on_the_treated(question, levels)
     entity = schema.item_class(treatment.owner)
-    is_declared = isinstance(entity, Entity) and bool(entity.key and entity.time)
+    is_declared = bool(entity.key and entity.time)
     is_repeated &= not is_declared
     if plan.within and is_declared:
         latents = [each for each in schema.attributes_of(plan.within.name) if each.latent]

@@ -33,9 +33,7 @@ def _key_part(schema: Schema, cls: str, name: str) -> Attribute:
 
 def whole(schema: Schema, route: Route, cls: str) -> Cluster:
     """The grouping by a parent item."""
-    entity = schema.entity(cls)
-    names = [*entity.key, *filter(None, [entity.time])]
-    return Cluster(cls, route, tuple(_key_part(schema, cls, name) for name in names))
+    return Cluster(cls, route, tuple(_key_part(schema, cls, name) for name in schema.entity(cls).identifiers))
 
 
 def clusters(schema: Schema, cls: str, unusable: set[Attribute]) -> tuple[Cluster, ...]:
@@ -44,7 +42,7 @@ def clusters(schema: Schema, cls: str, unusable: set[Attribute]) -> tuple[Cluste
         if route and all(is_to_one(schema, (reverse(schema, hop),)) for hop in route):
             continue  # One to one, so it groups nothing.
         declared = schema.item_class(owner)
-        key = [_key_part(schema, owner, name) for name in getattr(declared, "key", ())]
+        key = [_key_part(schema, owner, name) for name in declared.key]
         time = [a for a in schema.attributes_of(owner) if a.name == declared.time]
         if route and key:
             offered.append(whole(schema, route, owner))
@@ -68,7 +66,7 @@ def clusters(schema: Schema, cls: str, unusable: set[Attribute]) -> tuple[Cluste
                     )
                 )
     taken = {attribute for cluster in offered for attribute in cluster.attributes}
-    links = link_columns(schema, cls)
+    links = schema.link_columns(cls)
     for attribute in schema.attributes_of(cls):
         if attribute in taken | unusable or attribute.latent or attribute.expression:
             continue
@@ -78,17 +76,6 @@ def clusters(schema: Schema, cls: str, unusable: set[Attribute]) -> tuple[Cluste
         for hint in [hint for hint in _STRONGEST_FIRST if hint in attribute.hints][:1]:
             offered.append(Cluster(name, (), (attribute,), declared=False, hint=hint))
     return tuple(offered)
-
-
-def link_columns(schema: Schema, cls: str) -> set[str]:
-    """The columns of a class's table that name items."""
-    return {
-        column
-        for each in schema.relationships
-        if cls in (each.name, each.own is not None and each.participants[each.own].entity)
-        for participant in each.participants
-        for column in participant.columns
-    }
 
 
 def networks(schema: Schema, cls: str) -> tuple[Pattern, ...]:

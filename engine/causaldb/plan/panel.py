@@ -78,7 +78,7 @@ def panel_plan(model: Model, question: Question, adjusted: Adjusted) -> Plan | N
         "the treated items, at their treated steps",
         _TRENDS,
         covariates,
-        follows_rows=bool(_key(schema, plan.outcome.owner))
+        follows_rows=bool(schema.item_class(plan.outcome.owner).key)
         and is_timed(schema, plan.outcome.owner)
         and (plan.outcome.owner == owner or any(each.owner not in above for each in stable)),
         neighbours=_neighbours(plan, classes, treated, y),
@@ -152,10 +152,6 @@ def taking(plan: Plan, route: str) -> Plan:
     return replace(plan, detours=(panel,), covariates=panel.covariates)
 
 
-def _key(schema: Schema, cls: str) -> tuple[str, ...]:
-    return schema.entity(cls).key if schema.is_entity(cls) else ()
-
-
 def _absorbed(schema: Schema, question: Question) -> set[Attribute | None]:
     """What comparing within items and steps allows for: stable latents, the items' keys, and times."""
     owners = question.treatment.owner, question.response.owner
@@ -164,7 +160,7 @@ def _absorbed(schema: Schema, question: Question) -> set[Attribute | None]:
         for each in schema.attributes
         if each.stable
         or each.name == schema.item_class(each.owner).time
-        or (each.owner in owners and (each.name,) == _key(schema, each.owner))
+        or (each.owner in owners and (each.name,) == schema.item_class(each.owner).key)
     }
 
 
@@ -205,7 +201,7 @@ def _refuse_feedback(
 
 def _refuse_other_shapes(plan: Plan, stable: list[Attribute]) -> None:
     schema, question, owner = plan.model.schema, plan.question, plan.treatment.owner
-    if not (is_timed(schema, owner) and _key(schema, owner)):
+    if not (is_timed(schema, owner) and schema.item_class(owner).key):
         raise NotIdentifiable(
             f"{stable[0].name} is STABLE, which helps only where the same items are seen with and without the "
             f"treatment. Give {owner} a KEY and a TIME.",

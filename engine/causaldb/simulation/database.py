@@ -198,7 +198,7 @@ def _structure(schema: Schema, cls: str, items: Mapping[str, Items]) -> dict[str
         columns[time] = _times(held.steps, schema.every)
     for each in schema.relationships:
         link = items[each.name]
-        dated = each.own is not None and each.participants[each.own].entity == cls and each.time != time
+        dated = schema.holder(each.name).name == cls and each.time != time
         if dated and each.time is not None and link.steps is not None:
             place = np.full(len(held), -1)
             place[link.keys[:, each.own]] = np.arange(len(link))

@@ -148,7 +148,7 @@ def _marks(
 ) -> Iterator[str]:
     name = owner.source.name if isinstance(owner.source, exp.Table) else ""
     if name in tables and (isinstance(owner, Entity) or owner.own is None):
-        own = [*owner.key, *filter(None, [owner.time])] if isinstance(owner, Entity) else []
+        own = owner.identifiers if isinstance(owner, Entity) else ()
         yield from column_marks(backend, owner.name, tables[name], {*_linking(keys[name]), *own})
 
 

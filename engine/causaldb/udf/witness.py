@@ -4,12 +4,12 @@ Python code inside a query cannot use that query's connection, and a cursor miss
 frames and its open transaction. So both compute a checksum of the columns in play, and the two must agree.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from sqlglot import exp
 
 from causaldb.backends.session import call
-from causaldb.model import Catalog, Entity, Model
+from causaldb.model import Catalog, Model
 from causaldb.model.schema import Kind
 
 
@@ -56,10 +56,5 @@ def _namesakes(name: str) -> exp.Query:
     return exp.select(call("concat_ws", " ", *places))
 
 
-def _links(model: Model) -> Iterator[str]:
-    for each in model.schema.classes:
-        yield each.time or ""
-        if isinstance(each, Entity):
-            yield from each.key
-        else:
-            yield from (column for participant in each.participants for column in participant.columns)
+def _links(model: Model) -> list[str]:
+    return [name for each in model.schema.classes for name in each.identifiers]

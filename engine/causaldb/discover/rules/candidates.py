@@ -84,13 +84,8 @@ def _upstream(schema: Schema, among: tuple[Influence, ...]) -> Iterator[tuple[At
 
 def recorded(schema: Schema) -> list[Attribute]:
     """The attributes but for keys, times and latents."""
-    links = {(entity.name, column) for entity in schema.entities for column in entity.key}
-    links |= {(cls.name, cls.time) for cls in schema.classes if cls.time}
-    for relationship in schema.relationships:
-        own = relationship.own
-        holder = relationship.name if own is None else relationship.participants[own].entity
-        links |= {(holder, column) for each in relationship.participants for column in each.columns}
-    return [a for a in schema.attributes if not a.latent and (a.owner, a.name) not in links]
+    structural = {cls.name: schema.structural_columns(cls.name) for cls in schema.classes}
+    return [a for a in schema.attributes if not a.latent and a.name not in structural[a.owner]]
 
 
 def learnable(schema: Schema, names: str | Iterable[str] | None) -> list[Attribute]:
