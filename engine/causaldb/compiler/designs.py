@@ -17,7 +17,7 @@ from causaldb.errors import ModelError
 from causaldb.model.schema import Schema
 from causaldb.plan.designs import Discontinuity, Panel, design_of
 from causaldb.plan.plan import Cluster, Plan
-from causaldb.plan.route import Route, is_timed, moves, without_self
+from causaldb.plan.route import Route, moves, without_self
 
 
 def for_design(layout: Layout) -> Layout:
@@ -62,7 +62,7 @@ def _panel(plan: Plan, panel: Panel) -> dict[str, Value]:
         route = () if cls == plan.outcome.owner else route
         rows |= {f"{name[0]}{at}": follow(schema, route, part) for at, part in enumerate(key(schema, cls))}
         rows[name] = _item_code(schema, route, cls, schema.entity(cls).key)
-    route, cls = ((), plan.outcome.owner) if is_timed(schema, plan.outcome.owner) else followed
+    route, cls = ((), plan.outcome.owner) if schema.is_timed(plan.outcome.owner) else followed
     time = schema.attribute(cls, schema.item_class(cls).time or "")
     # Where the steps are just the distinct times, a time serves as it is, and no table need be joined.
     step = calc(trees.double, Field(STEP)) if schema.every else number(Read(time), time)

@@ -14,7 +14,7 @@ from causaldb.model.dates import as_sql
 from causaldb.model.expressions import substitute
 from causaldb.model.pattern import Pattern, alias, position
 from causaldb.model.schema import Attribute, Relationship
-from causaldb.plan.route import determined, is_timed, part
+from causaldb.plan.route import determined, part
 
 if TYPE_CHECKING:
     from causaldb.compiler.scope import Scope, Statement
@@ -121,7 +121,7 @@ class _Chain:
         self._optional = set()
         for at, each in enumerate(pattern.items):
             linked = any(link.item == at for link in pattern.links) and self._home.count(self._home[at]) == 1
-            if at in optional and linked and not is_timed(self._schema, each.cls):
+            if at in optional and linked and not self._schema.is_timed(each.cls):
                 self._optional.add(at)
             if at not in self._optional or at in needed:
                 self.scope(at)
@@ -135,7 +135,7 @@ class _Chain:
         return self._scopes[home]
 
     def identity(self, at: int) -> list[exp.Expr]:
-        timed = is_timed(self._schema, self._pattern.items[at].cls)
+        timed = self._schema.is_timed(self._pattern.items[at].cls)
         return [*self._key(at), *([self.scope(at).value(Field(STEP))] if timed else [])]
 
     def head(self, stepped: bool) -> list[exp.Expr]:
@@ -199,7 +199,7 @@ class _Chain:
         """The head's step, as each timed item has it."""
         steps = []
         for at, item in enumerate(self._pattern.items):
-            if is_timed(self._schema, item.cls):
+            if self._schema.is_timed(item.cls):
                 step = self.scope(at).value(Field(STEP))
                 steps.append(step + item.lag if item.lag else step)
         return list(dict.fromkeys(steps))

@@ -35,7 +35,7 @@ from causaldb.compiler.weights import Weights, weights
 from causaldb.model.pattern import Pattern
 from causaldb.model.schema import Attribute, Kind, Schema
 from causaldb.plan.plan import Cluster, Covariate, Plan
-from causaldb.plan.route import Route, hops, is_timed, is_to_one, lag, moves, reverse, step_back
+from causaldb.plan.route import Route, hops, is_to_one, lag, moves, reverse, step_back
 
 
 @dataclass(frozen=True)
@@ -235,7 +235,7 @@ def _has_past(schema: Schema, cls: str, routes: Sequence[Route]) -> Value:
     """Whether the earlier steps that some routes lead to are in the data."""
     needed: dict[Value, None] = {}
     for route in routes:
-        if lag(route) > 0 and is_timed(schema, cls):
+        if lag(route) > 0 and schema.is_timed(cls):
             way = moves(route) if is_to_one(schema, route) else step_back(cls, lag(route))
             last = max(at for at, hop in enumerate(way) if lag((hop,)))
             needed[reached(schema, way[: last + 1])] = None

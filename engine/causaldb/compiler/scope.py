@@ -28,7 +28,7 @@ from causaldb.model.expressions import passes_nan
 from causaldb.model.model import Model
 from causaldb.model.pattern import Pattern
 from causaldb.model.schema import Attribute
-from causaldb.plan.route import determined, is_timed, with_self
+from causaldb.plan.route import determined, with_self
 
 
 @dataclass(frozen=True)
@@ -188,7 +188,7 @@ class Scope:
         schema, shape, head = self.statement.schema, over.pattern, over.pattern.head_class
         if len(determined(schema, shape, [0, shape.tail])) == len(shape.items):
             shape = replace(shape, conditions=())
-        elif schema.is_entity(head) and not (shape.bridge_burning or is_timed(schema, head)):
+        elif schema.is_entity(head) and not (shape.bridge_burning or schema.is_timed(head)):
             # One list of pairs serves with and without each head itself, where a key alone tells them apart.
             shape = with_self(shape)
         ranked = (over.pattern, over.inner) if over.function == "NTH" else None

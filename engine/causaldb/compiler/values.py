@@ -14,7 +14,7 @@ from causaldb.model.pattern import Pattern, condition_column
 from causaldb.model.rule import Rule
 from causaldb.model.schema import Attribute, Kind, Schema
 from causaldb.plan.class_graph import sources
-from causaldb.plan.route import Group, Route, grouped, hops, is_guard, is_timed, is_to_one, lag
+from causaldb.plan.route import Group, Route, grouped, hops, is_guard, is_to_one, lag
 
 ROW = "causaldb_row"
 STEP = "causaldb_step"
@@ -113,7 +113,7 @@ def key(schema: Schema, cls: str) -> tuple[Value, ...]:
 
 
 def identity(schema: Schema, cls: str) -> tuple[Value, ...]:
-    return (*key(schema, cls), *[Field(STEP)] * is_timed(schema, cls))
+    return (*key(schema, cls), *[Field(STEP)] * schema.is_timed(cls))
 
 
 def role_key(schema: Schema, relationship: str, role: int) -> tuple[Value, ...]:
@@ -347,7 +347,7 @@ def _lookup(schema: Schema, hop: Pattern, inner: Value) -> Value:
     relationship = hop.items[link.row].cls
     if link.role == schema.relationship(relationship).own:
         return inner  # The relationship's item and this participant are one row.
-    step = [Field(STEP)] * (is_timed(schema, head) and is_timed(schema, tail))
+    step = [Field(STEP)] * (schema.is_timed(head) and schema.is_timed(tail))
     in_row = (*role_key(schema, relationship, link.role), *step)
     in_entity = (*key(schema, hop.items[link.item].cls), *step)
     return Lookup(tail, in_row, in_entity, inner) if link.row == 0 else Lookup(tail, in_entity, in_row, inner)

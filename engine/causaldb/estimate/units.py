@@ -21,7 +21,6 @@ from causaldb.frames.reader import Tables
 from causaldb.inference.dependence import FEWEST_UNITS
 from causaldb.learn.encoding import MAX_LABELS
 from causaldb.model.schema import Kind
-from causaldb.plan.route import is_timed
 
 _MANY_LABELS, _FEWEST_PER_LABEL = 100, 10
 _MANY_PERIODS = 40
@@ -197,7 +196,7 @@ def refuse_few(layout: Layout, found: dict[str, int], coding: Coding) -> None:
             f"No {layout.plan.outcome.owner} row is both selected and linked to a {treatment.owner} row."
         )
         raise DataError(f"{problem} Check the WHERE, and that the keys match.", count=0)
-    if found["recorded"] and not found["known"] and is_timed(layout.plan.model.schema, treatment.owner):
+    if found["recorded"] and not found["known"] and layout.plan.model.schema.is_timed(treatment.owner):
         raise DataError(
             f"No {treatment.owner} row has the earlier steps that the rules need. If the items' times differ "
             "slightly, say how long a step is with EVERY.",

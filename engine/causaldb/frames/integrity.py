@@ -20,7 +20,7 @@ from causaldb.model.pattern import Pattern
 from causaldb.model.schema import Attribute, Relationship
 from causaldb.model.scope import PICKING
 from causaldb.model.tokens import quote
-from causaldb.plan.route import Route, determined, is_timed, is_to_one, links, moves
+from causaldb.plan.route import Route, determined, is_to_one, links, moves
 
 MAX_JOINED_ROWS = 2_000_000_000
 _MOST_TIMES = 100_000
@@ -223,14 +223,14 @@ class Integrity:
         self, model: Model, cls: str, parts: Sequence[Value], allow_null: bool
     ) -> tuple[int, tuple[object, ...]] | None:
         """How many values of a key are repeated (or empty) at one step, and the first of them."""
-        if is_timed(model.schema, cls):
+        if model.schema.is_timed(cls):
             if self._are_distinct(model, cls, Field(STEP), parts):
                 return None
         elif len(parts) == 1 and self._are_distinct(model, cls, parts[0]):
             return None
         statement, time = Statement(model), model.schema.item_class(cls).time
         scope = statement.scope(cls, both_ways=True)
-        values = scope.values([*parts, *[Field(STEP)] * is_timed(model.schema, cls)])
+        values = scope.values([*parts, *[Field(STEP)] * model.schema.is_timed(cls)])
         shown = {
             f"k{at}": exp.Min(this=v)
             for at, v in enumerate(scope.values([*parts, *([Field(time)] if time else [])]))

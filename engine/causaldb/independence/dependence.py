@@ -21,7 +21,7 @@ from causaldb.independence.units import Units, code_of, coded
 from causaldb.model import path_pattern, paths
 from causaldb.plan.clusters import clusters, parents
 from causaldb.plan.plan import Cluster
-from causaldb.plan.route import Route, grouped, hops, is_timed, is_to_one, lag, moves, reverse
+from causaldb.plan.route import Route, grouped, hops, is_to_one, lag, moves, reverse
 
 _MOST_PAIRS = 2_000_000
 
@@ -68,7 +68,7 @@ class UnitDependence:
         ]
         series = [((), cls), *parents(schema, cls).items()]
         series = [
-            (route, owner) for route, owner in series if is_timed(schema, owner) and schema.is_entity(owner)
+            (route, owner) for route, owner in series if schema.is_timed(owner) and schema.is_entity(owner)
         ]
         values = [self._grouping(cluster) for cluster in offered]
         for route, owner in series:

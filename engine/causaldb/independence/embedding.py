@@ -19,7 +19,6 @@ from causaldb.plan.route import (
     grouped,
     hops,
     is_guard,
-    is_timed,
     is_to_one,
     lag,
     moves,
@@ -116,7 +115,7 @@ def columns(
     parts: dict[str, Value] = {}
     if not follows_keys(schema, route) or any(map(is_guard, route)):
         parts["size"] = size(schema, route)
-        if lag(route) > 0 and is_timed(schema, variable.perspective):
+        if lag(route) > 0 and schema.is_timed(variable.perspective):
             # Before the first step a set is not empty, but unrecorded.
             past = reached(schema, step_back(variable.perspective, lag(route)))
             parts["size"] = calc(lambda step, n: trees.when(trees.is_known(step), n), past, parts["size"])

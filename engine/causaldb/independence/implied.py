@@ -13,7 +13,7 @@ from causaldb.lifted.candidates import temporal_paths
 from causaldb.model import Attribute, Model, Path, RelationalVariable, Stop
 from causaldb.plan.class_graph import PAST, ClassGraph, class_graph, node
 from causaldb.plan.edges import Cause
-from causaldb.plan.route import Route, describe, extend, is_timed
+from causaldb.plan.route import Route, describe, extend
 
 _MOST_PATHS = 200
 _MOST_CONDITIONS = 40
@@ -89,7 +89,7 @@ def claims(
         blanket = _blanket(model, graph, effect.attribute) or _Blanket(
             (), _below(graph, graph.graph.ancestors(name)), False
         )
-        timed = is_timed(model.schema, effect.perspective)
+        timed = model.schema.is_timed(effect.perspective)
         for path, cause in offered[effect.perspective]:
             assert cause.attribute is not None
             lags = [path.stops[-1].lag] if timed else range(depth + 1)

@@ -16,7 +16,7 @@ from causaldb.model.schema import Attribute
 from causaldb.plan.edges import Cause, digraph
 from causaldb.plan.overlap import are_disjoint, with_disjoint_rows_apart
 from causaldb.plan.phases import Phases
-from causaldb.plan.route import bare, determined, here, is_timed, reads
+from causaldb.plan.route import bare, determined, here, reads
 from causaldb.plan.time_zero import TimeZero, is_window, made_of
 
 PAST = "the unrecorded past"
@@ -50,7 +50,7 @@ def node(model: Model, attribute: Attribute, lag: int = 0) -> str:
         if len(model.schema.entities) == 1 and model.schema.is_entity(attribute.owner)
         else attribute
     )
-    return f"{name}@-{lag}" if lag and is_timed(model.schema, attribute.owner) else str(name)
+    return f"{name}@-{lag}" if lag and model.schema.is_timed(attribute.owner) else str(name)
 
 
 def sources(model: Model, attribute: Attribute) -> list[Attribute]:
@@ -90,7 +90,7 @@ def class_graph(
     edges: list[Cause] = []
 
     def lags(attribute: Attribute) -> range:
-        return range(depth + 1 if is_timed(model.schema, attribute.owner) else 1)
+        return range(depth + 1 if model.schema.is_timed(attribute.owner) else 1)
 
     def named(attribute: Attribute, back: int) -> str:
         if back > depth:
@@ -99,10 +99,10 @@ def class_graph(
         return node(model, attribute, back)
 
     def ends(cause: Attribute, effect: Attribute, back: int) -> Iterator[tuple[str, str]]:
-        timed = is_timed(model.schema, effect.owner)
+        timed = model.schema.is_timed(effect.owner)
         for late in lags(effect):
             for early in [late + back] if timed or summed_over_time else lags(cause):
-                early = early if is_timed(model.schema, cause.owner) else 0
+                early = early if model.schema.is_timed(cause.owner) else 0
                 yield named(cause, early), named(effect, late)
 
     for effect, cause, back, pattern, rule, is_condition in _dependencies(

@@ -8,7 +8,7 @@ from causaldb.model.question import Question
 from causaldb.plan.class_graph import ClassGraph, class_graph
 from causaldb.plan.detour import Detour
 from causaldb.plan.plan import Covariate, Plan
-from causaldb.plan.route import Route, is_timed
+from causaldb.plan.route import Route
 from causaldb.plan.time_zero import time_zero
 
 Adjusted = Callable[[Model, Question], Plan]
@@ -57,7 +57,7 @@ def whole_graph(model: Model, question: Question) -> tuple[ClassGraph, frozenset
         model,
         [treatment, response, *([question.near.attribute] if question.near else [])],
         question.lag,
-        not is_timed(model.schema, response.owner),
+        not model.schema.is_timed(response.owner),
         treatment,
         time_zero(model, treatment, response.owner),
         response,

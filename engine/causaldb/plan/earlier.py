@@ -9,7 +9,7 @@ from causaldb.plan.class_graph import class_graph, node
 from causaldb.plan.detour import Counting, Detour, FrontDoor, Instrument, Passage
 from causaldb.plan.detours import following
 from causaldb.plan.plan import Covariate, Plan
-from causaldb.plan.route import Route, extend, is_timed, lag, renumbered
+from causaldb.plan.route import Route, extend, lag, renumbered
 
 
 def from_treatment_step(plan: Plan) -> Plan | None:
@@ -28,7 +28,7 @@ def _moved(plan: Plan, steps: int) -> Plan | None:
     schema = plan.model.schema
     exposures = [earlier(schema, route, steps) for route in plan.exposures]
     routes = [route for route in exposures if route is not None]
-    is_apart = is_timed(schema, plan.treatment.owner) and plan.question.lag != steps
+    is_apart = schema.is_timed(plan.treatment.owner) and plan.question.lag != steps
     if len(routes) < len(exposures) or is_apart:
         return None
     held = [each for each in plan.covariates if _is_known_by(schema, each, steps) or each.role == "selection"]
@@ -51,7 +51,7 @@ def _moved(plan: Plan, steps: int) -> Plan | None:
 
 def _is_known_by(schema: Schema, covariate: Covariate, steps: int) -> bool:
     attribute = covariate.attribute
-    return attribute is None or not is_timed(schema, attribute.owner) or lag(covariate.route) >= steps
+    return attribute is None or not schema.is_timed(attribute.owner) or lag(covariate.route) >= steps
 
 
 def _foreshadowed(plan: Plan, held: list[Covariate], steps: int) -> list[Covariate]:
@@ -105,7 +105,7 @@ def earlier(schema: Schema, route: Route, steps: int) -> Route | None:
     for hop in route:
         if steps:
             later = (item.cls for item in hop.items if item.lag < steps and not schema.is_entity(item.cls))
-            if any(is_timed(schema, cls) and schema.relationship(cls).own is None for cls in later):
+            if any(schema.is_timed(cls) and schema.relationship(cls).own is None for cls in later):
                 return None
             hop, steps = _merged(hop, steps), max(steps - lag((hop,)), 0)
         shortened = extend(schema, shortened, hop)

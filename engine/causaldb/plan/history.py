@@ -11,7 +11,7 @@ from causaldb.model.model import Model
 from causaldb.model.pattern import Pattern
 from causaldb.model.schema import Schema
 from causaldb.plan.class_graph import ClassGraph
-from causaldb.plan.route import Route, describe, extend, is_guard, is_timed, is_to_one, lag, step_back
+from causaldb.plan.route import Route, describe, extend, is_guard, is_to_one, lag, step_back
 
 MAX_VARIABLES = 20_000
 _MOST_SETS = 3
@@ -47,7 +47,7 @@ class Routes:
     def stepped(self, cls: str, back: int, route: Route) -> Route:
         """The inverse of `split`. The steps are taken by the first item that is followed."""
         classes = [cls, *(hop.tail_class for hop in route[: self._single(route)])]
-        timed = [at for at, each in enumerate(classes) if is_timed(self.schema, each)]
+        timed = [at for at, each in enumerate(classes) if self.schema.is_timed(each)]
         if not back or not timed:
             return route
         followed = (at for at in timed if classes[at] in self.stepping and self.schema.is_entity(classes[at]))
@@ -139,7 +139,7 @@ def boundary(parents: Mapping[str, Collection[str]], targets: Iterable[str], kno
 
 def is_lasting(schema: Schema, cls: str, route: Route) -> bool:
     """Whether a route reaches the same items from any of an item's rows, as from a visit to its patient."""
-    return is_timed(schema, cls) and lag(extend(schema, step_back(cls, 1), *route)) == lag(route)
+    return schema.is_timed(cls) and lag(extend(schema, step_back(cls, 1), *route)) == lag(route)
 
 
 def _is_step(hop: Pattern) -> bool:

@@ -20,7 +20,7 @@ from causaldb.plan.refusals import (
     refuse_untraced,
     refuse_without_path,
 )
-from causaldb.plan.route import Route, is_timed, is_to_one, lag
+from causaldb.plan.route import Route, is_to_one, lag
 from causaldb.plan.sequence import Setting
 from causaldb.plan.time_zero import TimeZero, made_of, time_zero
 from causaldb.plan.timing import refuse_errors_of_time, refuse_late_nodes
@@ -57,7 +57,7 @@ class Intervention:
         named = [*(t.attribute for t in (*treatments, *question.through)), *conditions(question)]
         depth = max([*(t.lag for t in (*treatments, *question.through)), *(lag(way) for way, _ in selected)])
         asked = [*named, response, *(attribute for _, attribute in selected)]
-        is_summed = not is_timed(model.schema, response.owner)
+        is_summed = not model.schema.is_timed(response.owner)
         classes = class_graph(
             _without_parts(model, question.response), asked, depth, is_summed, treatment, zero, response
         )

@@ -12,7 +12,7 @@ from causaldb.plan.adjustment import causal_routes
 from causaldb.plan.class_graph import ClassGraph, node
 from causaldb.plan.designs import Adjusted, Panel, whole_graph
 from causaldb.plan.plan import Plan
-from causaldb.plan.route import Route, is_timed, moves, step_back
+from causaldb.plan.route import Route, moves, step_back
 from causaldb.plan.selection import conditions_on_rows
 from causaldb.plan.time_zero import made_of
 
@@ -40,7 +40,7 @@ def across_steps(model: Model, question: Question) -> Model:
     """A STABLE latent of a timed class is one value at every step, which the graph must be told if it has lags."""
     if not (question.lag or any(item.lag for rule in model.rules for item in rule.pattern.items)):
         return model
-    timed = [each for each in model.schema.attributes if each.stable and is_timed(model.schema, each.owner)]
+    timed = [each for each in model.schema.attributes if each.stable and model.schema.is_timed(each.owner)]
     links = (Rule(each, each, step_back(each.owner, 1)[0]) for each in timed)
     return replace(model, rules=tuple(dict.fromkeys((*model.rules, *links)))) if timed else model
 
@@ -79,7 +79,7 @@ def panel_plan(model: Model, question: Question, adjusted: Adjusted) -> Plan | N
         _TRENDS,
         covariates,
         follows_rows=bool(schema.item_class(plan.outcome.owner).key)
-        and is_timed(schema, plan.outcome.owner)
+        and schema.is_timed(plan.outcome.owner)
         and (plan.outcome.owner == owner or any(each.owner not in above for each in stable)),
         neighbours=_neighbours(plan, classes, treated, y),
         history=tuple(c for c in wanted if c not in covariates),
@@ -117,7 +117,7 @@ def _needs_panel(
         return (
             before <= parts | {None}
             and not treatment.in_graph.randomized
-            and is_timed(model.schema, treatment.owner)
+            and model.schema.is_timed(treatment.owner)
             and (question.among_treated or treatment.kind == "real")
             and any(each and each.stable for each in causes)
         )
@@ -201,7 +201,7 @@ def _refuse_feedback(
 
 def _refuse_other_shapes(plan: Plan, stable: list[Attribute]) -> None:
     schema, question, owner = plan.model.schema, plan.question, plan.treatment.owner
-    if not (is_timed(schema, owner) and schema.item_class(owner).key):
+    if not (schema.is_timed(owner) and schema.item_class(owner).key):
         raise NotIdentifiable(
             f"{stable[0].name} is STABLE, which helps only where the same items are seen with and without the "
             f"treatment. Give {owner} a KEY and a TIME.",

@@ -35,7 +35,6 @@ from causaldb.plan.route import (
     extend,
     here,
     hops,
-    is_timed,
     is_to_one,
     lag,
     moves,
@@ -112,7 +111,7 @@ def _planned(model: Model, question: Question, rollup: Rule | None, detours: boo
         asked = [treatment, outcome, question.response, *(attribute for _, attribute in selected)]
         depth = max([question.lag, *(lag(route) for route, _ in selected)])
         return class_graph(
-            model, asked, depth, not is_timed(schema, outcome.owner), treatment, zero, question.response
+            model, asked, depth, not schema.is_timed(outcome.owner), treatment, zero, question.response
         )
 
     classes, t, y = graph_of(model), node(model, treatment, question.lag), node(model, outcome)

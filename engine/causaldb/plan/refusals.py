@@ -12,7 +12,7 @@ from causaldb.plan.class_graph import ClassGraph, conditioned, node, sources
 from causaldb.plan.overlap import are_disjoint
 from causaldb.plan.plan import Covariate
 from causaldb.plan.rewording import with_treatment_written_out
-from causaldb.plan.route import bare, hops, is_timed, is_to_one
+from causaldb.plan.route import bare, hops, is_to_one
 from causaldb.plan.time_zero import made_of
 
 
@@ -179,8 +179,8 @@ def refuse_affected_conditions(
                     "instead or, to count the rows that meet it, sum a yes/no ATTRIBUTE.",
                     line=edge.rule.line if edge.rule else None,
                 )
-    over_time = is_timed(model.schema, question.treatment.owner) and not is_timed(
-        model.schema, classes.attributes[y].owner
+    over_time = model.schema.is_timed(question.treatment.owner) and not model.schema.is_timed(
+        classes.attributes[y].owner
     )
     earlier = [
         name

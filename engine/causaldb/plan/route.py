@@ -34,10 +34,6 @@ class Group:
     """Where the head is not to count itself: a route that reaches something if it is among the members."""
 
 
-def is_timed(schema: Schema, cls: str) -> bool:
-    return schema.item_class(cls).time is not None
-
-
 def is_guard(hop: Pattern) -> bool:
     return hop.tail == 0
 
@@ -146,7 +142,7 @@ def _hops(schema: Schema, pattern: Pattern, across_time: bool) -> Route:
     rest = _without_implied(schema, replace(pattern, bridge_burning=False))
     if rest.tail == 0:
         return () if _always_matches(rest) else (part(rest, 0, 0),)
-    timed = [is_timed(schema, item.cls) for item in rest.items]
+    timed = [schema.is_timed(item.cls) for item in rest.items]
     main = _component(rest, rest.tail)
     side = set(range(len(rest.items))) - main
     if not timed[0] and any(timed[at] for at in side) and any(timed[at] for at in main):
@@ -181,9 +177,9 @@ def grouped(schema: Schema, pattern: Pattern) -> Group:
         return alone
     lead, members = route[:-1], route[-1]
     stepped = (
-        is_timed(schema, pattern.head_class)
-        and not is_timed(schema, members.head_class)
-        and any(is_timed(schema, item.cls) for item in members.items)
+        schema.is_timed(pattern.head_class)
+        and not schema.is_timed(members.head_class)
+        and any(schema.is_timed(item.cls) for item in members.items)
     )
     if not others:
         return Group(lead, members, stepped, None)
@@ -293,7 +289,7 @@ def _without_implied(schema: Schema, pattern: Pattern) -> Pattern:
 
 
 def _untimed_at_zero(schema: Schema, pattern: Pattern) -> Pattern:
-    items = tuple(item if is_timed(schema, item.cls) else Item(item.cls) for item in pattern.items)
+    items = tuple(item if schema.is_timed(item.cls) else Item(item.cls) for item in pattern.items)
     return replace(pattern, items=items)
 
 
@@ -305,7 +301,7 @@ def _is_same_at_every_step(schema: Schema, step: Pattern, into: Pattern, out: Pa
         return False
     relationship, key = schema.relationship(out.head_class), schema.entity(step.head_class).key
     columns = relationship.participants[out.links[0].role].columns
-    is_in_key = bool(columns) and {*columns} <= {*key} and not is_timed(schema, out.tail_class)
+    is_in_key = bool(columns) and {*columns} <= {*key} and not schema.is_timed(out.tail_class)
     return is_in_key and relationship.own == into.links[0].role
 
 

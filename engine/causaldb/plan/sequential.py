@@ -21,7 +21,7 @@ from causaldb.plan.refusals import (
     refuse_response_among_covariates,
     refuse_unreadable,
 )
-from causaldb.plan.route import here, is_timed, step_back
+from causaldb.plan.route import here, step_back
 from causaldb.plan.sequence import Sequence
 from causaldb.plan.stepped_event import at_each_step
 from causaldb.plan.timing import refuse_unplaced_rows
@@ -164,7 +164,7 @@ def _refuse_unbuilt(model: Model, question: Question) -> None:
         )
     for each in (*question.treatments, *question.through):
         refuse_unreadable(replace(question, treatment=each.attribute, lag=each.lag), question.response)
-    if question.course and not is_timed(model.schema, question.response.owner):
+    if question.course and not model.schema.is_timed(question.response.owner):
         raise ModelError(
             f"A course ends at the response's step, and {question.response.owner} has no TIME. Ask about a "
             f"response of {question.treatment.owner}."

@@ -27,7 +27,7 @@ from causaldb.independence.interface import Indices, Mask
 from causaldb.independence.sharing import Sharing
 from causaldb.independence.units import Units
 from causaldb.model import Model, Pattern
-from causaldb.plan.route import Route, follows_keys, is_timed, is_to_one, links, step_back
+from causaldb.plan.route import Route, follows_keys, is_to_one, links, step_back
 
 MAX_JOINED_ROWS = 200_000_000
 _ROWS_AT_ONCE = 2_000_000
@@ -93,7 +93,7 @@ class Flattened:
 
     def __init__(self, reader: Reader, model: Model, cls: str, most: int, lags: int, seed: int) -> None:
         self._units = Units(reader, model, cls, most, seed)
-        self._lags = lags if is_timed(model.schema, cls) else 0
+        self._lags = lags if model.schema.is_timed(cls) else 0
         self.cls, self.columns = cls, dict[Variable, Column]()
         self.times = times(model.schema)
         self.skipped: dict[Route, str] = {}
@@ -143,7 +143,7 @@ class Flattened:
         item's gap or late start, unless most are.
         """
         schema = self._units.model.schema
-        values = [Field(STEP) if is_timed(schema, self.cls) else size(schema, ())]
+        values = [Field(STEP) if schema.is_timed(self.cls) else size(schema, ())]
         if schema.is_entity(self.cls):
             values += [size(schema, step_back(self.cls, lag + 1)) for lag in range(self._lags)]
         steps, *pasts = map(numbers, self._units.fetch(values))
