@@ -6,9 +6,10 @@ from sqlglot import exp
 
 from causaldb.compiler import trees
 from causaldb.compiler.values import Read, Value, calc, computed, follow
-from causaldb.model.dates import SECONDS_A_DAY, clock_of, date_of
+from causaldb.model.dates import clock_of, date_of
 from causaldb.model.kinds import kind_of
 from causaldb.model.schema import Attribute
+from causaldb.model.time_units import SECONDS_A_DAY
 from causaldb.plan.plan import Plan
 
 CENSORED, EVENT, COMPETING = 0, 1, 2

@@ -9,9 +9,7 @@ from causaldb.compiler.values import ROW, STEP, text_as, text_as_number, text_as
 from causaldb.errors import ModelError
 from causaldb.model.model import Model
 from causaldb.model.schema import Entity, Relationship, Schema
-
-_SECONDS = {"SECOND": 1, "MINUTE": 60, "HOUR": 3600, "DAY": 86400, "WEEK": 604800}
-_MONTHS = {"MONTH": 1, "QUARTER": 3, "YEAR": 12}
+from causaldb.model.time_units import LENGTHS, MONTHS, SECONDS, unit_of
 
 
 def source(schema: Schema, cls: str) -> trees.Source:
@@ -42,7 +40,7 @@ def rows(
             joins.append(trees.join(steps, "n", [time.eq(trees.column("at", "n"))], "LEFT"))
             # Left as an inner join, an optimiser may join the keys first and the times last, pairing every two steps.
             added[STEP] = trees.coalesce(trees.column("step", "n"), 0)
-        elif isinstance(every, exp.Interval) and _unit(every) not in ("SECOND", "MINUTE", "HOUR"):
+        elif isinstance(every, exp.Interval) and unit_of(every) not in ("SECOND", "MINUTE", "HOUR"):
             summer = step("summer time", _summer_time(model.schema))
             joins.append(trees.join(summer, "n", [_after_eleven(time).eq(trees.column("at", "n"))], "LEFT"))
             later = _step_of(
@@ -107,7 +105,7 @@ def _timed(schema: Schema) -> list[tuple[exp.Expr, trees.Source]]:
 
 def _after_eleven(time: exp.Expr) -> exp.Expr:
     """The seconds since the last 23:00."""
-    seconds, day = trees.double(exp.TimeToUnix(this=time.copy())) + _SECONDS["HOUR"], _SECONDS["DAY"]
+    seconds, day = trees.double(exp.TimeToUnix(this=time.copy())) + SECONDS["HOUR"], SECONDS["DAY"]
     return seconds - exp.Floor(this=seconds / day) * day
 
 
@@ -116,7 +114,7 @@ def _summer_time(schema: Schema) -> exp.Query:
 
     That shows as a table with two times of day, an hour apart and either side of midnight. This is the earlier.
     """
-    at, last, hour = trees.column("at"), trees.column("last"), _SECONDS["HOUR"]
+    at, last, hour = trees.column("at"), trees.column("last"), SECONDS["HOUR"]
     each = [
         trees.select(
             {"at": exp.Min(this=_after_eleven(time)), "last": exp.Max(this=_after_eleven(time))}, table
@@ -138,20 +136,16 @@ def _row_number(by: list[exp.Column]) -> exp.Expr:
     return exp.Window(this=exp.RowNumber(), order=order)
 
 
-def _unit(every: exp.Interval) -> str:
-    return every.text("unit").upper().removesuffix("S")
-
-
 def _step_of(time: exp.Expr, every: exp.Expr) -> exp.Expr:
     if not isinstance(every, exp.Interval):
         # The nudge keeps 0.3 / 0.1 from falling into the step before.
         return trees.bigint(exp.Floor(this=trees.double(time) / every + trees.literal(1e-5)))
-    unit = _unit(every)
-    if unit not in _SECONDS | _MONTHS:
-        raise ModelError(f"EVERY takes a number of {', '.join(_SECONDS | _MONTHS).lower()} units.")
-    if unit in _MONTHS:
+    unit = unit_of(every)
+    if unit not in LENGTHS:
+        raise ModelError(f"EVERY takes a number of {', '.join(LENGTHS).lower()} units.")
+    if unit in MONTHS:
         clock: exp.Expr = exp.Year(this=time.copy()) * 12 + exp.Month(this=time.copy()) - 1
     else:
-        clock = exp.TimeToUnix(this=time.copy()) + 3 * _SECONDS["DAY"] * (unit == "WEEK")  # From Monday.
-    length = float(every.this.name) * (_SECONDS | _MONTHS)[unit]
+        clock = exp.TimeToUnix(this=time.copy()) + 3 * SECONDS["DAY"] * (unit == "WEEK")  # From Monday.
+    length = float(every.this.name) * LENGTHS[unit]
     return trees.bigint(exp.Floor(this=trees.double(clock) / trees.literal(length)))

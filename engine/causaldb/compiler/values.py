@@ -7,12 +7,13 @@ from sqlglot import exp
 
 from causaldb.compiler import trees
 from causaldb.model import schema as schemas
-from causaldb.model.dates import SECONDS_A_DAY, as_sql, time_of
+from causaldb.model.dates import as_sql, time_of
 from causaldb.model.expressions import substitute
 from causaldb.model.model import Model
 from causaldb.model.pattern import Pattern, condition_column
 from causaldb.model.rule import Rule
 from causaldb.model.schema import Attribute, Kind, Schema
+from causaldb.model.time_units import SECONDS_A_DAY
 from causaldb.plan.class_graph import sources
 from causaldb.plan.route import Group, Route, grouped, hops, is_guard, is_to_one, lag
 

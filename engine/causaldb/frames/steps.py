@@ -6,13 +6,14 @@ import pyarrow.compute as pc
 
 from causaldb.errors import DataError
 from causaldb.model.schema import Schema
+from causaldb.model.time_units import SECONDS, SECONDS_A_DAY
 
 _MOST_HOLES = 2
 """With more, as with the weekends of a series of trading days, the distinct times are the steps that were meant."""
 _EVEN = 1.12
 """Months differ in length by less, and so do days when the clocks change."""
-_DAY = 86_400
-_UNITS = {"YEAR": 365 * _DAY, "MONTH": 29 * _DAY, "WEEK": 7 * _DAY, "DAY": _DAY, "HOUR": 3600, "MINUTE": 60}
+_UNITS = {"YEAR": 365 * SECONDS_A_DAY, "MONTH": 29 * SECONDS_A_DAY}
+_UNITS |= {unit: SECONDS[unit] for unit in ("WEEK", "DAY", "HOUR", "MINUTE")}
 _ISO_SECONDS = 1e8
 """Times that are stored as text come as numbers, and dates among them as seconds since 1970."""
 
@@ -63,7 +64,7 @@ def _interval(seconds: float) -> str:
         if (
             count
             and abs(seconds / length - count) <= (0.08 if unit == "MONTH" else 0.005) * count
-            and (unit != "MONTH" or seconds % (7 * _DAY) or count == 3)
+            and (unit != "MONTH" or seconds % SECONDS["WEEK"] or count == 3)
         ):
             return f"INTERVAL {count} {unit}"
     return f"INTERVAL {seconds:.10g} SECOND"

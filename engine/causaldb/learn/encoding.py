@@ -13,6 +13,7 @@ from causaldb.compiler.embedding import Feature
 from causaldb.errors import DataError
 from causaldb.frames.frame import LARGEST, RARE_LABEL_ROWS, Floats, floats
 from causaldb.learn.basis import Term, lines
+from causaldb.model.time_units import SECONDS
 
 Form = Literal["value", "log", "missing", "zero", "label", "weekday", "hour"]
 
@@ -21,7 +22,7 @@ MAX_LABELS = 400
 _PREDICTING_LABELS = 100
 """Any other cause keeps this many of its commonest."""
 _SPARSE_LABELS = 50
-_CYCLES: dict[Form, tuple[int, int]] = {"weekday": (86_400, 7), "hour": (3600, 24)}
+_CYCLES: dict[Form, tuple[int, int]] = {"weekday": (SECONDS["DAY"], 7), "hour": (SECONDS["HOUR"], 24)}
 _WILD = 10
 """An input that spreads this many times as widely as its capped copy only marks its far values."""
 

@@ -14,10 +14,10 @@ from causaldb.model.pattern import Pattern, canonical, condition_column
 from causaldb.model.schema import Attribute, Schema
 from causaldb.model.scope import Columns, Scope
 from causaldb.model.syntax import Term
+from causaldb.model.time_units import SECONDS_A_DAY, interval
 from causaldb.model.tokens import Token, quote
 
 Clock = Literal["date", "timestamp", "number"]
-SECONDS_A_DAY = 86_400
 _AS_A_TIME = "{} as a time"
 
 
@@ -171,8 +171,7 @@ def as_sql(tree: exp.Expr, attribute_of: Columns) -> exp.Expr:
             )
         length = exp.convert(math.floor(window.length) if clock == "date" else window.amount)
         if clock == "timestamp":
-            seconds = exp.Literal.string(str(round(window.length * SECONDS_A_DAY)))
-            length = exp.Interval(this=seconds, unit=exp.var("SECOND"))
+            length = interval(window.length)
         # The length goes on the right-hand side, of which there is usually one for many rows.
         is_near = first >= second - length if node.name == "BEFORE" else second <= first + length
         return exp.paren(exp.and_(first < second, is_near))

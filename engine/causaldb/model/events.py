@@ -5,12 +5,13 @@ from dataclasses import replace
 from sqlglot import exp
 
 from causaldb.model.attributes import own_expression, owner_of, read_expression
-from causaldb.model.dates import SECONDS_A_DAY, as_time, from_text
+from causaldb.model.dates import as_time, from_text
 from causaldb.model.kinds import kind_at
 from causaldb.model.question import Span
 from causaldb.model.schema import Attribute, Event, Kind
 from causaldb.model.scope import Scope
 from causaldb.model.syntax import EventText, Sql
+from causaldb.model.time_units import SECONDS_A_DAY
 from causaldb.model.tokens import Token, quote, spell
 
 _CLOCKS = {"time": "a date", "integer": "a number", "real": "a number"}

@@ -14,8 +14,9 @@ from causaldb.errors import ModelError
 from causaldb.model.extents import ORDERS
 from causaldb.model.parser import lag_of, level_of
 from causaldb.model.permitted import require_safe
-from causaldb.model.question import HOURS, Span
+from causaldb.model.question import Span
 from causaldb.model.syntax import Sql, Term
+from causaldb.model.time_units import SPAN_UNITS, UNITS, singular
 from causaldb.model.tokens import Token, quote, spell, term_end
 
 DIALECT = "duckdb"
@@ -26,8 +27,7 @@ _TIME_OF = "TIME_OF"
 _KEYWORDS = {"AND", "OR", "NOT", "IN", "CASE", "WHEN", "THEN", "ELSE", "BETWEEN", "LIKE", "ILIKE", "ARRAY"}
 _AFTER_OPERAND = {"AND", "OR", "IS", "IN", "LIKE", "ILIKE", "BETWEEN", "THEN", "ELSE", "END"}
 _CONSTANT = re.compile(r"NULL|TRUE|FALSE|CURRENT_\w+|LOCALTIME\w*")
-_UNITS = "MILLISECOND|SECOND|MINUTE|HOUR|DAY|WEEK|MONTH|QUARTER|YEAR"
-_STEP = re.compile(rf"(?:INTERVAL\b)? ?([0-9]+(?:\.[0-9]+)?)? ?(?:({_UNITS})S?)?")
+_STEP = re.compile(rf"(?:INTERVAL\b)? ?([0-9]+(?:\.[0-9]+)?)? ?(?:({'|'.join(UNITS)})S?)?")
 _VOLATILE = (exp.Rand, exp.Randn, exp.Uuid, exp.CurrentDate, exp.CurrentTime, exp.CurrentTimestamp)
 _VOLATILE_NAMES = {
     *("now", "today", "get_current_timestamp", "get_current_time", "transaction_timestamp", "localtime"),
@@ -158,8 +158,8 @@ def _order_length(tokens: Sql, at: int) -> int:
         return 0
     length = next((length for length, word in enumerate(words, 1) if word in ORDERS), 0)
     is_window = words[0] == "WITHIN" and length > 2 and tokens[at + 1].kind == "number"
-    if words[0] == "WITHIN" and not (is_window and (length == 3 or words[2].removesuffix("S") in HOURS)):
-        units = ", ".join(f"{unit}S" for unit in HOURS)
+    if words[0] == "WITHIN" and not (is_window and (length == 3 or singular(words[2]) in SPAN_UNITS)):
+        units = ", ".join(f"{unit}S" for unit in SPAN_UNITS)
         raise tokens[at].error(
             f"A window is written D WITHIN 30 DAYS AFTER x, or BEFORE x. The units are {units}."
         )
@@ -172,7 +172,7 @@ def _is_order(tokens: Sql, at: int) -> bool:
 
 def _as_comparison(tokens: Sql) -> str:
     """SQL that parses where an order may stand: | binds more loosely than +, and more tightly than <."""
-    unit = tokens[2].keyword.removesuffix("S") if len(tokens) == 4 else ""
+    unit = singular(tokens[2].keyword) if len(tokens) == 4 else ""
     window = f"{level_of(tokens[1:2])}, '{unit}'" if len(tokens) > 1 else ""
     return f' < "{_PLACEHOLDER}{tokens[-1].keyword}"({window}) | '
 

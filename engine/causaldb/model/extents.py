@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import accumulate
 
+from causaldb.model.time_units import UNITS
 from causaldb.model.tokens import Token
 
 _AFTER_SQL = {"WHERE", "BY", "WHEN", "VERSUS", "AMONG", "FROM", "KEY", "TIME", "WEIGHT", "DATED"}
 _AFTER_SQL |= {"THROUGH", "FOR", "NEAR", "WITHIN", "LANDMARK"}
 _INFIX = {"AND", "OR", "NOT", "IS", "IN", "LIKE", "ILIKE", "BETWEEN", "GLOB", "COLLATE", "ESCAPE"}
 _PHRASES = [("AT", "TIME", "ZONE"), ("SIMILAR", "TO"), ("DISTINCT", "FROM")]
-_UNITS = {"MILLISECOND", "SECOND", "MINUTE", "HOUR", "DAY", "WEEK", "MONTH", "QUARTER", "YEAR"}
-_POSTFIX = {"ISNULL", "NOTNULL", "PRECISION", *_UNITS, *(f"{unit}S" for unit in _UNITS)}
+_POSTFIX = {"ISNULL", "NOTNULL", "PRECISION", *UNITS, *(f"{unit}S" for unit in UNITS)}
 ORDERS = ("BEFORE", "AFTER")
 
 

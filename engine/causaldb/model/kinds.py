@@ -10,11 +10,12 @@ from causaldb.errors import ModelError
 from causaldb.model.expressions import DIALECT, is_order, substitute
 from causaldb.model.schema import Attribute, Kind
 from causaldb.model.scope import Columns, Scope
+from causaldb.model.time_units import MONTHS, unit_of
 from causaldb.model.tokens import Token
 
 _TYPES = {"boolean": "BOOLEAN", "integer": "BIGINT", "real": "DOUBLE", "time": "TIMESTAMP", "text": "TEXT"}
 _TIME_OF_DAY = re.compile(r"%-?[HIMSTXcfgn]")
-_WHOLE_DAYS = ("DAY", "WEEK", "MONTH", "QUARTER", "YEAR")
+_WHOLE_DAYS = ("DAY", "WEEK", *MONTHS)
 
 
 def stand_in(attribute: Attribute) -> exp.Expr:
@@ -86,7 +87,7 @@ def gives_dates(tree: exp.Expr, attribute_of: Columns) -> bool:
         read = attribute_of(tree)
         return read.kind != "time" or read.is_date or read.at_midnight
     if isinstance(tree, exp.Interval | exp.DateTrunc | exp.TimestampTrunc):
-        return tree.text("unit").upper().removesuffix("S") in _WHOLE_DAYS
+        return unit_of(tree) in _WHOLE_DAYS
     if isinstance(tree, exp.StrToTime):
         return not _TIME_OF_DAY.search(tree.text("format"))
     if isinstance(tree, exp.DateFromParts | exp.Date | exp.Predicate):

@@ -30,6 +30,7 @@ from causaldb.model.syntax import (
     TreatmentText,
     VariableText,
 )
+from causaldb.model.time_units import singular
 from causaldb.model.tokens import DECLARATIONS, Token, is_declaration, spell, statements, tokenize
 
 MAX_LAG = 1000
@@ -218,7 +219,7 @@ def _build(node: Any, values: Sequence[Any], tokens: Sequence[Token]) -> Any:
         case "steps", [number]:
             return "steps", _steps(number)
         case (("within" | "landmark") as clause, [number, unit]):
-            return clause, Span(_positive(number, clause.upper()), unit and unit[0].keyword.removesuffix("S"))
+            return clause, Span(_positive(number, clause.upper()), unit and singular(unit[0].keyword))
         case "question", [responses, _, *rest]:
             treatments = [each for each in rest if isinstance(each, TreatmentText)]
             return _question(responses, treatments, _clauses(rest[len(treatments) :], tokens[0]), tokens[-1])

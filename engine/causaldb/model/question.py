@@ -11,11 +11,10 @@ from causaldb.model.pattern import Pattern
 from causaldb.model.rule import Rule
 from causaldb.model.schema import Attribute
 from causaldb.model.schema import Level as Level
+from causaldb.model.time_units import in_days
 from causaldb.model.tokens import tokenize
 
 Among = Literal["TREATED", "UNTREATED", "OVERLAP"]
-HOURS = {"HOUR": 1.0, "DAY": 24.0, "WEEK": 168.0, "MONTH": 730.5, "YEAR": 8766.0}
-"""The length of each unit of time. A year is 365.25 days."""
 
 
 @dataclass(frozen=True)
@@ -82,7 +81,7 @@ class Span:
     @property
     def length(self) -> float:
         """In days, if it has a unit."""
-        return self.amount * HOURS[self.unit] / 24 if self.unit else self.amount
+        return in_days(self.amount, self.unit) if self.unit else self.amount
 
     def __str__(self) -> str:
         return f"{self.amount} {self.unit}{'S' * (self.amount != 1)}" if self.unit else str(self.amount)

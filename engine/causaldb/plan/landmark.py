@@ -6,13 +6,14 @@ from dataclasses import replace
 from sqlglot import exp
 
 from causaldb.errors import ModelError
-from causaldb.model.dates import SECONDS_A_DAY, clock_of, date_of, spelled_time, time_of
+from causaldb.model.dates import clock_of, date_of, spelled_time, time_of
 from causaldb.model.expressions import is_order, substitute, window_of
 from causaldb.model.model import Model
 from causaldb.model.pattern import Pattern, condition_column, position
 from causaldb.model.question import Question, Span
 from causaldb.model.rule import Rule
 from causaldb.model.schema import Attribute, Event
+from causaldb.model.time_units import interval
 from causaldb.model.tokens import quote
 from causaldb.plan.time_zero import definitions, is_window, made_of, rows_date
 
@@ -191,13 +192,10 @@ def _landmark(model: Model, response: Attribute, event: Event, span: Span) -> At
         raise ModelError(
             f"LANDMARK counts from the start of {response}. Add SINCE and the date of entry to its EVENT line."
         )
-    seconds = exp.Interval(
-        this=exp.Literal.string(str(round(span.length * SECONDS_A_DAY))), unit=exp.var("SECOND")
-    )
     at = (
         exp.cast(event.since, "DATE") + int(span.length)
         if clock == "date"
-        else exp.paren(event.since) + seconds
+        else exp.paren(event.since) + interval(span.length)
     )
     return Attribute(response.owner, name, "time", expression=at, is_date=clock == "date")
 

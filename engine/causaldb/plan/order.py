@@ -12,17 +12,16 @@ from typing import NamedTuple
 
 from sqlglot import exp
 
-from causaldb.model.dates import SECONDS_A_DAY, time_of
+from causaldb.model.dates import time_of
 from causaldb.model.expressions import is_order, window_of
 from causaldb.model.model import Model
 from causaldb.model.pattern import Pattern, position
-from causaldb.model.question import HOURS
 from causaldb.model.schema import Attribute
+from causaldb.model.time_units import SECONDS_A_DAY, in_days, unit_of
 from causaldb.plan.route import Route, bare, determined, extend, is_to_one, moves
 
 Sum = dict[Hashable, float]
 """A linear form: the coefficient of each value, and under None the constant."""
-_HOURS = HOURS | {"SECOND": 1 / 3600, "MINUTE": 1 / 60, "QUARTER": HOURS["YEAR"] / 4}
 _NO_BOUND, _NOUGHT = (math.inf, 0), (0.0, 0)
 
 
@@ -195,7 +194,7 @@ def constants(test: exp.Expr) -> set[object]:
 def _constant(node: exp.Expr) -> float | None:
     try:
         if isinstance(node, exp.Interval):
-            return float(node.this.name) * _HOURS[node.text("unit").upper().removesuffix("S")] / 24
+            return in_days(float(node.this.name), unit_of(node))
         if node.is_string:
             return (
                 datetime.fromisoformat(node.name).replace(tzinfo=None) - datetime.min

@@ -30,6 +30,7 @@ from causaldb.backends.postgresql.values import (
 from causaldb.backends.server import Local
 from causaldb.backends.session import SPACES, call
 from causaldb.compiler import codes, trees
+from causaldb.model.time_units import LENGTHS, SECONDS, unit_of
 
 _CAST_TYPES = {
     **dict.fromkeys((exp.DType.INT, exp.DType.BIGINT), "BIGINT"),
@@ -37,8 +38,6 @@ _CAST_TYPES = {
     **dict.fromkeys((exp.DType.TIMESTAMP, exp.DType.TIMESTAMPNTZ), "TIMESTAMP"),
     **{exp.DType[name]: name for name in ("BOOLEAN", "FLOAT", "DOUBLE", "DATE", "TIMESTAMPTZ")},
 }
-_SECONDS = {"SECOND": 1, "MINUTE": 60, "HOUR": 3600, "DAY": 86400}
-_MONTHS = {"MONTH": 1, "QUARTER": 3, "YEAR": 12}
 _PARTS: Mapping[type[exp.Expr], str] = {
     exp.Year: "YEAR",
     exp.Quarter: "QUARTER",
@@ -253,11 +252,11 @@ def _bit_count(node: exp.BitwiseCount, scope: Scope) -> Value:
 
 
 def _interval(node: exp.Interval, scope: Scope) -> Value:
-    unit = node.text("unit").upper().removesuffix("S")
+    unit = unit_of(node)
     if (
         not re.fullmatch(r"-?\d+", node.name)
         or not isinstance(node.this, exp.Literal)
-        or unit not in (*_SECONDS, "WEEK", "MONTH", "YEAR")
+        or unit not in (*SECONDS, "MONTH", "YEAR")
     ):
         raise Local
     return Value(server_cast(exp.convert(f"{node.name} {unit.lower()}"), "INTERVAL"), "INTERVAL")
@@ -286,22 +285,17 @@ def _part(node: exp.Expr, scope: Scope) -> Value:
 
 def _date_diff(node: exp.DateDiff, scope: Scope) -> Value:
     """DuckDB counts the boundaries crossed."""
-    unit, (times, type_) = (
-        node.text("unit").upper().removesuffix("S"),
-        alike([node.this, node.expression], scope),
-    )
-    if unit not in _SECONDS | _MONTHS or type_ not in ("DATE", "TIMESTAMP"):
+    unit, (times, type_) = unit_of(node), alike([node.this, node.expression], scope)
+    if unit not in LENGTHS or unit == "WEEK" or type_ not in ("DATE", "TIMESTAMP"):
         raise Local
 
     def whole_units(time: Value) -> exp.Expr:
         clock = (
             _date_part("EPOCH", time)
-            if unit in _SECONDS
+            if unit in SECONDS
             else _date_part("YEAR", time) * 12 + _date_part("MONTH", time) - 1
         )
-        return call(
-            "floor", operator(exp.Div, exp.paren(clock), exp.convert((_SECONDS | _MONTHS)[unit]), typed=True)
-        )
+        return call("floor", operator(exp.Div, exp.paren(clock), exp.convert(LENGTHS[unit]), typed=True))
 
     end, start = (whole_units(Value(time, type_)) for time in times)
     return Value(server_cast(end - start, "BIGINT"), "BIGINT")

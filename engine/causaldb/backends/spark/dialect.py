@@ -17,6 +17,7 @@ from causaldb.backends.session import SPACES
 from causaldb.backends.spark.tiles import spread
 from causaldb.compiler import codes, trees
 from causaldb.errors import DataError
+from causaldb.model.time_units import LENGTHS, SECONDS, unit_of
 
 ALIKE = frozenset(
     {
@@ -34,8 +35,6 @@ ALIKE = frozenset(
 )
 """Functions whose translation by sqlglot is right as it stands."""
 
-_SECONDS = {"SECOND": 1, "MINUTE": 60, "HOUR": 3600, "DAY": 86400}
-_MONTHS = {"MONTH": 1, "QUARTER": 3, "YEAR": 12}
 _PARTS = ("YEAR", "QUARTER", "MONTH", "DAY", "HOUR", "MINUTE", "DOY", "WEEK")
 _CLOCK = "CAST(CAST(:x AS TIMESTAMP_NTZ) - TIMESTAMP_NTZ '1970-01-01 00:00:00' AS DECIMAL(26, 6))"
 """The seconds that a clock shows, whatever the session's time zone."""
@@ -289,12 +288,12 @@ def _part(node: exp.Expr, part: str, time: exp.Expr) -> exp.Expr:
 
 def _date_diff(node: exp.DateDiff) -> exp.Expr:
     """DuckDB counts the boundaries crossed, and Spark the whole units."""
-    unit = node.text("unit").upper().removesuffix("S")
-    if unit not in _SECONDS | _MONTHS:
+    unit = unit_of(node)
+    if unit not in LENGTHS or unit == "WEEK":
         raise _unknown(node, f" in {unit.lower()}s")
-    clock = _CLOCK if unit in _SECONDS else "(EXTRACT(YEAR FROM :x) * 12 + EXTRACT(MONTH FROM :x) - 1)"
+    clock = _CLOCK if unit in SECONDS else "(EXTRACT(YEAR FROM :x) * 12 + EXTRACT(MONTH FROM :x) - 1)"
     end, start = (
-        _filled(f"CAST(FLOOR({clock} / :n) AS BIGINT)", x=time, n=(_SECONDS | _MONTHS)[unit])
+        _filled(f"CAST(FLOOR({clock} / :n) AS BIGINT)", x=time, n=LENGTHS[unit])
         for time in (node.this, node.expression)
     )
     return exp.Paren(this=end - start)
@@ -302,8 +301,8 @@ def _date_diff(node: exp.DateDiff) -> exp.Expr:
 
 def _truncate(node: exp.DateTrunc | exp.TimestampTrunc) -> exp.Expr:
     """Spark gives NULL for a unit that it does not know, and puts a date in the session's time zone."""
-    unit = node.text("unit").upper().removesuffix("S")
-    if unit not in (*_SECONDS, *_MONTHS, "WEEK"):
+    unit = unit_of(node)
+    if unit not in LENGTHS:
         raise _unknown(node, f" to {unit.lower()}s")
     cut = exp.Anonymous(this="DATE_TRUNC", expressions=[exp.Literal.string(unit), node.this])
     return trees.cast(cut, exp.DataType.Type.TIMESTAMPNTZ)
