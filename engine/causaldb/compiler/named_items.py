@@ -1,7 +1,6 @@
 """Refuses a question whose variable is the key of an item, as in `Score[s1]`: it would be taken for all of them."""
 
 from collections.abc import Callable
-from itertools import count
 
 from sqlglot import exp
 
@@ -10,27 +9,17 @@ from causaldb.errors import ModelError
 from causaldb.model.model import Model
 from causaldb.model.question import Question
 from causaldb.model.schema import Schema
-from causaldb.model.tokens import tokenize
+from causaldb.plan.rewording import with_variables
 
 
 def refuse_named_items(model: Model, question: Question, has_rows: Callable[[exp.Query], bool]) -> None:
     named = {name: cls for name, cls in question.doubtful if has_rows(_item_named(model.schema, cls, name))}
     if not named:
         return
-    tokens, text = list(tokenize(question.text)), question.text
-    taken = {token.folded for token in tokens}
-    for_each = {}
-    for name, cls in named.items():
-        letter = cls[0].upper() if cls[0].isalpha() else "X"
-        for_each[name.casefold()] = next(letter * n for n in count(1) if (letter * n).casefold() not in taken)
-        taken.add(for_each[name.casefold()].casefold())
-    for token in reversed(tokens):
-        if token.is_name and token.folded in for_each:
-            text = text[: token.start] + for_each[token.folded] + text[token.end :]
     name, cls = next(iter(named.items()))
     raise ModelError(
         f"{name} is the key of one {cls}, but a name in brackets is a variable that stands for every one. The data "
-        f"cannot show the effect on a single item. For the average effect, ask: {text}",
+        f"cannot show the effect on a single item. For the average effect, ask: {with_variables(question, named)}",
         example=name,
     )
 

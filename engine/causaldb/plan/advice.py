@@ -2,69 +2,21 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import count, dropwhile, pairwise
+from itertools import count
 from textwrap import indent
 
 from sqlglot import exp
 
 from causaldb.model.expressions import DIALECT
 from causaldb.model.model import Model
-from causaldb.model.question import Level, Question, spell_level
+from causaldb.model.question import Level, Question
 from causaldb.model.rule import Rule
 from causaldb.model.schema import Attribute, Entity
 from causaldb.model.tokens import quote, tokenize
 from causaldb.plan.plan import Plan
+from causaldb.plan.rewording import near, on_the_treated, with_head
 from causaldb.plan.route import here
 from causaldb.plan.time_zero import made_of
-
-
-def near(model: Model, question: Question, running: Attribute, cutoff: float) -> str:
-    """The question at a threshold of one of the treated unit's attributes, or its parent's."""
-    head, tail = _halves(question)
-    variable = _treated_variable(head)
-    where = f"[{variable if variable and running.owner == question.treatment.owner else 'Running'}]"
-    where *= bool(variable) or len(model.schema.classes) > 1
-    return f"{head}? NEAR {quote(running.name)}{where} = {cutoff:.15g}{tail}"
-
-
-def at_cutoff(question: Question, cutoff: float) -> str | None:
-    """The question with another number after NEAR. None if its threshold is no number."""
-    tokens = list(dropwhile(lambda token: token.keyword != "NEAR", tokenize(question.text)))
-    written = list(dropwhile(lambda token: token.text != "=", tokens))[1:]
-    number = next(dropwhile(lambda token: token.text in "+-", written))
-    text = question.text
-    return f"{text[: written[0].start]}{cutoff:.15g}{text[number.end :]}" if number.kind == "number" else None
-
-
-def on_the_treated(question: Question, levels: Sequence[Level] | None = None, among: bool = True) -> str:
-    """The question with other `levels`, and AMONG TREATED or among everyone."""
-    head, tail = _halves(question)
-    if levels:
-        starts = [token.start for token in tokenize(head) if token.keyword == "FROM"]
-        head = head[: starts[-1]].rstrip() if question.levels else head
-        head += " FROM {} TO {}".format(
-            *(f"{x:.15g}" if isinstance(x, float) else spell_level(x) for x in levels)
-        )
-    return f"{head}?{' AMONG TREATED' * among}{tail}"
-
-
-def turned_round(question: Question) -> str:
-    """The question about the end of a treatment."""
-    return on_the_treated(question, (question.levels or (0, 1))[::-1])
-
-
-def without_items(question: Question, key: str, values: Iterable[object]) -> str:
-    """The question about the treated, less the treated units with these values of their key."""
-    text, variable = on_the_treated(question), _treated_variable(_halves(question)[0])
-    listed = ", ".join(exp.convert(value).sql(DIALECT) for value in values)
-    condition = f"{quote(key)}{f'[{variable}]' if variable else ''} NOT IN ({listed})"
-    where = next((token for token in tokenize(text) if token.keyword == "WHERE"), None)
-    return f"{text[: where.end]} {condition},{text[where.end :]}" if where else f"{text} WHERE {condition}"
-
-
-def _treated_variable(head: str) -> str | None:
-    tokens = dropwhile(lambda token: token.kind != "arrow", tokenize(head))
-    return next((token.text for before, token in pairwise(tokens) if before.text == "["), None)
 
 
 def unblocked(model: Model, question: Question, measure: Iterable[str]) -> str:
@@ -124,8 +76,8 @@ def as_panel(
     name = next(name for at in count() if (name := f"Level{at or ''}").casefold() not in taken)
     if is_repeated:
         text = _cross_sections(plan, entity, key, time, name)
-        head = f"{quote(question.response.name)}[R] <= {quote(treatment.name)}[C]?{_halves(question)[1]}"
-        asked = on_the_treated(replace(question, text=head, levels=None), levels or question.levels)
+        head = f"{quote(question.response.name)}[R] <= {quote(treatment.name)}[C]"
+        asked = on_the_treated(with_head(question, head), levels or question.levels)
     else:
         level = Attribute(entity.name, name, latent=True, stable=True)
         panel = entity if is_declared else replace(entity, key=(key.name,), time=time.name)
@@ -181,16 +133,3 @@ def _cross_sections(plan: Plan, entity: Entity, key: Attribute, time: Attribute,
     t, causes = f"{quote(treatment.name)}[C]", "".join(f", {quote(each.name)}[R]" for each in others)
     lines += [f"LATENT {latent}[Cell] STABLE", f"{t} <= {latent}[C]"]
     return "\n".join([*lines, f"{quote(response.name)}[R] <= {t}, {latent}[C]{causes} WHERE Within(R, C)"])
-
-
-def _halves(question: Question) -> tuple[str, str]:
-    """The text before the question mark, and that after it without any AMONG."""
-    tokens, text = list(tokenize(question.text)), question.text
-    mark = next((token for token in tokens if token.text == "?"), None)
-    if mark is None:
-        return text.strip(), ""
-    tail = text[mark.end :]
-    for among, whom in pairwise(tokens):
-        if among.keyword == "AMONG" and whom.keyword == question.among:
-            tail = text[mark.end : among.start].rstrip() + text[whom.end :]
-    return text[: mark.start].strip(), tail.rstrip()

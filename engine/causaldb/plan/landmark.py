@@ -15,6 +15,7 @@ from causaldb.model.rule import Rule
 from causaldb.model.schema import Attribute, Event
 from causaldb.model.time_units import interval
 from causaldb.model.tokens import quote
+from causaldb.plan.rewording import with_landmark
 from causaldb.plan.time_zero import definitions, is_window, made_of, rows_date
 
 _USUAL = 30
@@ -38,10 +39,8 @@ def offer_landmark(model: Model, question: Question) -> str:
     if not is_dated and any(date and date.kind == "time" for date in dates):
         start, is_dated = "Give the EVENT line dates: AT that of the end, and SINCE that of entry. ", True
     usual = min(_USUAL, question.horizon.length / 4) if question.horizon and not is_dated else _USUAL
-    return (
-        f"{start}Judge the treatment at a landmark, and follow those who are left from there: "
-        f"{question.text.rstrip('; ')} LANDMARK {usual:g}{' DAYS' * is_dated}"
-    )
+    asked = with_landmark(question, usual, is_dated)
+    return f"{start}Judge the treatment at a landmark, and follow those who are left from there: {asked}"
 
 
 def landmark_lines(model: Model, question: Question) -> str | None:

@@ -8,9 +8,9 @@ from dataclasses import replace
 from causaldb.errors import ModelError
 from causaldb.model import parse_question
 from causaldb.model.question import Question
-from causaldb.model.tokens import tokenize
 from causaldb.plan.class_graph import sources
 from causaldb.plan.plan import Plan
+from causaldb.plan.rewording import with_response
 
 
 def control_plan(plan: Plan, control: str) -> Plan:
@@ -49,18 +49,9 @@ def control_plan(plan: Plan, control: str) -> Plan:
 
 def _asked(plan: Plan, control: str) -> Question:
     """The question with another response, and with its horizon only if that is an event."""
-    text, depth = plan.question.text, 0
-    for token in tokenize(text):
-        written = text[token.start : token.end]
-        depth += (written == "(") - (written == ")")
-        if token.kind == "arrow" and not depth:
-            break
-    left, rest = text[: token.start].rstrip(), text[token.start :]
-    if "[" not in control and left.endswith("]"):
-        control += left[left.rindex("[") :]
     try:
-        return parse_question(f"{control} {rest}", plan.model)
+        return parse_question(with_response(plan.question, control), plan.model)
     except ModelError:
         if plan.question.horizon is None:
             raise
-    return parse_question(f"{control} {rest.partition('?')[0]}?", plan.model)
+    return parse_question(with_response(plan.question, control, clauses=False), plan.model)

@@ -21,7 +21,8 @@ from causaldb.estimate.study import Study
 from causaldb.frames.frame import Floats
 from causaldb.inference.dependence import FEWEST_UNITS
 from causaldb.model.schema import Attribute
-from causaldb.plan.advice import as_panel, near
+from causaldb.plan.advice import as_panel
+from causaldb.plan.rewording import near
 from causaldb.plan.time_zero import made_of
 
 _FIRST_ROWS = 2000

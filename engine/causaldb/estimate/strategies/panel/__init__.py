@@ -19,8 +19,8 @@ from causaldb.estimate.strategies.panel.switches import switches
 from causaldb.estimate.strategies.panel.synthetic import synthetic_control
 from causaldb.estimate.study import Study
 from causaldb.estimate.treatment import FEW_VALUES, Coding
-from causaldb.plan.advice import on_the_treated
 from causaldb.plan.panel import FEWEST_TREATED, taking
+from causaldb.plan.rewording import on_the_treated
 
 
 def panel(study: Study) -> Analysis:

@@ -11,7 +11,7 @@ from causaldb.errors import DataError
 from causaldb.estimate.strategies.panel.rows import PanelRows
 from causaldb.estimate.study import Study
 from causaldb.model.tokens import quote
-from causaldb.plan.advice import on_the_treated, turned_round, without_items
+from causaldb.plan.rewording import on_the_treated, turned_round, without_items
 
 _BOTH_WAYS = 0.2
 """With fewer items moving one way for each that moves the other, it is a roll-out with some exceptions."""

@@ -14,8 +14,8 @@ from causaldb.frames.frame import floats
 from causaldb.inference.dependence import FEWEST_UNITS, SUSPECT
 from causaldb.model.question import spell_level
 from causaldb.model.tokens import quote
-from causaldb.plan.advice import at_cutoff
 from causaldb.plan.designs import Discontinuity
+from causaldb.plan.rewording import at_cutoff
 
 
 def has_ties_below(study: Study, design: Discontinuity, rows: exp.Select, sample: pa.RecordBatch) -> bool:
