@@ -67,7 +67,7 @@ def definitions(model: Model, facts: Facts, said: Stated) -> tuple[Rule, ...]:
 
 def closes_cycle(model: Model, rule: Rule) -> bool:
     graph = class_graph(model, [rule.cause, rule.effect], 0, summed_over_time=True).graph
-    is_lagged = rule.pattern.items[rule.pattern.tail].lag > 0
+    is_lagged = rule.pattern.lag > 0
     return not is_lagged and node(model, rule.cause) in graph.descendants(node(model, rule.effect))
 
 

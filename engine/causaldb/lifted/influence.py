@@ -53,7 +53,7 @@ class Influence:
 
     @property
     def lag(self) -> int:
-        return self.pattern.items[self.pattern.tail].lag
+        return self.pattern.lag
 
 
 def check_model(model: object) -> None:

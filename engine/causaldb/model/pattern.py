@@ -65,6 +65,10 @@ class Pattern:
     def tail_class(self) -> str:
         return self.items[self.tail].cls
 
+    @property
+    def lag(self) -> int:
+        return self.items[self.tail].lag
+
 
 def alias(position: int) -> str:
     return f"v{position}"

@@ -164,7 +164,7 @@ def _dependencies(
     waiting = [*asked, *(end for rule in model.unoriented for end in (rule.effect, rule.cause))]
     for rule in (rule for rule in model.rules if with_dates or not rule.effect.dates):
         pattern = rule.pattern
-        yield rule.effect, rule.cause, pattern.items[pattern.tail].lag, pattern, rule, False
+        yield rule.effect, rule.cause, pattern.lag, pattern, rule, False
         waiting += [rule.effect, rule.cause]
         single = determined(model.schema, pattern, [0])
         for attribute, at, condition in conditioned(model, pattern, with_dates):

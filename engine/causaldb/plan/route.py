@@ -43,7 +43,7 @@ def moves(route: Route) -> Route:
 
 
 def lag(route: Route) -> int:
-    return sum(hop.items[hop.tail].lag for hop in route)
+    return sum(hop.lag for hop in route)
 
 
 def reads(condition: exp.Expr) -> set[int]:
@@ -229,7 +229,7 @@ def describe(schema: Schema, route: Route) -> str:
     for hop in route:
         crossed = [item.cls for item in hop.items[at_row:] if not schema.is_entity(item.cls)]
         words += [] if is_guard(hop) else crossed
-        words += [f"{hop.items[hop.tail].lag} back"] if hop.items[hop.tail].lag else []
+        words += [f"{hop.lag} back"] if hop.lag else []
         words += [f"where {_plain(condition)}" for condition in hop.conditions]
         at_row = not schema.is_entity(hop.tail_class)
     return ", ".join(words)

@@ -57,7 +57,7 @@ def find_rule(rules: Sequence[Rule], cause: str) -> Rule:
     spellings: dict[str, list[Rule]] = {}
     for rule in rules:
         written = str(rule).partition(" <= ")[2] or str(rule).partition(" -> ")[0]
-        lagged = rule.cause.name + lag_mark(rule.pattern.items[rule.pattern.tail].lag)
+        lagged = rule.cause.name + lag_mark(rule.pattern.lag)
         for spelling in {written, written.partition(" WHERE ")[0], lagged}:
             spellings.setdefault(spelling, []).append(rule)
     named = list(

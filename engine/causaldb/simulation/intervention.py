@@ -17,7 +17,7 @@ from causaldb.simulation.causes import Sets
 from causaldb.simulation.domains import Values
 from causaldb.simulation.reach import Reach, tested
 from causaldb.simulation.skeleton import Indices
-from causaldb.simulation.world import World, lag
+from causaldb.simulation.world import World
 
 
 class Node(NamedTuple):
@@ -93,7 +93,7 @@ def intervention(
         for rule in () if node in leaves else world.inputs[node.attribute]:
             reach = rows if rows and node == response else world.reach(rule.pattern)
             owners, tails = reach.expand(items)
-            cause = Node(rule.cause, node.back + lag(rule))
+            cause = Node(rule.cause, node.back + rule.pattern.lag)
             reached[node, rule] = owners, tails, cause, scenario[owners] * size(cause) + tails
             if cause in wanted:
                 wanted[cause].append(reached[node, rule][-1])
@@ -130,7 +130,7 @@ def _between(world: World, question: Question, stepped: bool) -> tuple[list[Node
         rules = () if node in leaves else world.inputs[node.attribute]
         read = [Node(each, node.back + back) for rule in rules for each, back in tested(rule.pattern)]
         tests[node] = [each for each in read if each.back <= furthest]
-        parents = [Node(rule.cause, node.back + lag(rule)) for rule in rules]
+        parents = [Node(rule.cause, node.back + rule.pattern.lag) for rule in rules]
         causes[node] = [each for each in parents if each.back <= furthest] + tests[node]
         waiting += causes[node]
     affected = dict.fromkeys(sorted(leaves))

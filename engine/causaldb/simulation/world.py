@@ -28,10 +28,6 @@ def generator(seed: int, *names: str) -> np.random.Generator:
     return np.random.default_rng([seed, *(zlib.crc32(name.casefold().encode()) for name in names)])
 
 
-def lag(rule: Rule) -> int:
-    return rule.pattern.items[rule.pattern.tail].lag
-
-
 @dataclass
 class World:
     """Holds every attribute's values. `values` starts with those of the key and time columns."""
@@ -63,7 +59,7 @@ class World:
             self.values |= {each: np.full(size[each], np.nan) for each in group}
             rules = [rule for each in group for rule in self.inputs[each]]
             stale = [rule.pattern for rule in rules if any(each in size for each, _ in tested(rule.pattern))]
-            looped = stale or any(rule.cause in size and lag(rule) for rule in rules)
+            looped = stale or any(rule.cause in size and rule.pattern.lag for rule in rules)
             for step in range(self.steps) if looped else [None]:
                 for each in group:
                     chosen = (
@@ -150,7 +146,7 @@ class World:
             if self.domains[rule.effect].levels():
                 default = 0.8 / (scale * np.sqrt(len(siblings)))
             else:
-                default = 0.5 / sum(lag(each) > 0 for each in siblings) if lag(rule) else 1.0
+                default = 0.5 / sum(each.pattern.lag > 0 for each in siblings) if rule.pattern.lag else 1.0
             self._terms[rule] = float(centre), self.coefficients.get(rule, float(default))
         centre, coefficient = self._terms[rule]
         return np.nan_to_num(coefficient * (means - centre))
@@ -180,7 +176,7 @@ def _inputs(model: Model, attribute: Attribute) -> list[Rule]:
 def _groups(model: Model, inputs: Mapping[Attribute, Sequence[Rule]]) -> Iterator[list[Attribute]]:
     """Attributes in an order that they can be made in. Those of one group feed each other from step to step."""
     edges = {
-        effect: [edge for rule in rules for edge in ((rule.cause, lag(rule)), *tested(rule.pattern))]
+        effect: [edge for rule in rules for edge in ((rule.cause, rule.pattern.lag), *tested(rule.pattern))]
         for effect, rules in inputs.items()
     }
     names = {attribute: str(index) for index, attribute in enumerate(inputs)}
