@@ -24,7 +24,6 @@ class FollowUp:
     """From time zero to the end. Negative where the unit ended before time zero, and NULL where either is unknown."""
     status: Value
     """CENSORED, EVENT or COMPETING. Ties go to the event, then its competitor. NULL where `time` is."""
-    competes: bool
 
 
 def follow_up(plan: Plan) -> FollowUp:
@@ -96,4 +95,4 @@ def follow_up(plan: Plan) -> FollowUp:
     time = end if start is None else length
     if "number" not in clocks:
         zero, time = (calc(lambda seconds: seconds / SECONDS_A_DAY, each) for each in (zero, time))
-    return FollowUp(zero, time, calc(status, time, end, happened, *competing), bool(rivals))
+    return FollowUp(zero, time, calc(status, time, end, happened, *competing))
