@@ -92,7 +92,7 @@ def as_used(scope: Scope, attribute: Attribute, term: Term) -> Attribute:
     if date is None:
         raise scope.doubt(
             term.name,
-            f"{attribute} has no date. Give it one, as in DATED {quote(attribute.name)}[{quote(attribute.owner)}] "
+            f"{attribute} has no date. Give it one, as in DATED {attribute.quoted} "
             "BY started, or define it with FIRST or LAST.",
         )
     return date

@@ -8,6 +8,8 @@ from typing import Any, ClassVar, Literal
 
 from sqlglot import exp
 
+from causaldb.model.tokens import quote
+
 Kind = Literal["boolean", "integer", "real", "text", "time", "other"]
 ROW = "(a row)"
 """The attribute that is true of every item. It is what ANY(D) reads."""
@@ -140,6 +142,11 @@ class Attribute:
     """Whether some of its values were found to be empty."""
     stands_for: "Attribute | None" = field(default=None, compare=False)
     """For an expression as a treatment or a mediator: the attribute whose place in the graph it takes."""
+
+    @property
+    def quoted(self) -> str:
+        """As a declaration names it."""
+        return f"{quote(self.name)}[{quote(self.owner)}]"
 
     @property
     def in_graph(self) -> "Attribute":

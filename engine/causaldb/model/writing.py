@@ -70,14 +70,10 @@ def _class(each: Entity | Relationship) -> str:
     return " ".join(words)
 
 
-def _declared(attribute: Attribute) -> str:
-    return f"{quote(attribute.name)}[{quote(attribute.owner)}]"
-
-
 def _list(keyword: str, attributes: Sequence[Attribute]) -> Iterator[str]:
     for _, group in groupby(attributes, key=lambda attribute: attribute.owner):
         line = ""
-        for term in map(_declared, group):
+        for term in (attribute.quoted for attribute in group):
             if line and len(line) + len(term) > _WIDTH:
                 yield line
                 line = ""
@@ -107,7 +103,7 @@ def _attributes(schema: Schema, defined: set[Attribute]) -> Iterator[str]:
     yield from _list("ATTRIBUTE", [each for each in stated if not each.latent and not each.expression])
     for each in stated:
         if each.expression and not (each.event and each.expression == each.event.happened):
-            yield f"ATTRIBUTE {_declared(each)} = {_expression(schema, each.owner, each.expression)}"
+            yield f"ATTRIBUTE {each.quoted} = {_expression(schema, each.owner, each.expression)}"
     yield from _list("LATENT", [each for each in stated if each.latent and not each.stable])
     yield from (f"{line} STABLE" for line in _list("LATENT", [each for each in stated if each.stable]))
     yield from _list("CATEGORY", [each for each in attributes if each.category])
@@ -117,7 +113,7 @@ def _attributes(schema: Schema, defined: set[Attribute]) -> Iterator[str]:
 
 
 def _marks(schema: Schema, attribute: Attribute) -> Iterator[str]:
-    name = _declared(attribute)
+    name = attribute.quoted
     if attribute.missing:
         yield f"MISSING {name} = {', '.join(map(spell_level, attribute.missing))}"
     if attribute.dated and attribute.dated != time_of(attribute.name):
@@ -147,7 +143,7 @@ def _rule(rule: Rule, schema: Schema, semantics: Semantics) -> str:
         if is_path and rule.cause.name != ROW:
             cause = str(RelationalVariable(path, rule.cause.name))
             if rule.aggregate:
-                return f"{_declared(rule.effect)} = {call(rule.aggregate, cause)}"
+                return f"{rule.effect.quoted} = {call(rule.aggregate, cause)}"
             return f"{cause} -> [{quote(path.perspective)}].{quote(rule.effect.name)}"
     if pattern.bridge_burning or any(not schema.is_entity(pattern.items[a].cls) for a, _ in pattern.distinct):
         raise ModelError(f"The language cannot spell {rule}: it is neither a path nor a list of atoms.")

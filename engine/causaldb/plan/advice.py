@@ -39,7 +39,7 @@ def unblocked(model: Model, question: Question, measure: Iterable[str]) -> str:
 
 
 def _stable(latents: Iterable[Attribute]) -> str:
-    return f"LATENT {', '.join(f'{quote(each.name)}[{quote(each.owner)}]' for each in latents)} STABLE"
+    return f"LATENT {', '.join(each.quoted for each in latents)} STABLE"
 
 
 def as_panel(

@@ -329,7 +329,7 @@ def _refuse_missing_start(model: Model, question: Question, zero: TimeZero | Non
         raise ModelError(
             f"The times of {response} are dates, and {treatment} has none to count them from. Add SINCE and a date to "
             f"the EVENT line, or date the treatment: "
-            f"DATED {quote(treatment.name)}[{quote(treatment.owner)}] BY started."
+            f"DATED {treatment.quoted} BY started."
         )
 
 
