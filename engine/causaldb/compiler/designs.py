@@ -81,7 +81,7 @@ def _threshold(layout: Layout, design: Discontinuity) -> dict[str, Value]:
     assert running.attribute is not None and plan.own is not None
     rows["running"] = follow(schema, running.route, number(Read(running.attribute), running.attribute))
     for route, cls in (plan.own, plan.treatment.owner), (running.route, running.attribute.owner):
-        if any(hop.links for hop in moves(route)) and schema.is_entity(cls) and schema.entity(cls).key:
+        if any(hop.links for hop in moves(route)) and schema.item_class(cls).key:
             rows["unit"] = _item_code(schema, route, cls, schema.entity(cls).identifiers)
     return rows
 

@@ -306,7 +306,7 @@ def _read(
     }
     for at, (each, route) in enumerate(routes.items()):
         values |= {f"p{at}": follow(schema, route, identity(schema, each.owner)[0])} if route else {}
-    if isinstance(design_of(plan), Panel) and schema.is_entity(cls) and schema.entity(cls).key:
+    if isinstance(design_of(plan), Panel) and schema.item_class(cls).key:
         key = tuple(schema.attribute(cls, name) for name in schema.entity(cls).key)
         values["item"] = cluster_code(schema, Cluster(cls, (), key))
         if time := schema.entity(cls).time:

@@ -104,7 +104,7 @@ def aggregated(body: Body, written: RuleText) -> Reading:
     node, function = body.variable(variable.folded), function_of(written)
     if function not in ("COUNT", "DISTINCT", "ANY"):
         raise scope.doubt(variable, f"Aggregate an attribute of {variable}, as in Name[{variable}].")
-    key = scope.schema.entity(node.cls).key if scope.schema.is_entity(node.cls) else ()
+    key = scope.schema.item_class(node.cls).key
     if function == "COUNT" and key:
         return Reading(node, 0, scope.find(node.cls, key[0]) or scope.add(Attribute(node.cls, key[0])))
     if function == "DISTINCT":

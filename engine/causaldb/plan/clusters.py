@@ -87,7 +87,7 @@ def named(schema: Schema, cls: str, name: str) -> Cluster:
     """The grouping that a user names: a parent entity, or a column of the treated units or of a parent."""
     choices: dict[str, Cluster] = {}
     for route, owner in {(): cls, **parents(schema, cls)}.items():
-        if schema.is_entity(owner) and schema.entity(owner).key:
+        if schema.item_class(owner).key:
             choices.setdefault(owner, whole(schema, route, owner))
         for attribute in schema.attributes_of(owner):
             for spelling in [attribute.name, str(attribute)] * (not attribute.latent):

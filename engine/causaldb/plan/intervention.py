@@ -192,7 +192,7 @@ def is_followed(model: Model, question: Question) -> bool:
         question.course and question.course.steps > 1
     )
     stepping = Routes.of(model, (each.attribute.owner for each in question.treatments)).stepping
-    is_item = schema.is_entity(owner) and schema.is_timed(owner) and bool(schema.entity(owner).key)
+    is_item = schema.is_timed(owner) and bool(schema.item_class(owner).key)
     return is_lagged and is_item and owner in stepping
 
 

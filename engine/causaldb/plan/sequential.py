@@ -180,7 +180,7 @@ def _refuse_event(model: Model, question: Question) -> None:
         raise ModelError(
             f"The course says how long {response.name} is waited for. Leave out WITHIN {question.horizon}."
         )
-    if not (schema.is_entity(response.owner) and schema.entity(response.owner).key):
+    if not schema.item_class(response.owner).key:
         raise ModelError(f"An event under a course needs items to follow. Give {response.owner} a KEY.")
     time = schema.attribute(response.owner, str(schema.entity(response.owner).time))
     is_date = (
