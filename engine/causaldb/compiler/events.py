@@ -6,9 +6,10 @@ from sqlglot import exp
 
 from causaldb.compiler import trees
 from causaldb.compiler.values import Read, Value, calc, computed, follow
-from causaldb.model.dates import SECONDS_A_DAY, clock_of, date_of
+from causaldb.model.dates import clock_of, date_of
 from causaldb.model.kinds import kind_of
 from causaldb.model.schema import Attribute
+from causaldb.model.time_units import SECONDS_A_DAY
 from causaldb.plan.plan import Plan
 
 CENSORED, EVENT, COMPETING = 0, 1, 2
@@ -23,7 +24,6 @@ class FollowUp:
     """From time zero to the end. Negative where the unit ended before time zero, and NULL where either is unknown."""
     status: Value
     """CENSORED, EVENT or COMPETING. Ties go to the event, then its competitor. NULL where `time` is."""
-    competes: bool
 
 
 def follow_up(plan: Plan) -> FollowUp:
@@ -95,4 +95,4 @@ def follow_up(plan: Plan) -> FollowUp:
     time = end if start is None else length
     if "number" not in clocks:
         zero, time = (calc(lambda seconds: seconds / SECONDS_A_DAY, each) for each in (zero, time))
-    return FollowUp(zero, time, calc(status, time, end, happened, *competing), bool(rivals))
+    return FollowUp(zero, time, calc(status, time, end, happened, *competing))

@@ -9,21 +9,11 @@ from causaldb.compiler.values import ROW, STEP, text_as, text_as_number, text_as
 from causaldb.errors import ModelError
 from causaldb.model.model import Model
 from causaldb.model.schema import Entity, Relationship, Schema
-
-_SECONDS = {"SECOND": 1, "MINUTE": 60, "HOUR": 3600, "DAY": 86400, "WEEK": 604800}
-_MONTHS = {"MONTH": 1, "QUARTER": 3, "YEAR": 12}
-
-
-def holder(schema: Schema, cls: str) -> Entity | Relationship:
-    """The class whose table holds these items: for a foreign key, the entity that it is a column of."""
-    declared = schema.item_class(cls)
-    if isinstance(declared, Relationship) and declared.own is not None:
-        return schema.entity(declared.participants[declared.own].entity)
-    return declared
+from causaldb.model.time_units import LENGTHS, MONTHS, SECONDS, unit_of
 
 
 def source(schema: Schema, cls: str) -> trees.Source:
-    table = holder(schema, cls).source
+    table = schema.holder(cls).source
     if table is None:
         raise ModelError(f"{cls} has no table. Say where its rows are, with FROM.")
     return table
@@ -39,7 +29,7 @@ def rows(
     stepped: bool = True,
 ) -> trees.Source | exp.Query:
     """`step` names a query that the result reads. `both_ways` turns each row of a symmetric relationship, too."""
-    declared, table = holder(model.schema, cls), source(model.schema, cls)
+    declared, table = model.schema.holder(cls), source(model.schema, cls)
     added: dict[str, exp.Expr] = {}
     joins = []
     if declared.time is not None and stepped:
@@ -50,7 +40,7 @@ def rows(
             joins.append(trees.join(steps, "n", [time.eq(trees.column("at", "n"))], "LEFT"))
             # Left as an inner join, an optimiser may join the keys first and the times last, pairing every two steps.
             added[STEP] = trees.coalesce(trees.column("step", "n"), 0)
-        elif isinstance(every, exp.Interval) and _unit(every) not in ("SECOND", "MINUTE", "HOUR"):
+        elif isinstance(every, exp.Interval) and unit_of(every) not in ("SECOND", "MINUTE", "HOUR"):
             summer = step("summer time", _summer_time(model.schema))
             joins.append(trees.join(summer, "n", [_after_eleven(time).eq(trees.column("at", "n"))], "LEFT"))
             later = _step_of(
@@ -88,7 +78,7 @@ def _both_ways(query: exp.Select, declared: Relationship) -> exp.Query:
 def time_of(schema: Schema, cls: str, name: str) -> exp.Expr:
     """A time column of the table "s", as something that sorts in order of time."""
     time = trees.column(name, "s")
-    is_text = any(a.name == name and a.kind == "text" for a in schema.attributes_of(holder(schema, cls).name))
+    is_text = any(a.name == name and a.kind == "text" for a in schema.attributes_of(schema.holder(cls).name))
     if not is_text:
         return time
     if schema.every is None:
@@ -104,19 +94,18 @@ def stored_columns(model: Model, declared: Entity | Relationship) -> list[str]:
         if not (attribute.latent or attribute.expression or attribute in defined)
     ]
     if isinstance(declared, Relationship):
-        names += [name for participant in declared.participants for name in participant.columns]
+        names += declared.columns
     return list(dict.fromkeys([*names, *filter(None, [declared.time])]))
 
 
 def _timed(schema: Schema) -> list[tuple[exp.Expr, trees.Source]]:
-    classes: list[Entity | Relationship] = [*schema.entities, *schema.relationships]
-    timed = [(c, c.time) for c in classes if c.time is not None and holder(schema, c.name) is c]
+    timed = [(c, c.time) for c in schema.classes if c.time is not None and schema.holder(c.name) is c]
     return [(time_of(schema, c.name, time), source(schema, c.name)) for c, time in timed]
 
 
 def _after_eleven(time: exp.Expr) -> exp.Expr:
     """The seconds since the last 23:00."""
-    seconds, day = trees.double(exp.TimeToUnix(this=time.copy())) + _SECONDS["HOUR"], _SECONDS["DAY"]
+    seconds, day = trees.double(exp.TimeToUnix(this=time.copy())) + SECONDS["HOUR"], SECONDS["DAY"]
     return seconds - exp.Floor(this=seconds / day) * day
 
 
@@ -125,7 +114,7 @@ def _summer_time(schema: Schema) -> exp.Query:
 
     That shows as a table with two times of day, an hour apart and either side of midnight. This is the earlier.
     """
-    at, last, hour = trees.column("at"), trees.column("last"), _SECONDS["HOUR"]
+    at, last, hour = trees.column("at"), trees.column("last"), SECONDS["HOUR"]
     each = [
         trees.select(
             {"at": exp.Min(this=_after_eleven(time)), "last": exp.Max(this=_after_eleven(time))}, table
@@ -147,20 +136,16 @@ def _row_number(by: list[exp.Column]) -> exp.Expr:
     return exp.Window(this=exp.RowNumber(), order=order)
 
 
-def _unit(every: exp.Interval) -> str:
-    return every.text("unit").upper().removesuffix("S")
-
-
 def _step_of(time: exp.Expr, every: exp.Expr) -> exp.Expr:
     if not isinstance(every, exp.Interval):
         # The nudge keeps 0.3 / 0.1 from falling into the step before.
         return trees.bigint(exp.Floor(this=trees.double(time) / every + trees.literal(1e-5)))
-    unit = _unit(every)
-    if unit not in _SECONDS | _MONTHS:
-        raise ModelError(f"EVERY takes a number of {', '.join(_SECONDS | _MONTHS).lower()} units.")
-    if unit in _MONTHS:
+    unit = unit_of(every)
+    if unit not in LENGTHS:
+        raise ModelError(f"EVERY takes a number of {', '.join(LENGTHS).lower()} units.")
+    if unit in MONTHS:
         clock: exp.Expr = exp.Year(this=time.copy()) * 12 + exp.Month(this=time.copy()) - 1
     else:
-        clock = exp.TimeToUnix(this=time.copy()) + 3 * _SECONDS["DAY"] * (unit == "WEEK")  # From Monday.
-    length = float(every.this.name) * (_SECONDS | _MONTHS)[unit]
+        clock = exp.TimeToUnix(this=time.copy()) + 3 * SECONDS["DAY"] * (unit == "WEEK")  # From Monday.
+    length = float(every.this.name) * LENGTHS[unit]
     return trees.bigint(exp.Floor(this=trees.double(clock) / trees.literal(length)))

@@ -7,14 +7,15 @@ from sqlglot import exp
 
 from causaldb.compiler import trees
 from causaldb.model import schema as schemas
-from causaldb.model.dates import SECONDS_A_DAY, as_sql, time_of
+from causaldb.model.dates import as_sql, time_of
 from causaldb.model.expressions import substitute
 from causaldb.model.model import Model
 from causaldb.model.pattern import Pattern, condition_column
 from causaldb.model.rule import Rule
 from causaldb.model.schema import Attribute, Kind, Schema
+from causaldb.model.time_units import SECONDS_A_DAY
 from causaldb.plan.class_graph import sources
-from causaldb.plan.route import Group, Route, grouped, hops, is_guard, is_timed, is_to_one, lag
+from causaldb.plan.route import Group, Route, grouped, hops, is_guard, is_to_one, lag
 
 ROW = "causaldb_row"
 STEP = "causaldb_step"
@@ -109,16 +110,11 @@ def aggregates(model: Model, value: Value) -> Iterator[Over]:
 
 def key(schema: Schema, cls: str) -> tuple[Value, ...]:
     """What tells a class's items apart, time aside."""
-    if schema.is_entity(cls):
-        return tuple(map(Field, schema.entity(cls).key or (ROW,)))
-    relationship = schema.relationship(cls)
-    if relationship.own is not None:
-        return key(schema, relationship.participants[relationship.own].entity)
-    return (Field(ROW),)
+    return tuple(map(Field, schema.holder(cls).key or (ROW,)))
 
 
 def identity(schema: Schema, cls: str) -> tuple[Value, ...]:
-    return (*key(schema, cls), *[Field(STEP)] * is_timed(schema, cls))
+    return (*key(schema, cls), *[Field(STEP)] * schema.is_timed(cls))
 
 
 def role_key(schema: Schema, relationship: str, role: int) -> tuple[Value, ...]:
@@ -352,7 +348,7 @@ def _lookup(schema: Schema, hop: Pattern, inner: Value) -> Value:
     relationship = hop.items[link.row].cls
     if link.role == schema.relationship(relationship).own:
         return inner  # The relationship's item and this participant are one row.
-    step = [Field(STEP)] * (is_timed(schema, head) and is_timed(schema, tail))
+    step = [Field(STEP)] * (schema.is_timed(head) and schema.is_timed(tail))
     in_row = (*role_key(schema, relationship, link.role), *step)
     in_entity = (*key(schema, hop.items[link.item].cls), *step)
     return Lookup(tail, in_row, in_entity, inner) if link.row == 0 else Lookup(tail, in_entity, in_row, inner)

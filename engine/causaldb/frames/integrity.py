@@ -9,7 +9,7 @@ from sqlglot import exp
 from causaldb.backends.backend import Backend
 from causaldb.compiler import trees
 from causaldb.compiler.scope import Statement, frame
-from causaldb.compiler.tables import distinct_times, holder, source, time_of
+from causaldb.compiler.tables import distinct_times, source, time_of
 from causaldb.compiler.unit_table import shown_key
 from causaldb.compiler.values import ONE, STEP, Field, Read, Value, amount, calc, follow, key, role_key
 from causaldb.errors import DataError
@@ -20,7 +20,7 @@ from causaldb.model.pattern import Pattern
 from causaldb.model.schema import Attribute, Relationship
 from causaldb.model.scope import PICKING
 from causaldb.model.tokens import quote
-from causaldb.plan.route import Route, determined, is_timed, is_to_one, links, moves
+from causaldb.plan.route import Route, determined, is_to_one, links, moves
 
 MAX_JOINED_ROWS = 2_000_000_000
 _MOST_TIMES = 100_000
@@ -46,7 +46,7 @@ class Integrity:
         relationships = [schema.relationship(cls) for cls in classes if not schema.is_entity(cls)]
         joined = {p.entity for r in relationships for role, p in enumerate(r.participants) if role != r.own}
         self._count_with_links(model, patterns)
-        for cls in (cls for cls in classes if holder(schema, cls).name == cls):
+        for cls in (cls for cls in classes if schema.holder(cls).name == cls):
             size = self.size(model, cls)
             if not size:
                 raise DataError(
@@ -223,14 +223,14 @@ class Integrity:
         self, model: Model, cls: str, parts: Sequence[Value], allow_null: bool
     ) -> tuple[int, tuple[object, ...]] | None:
         """How many values of a key are repeated (or empty) at one step, and the first of them."""
-        if is_timed(model.schema, cls):
+        if model.schema.is_timed(cls):
             if self._are_distinct(model, cls, Field(STEP), parts):
                 return None
         elif len(parts) == 1 and self._are_distinct(model, cls, parts[0]):
             return None
         statement, time = Statement(model), model.schema.item_class(cls).time
         scope = statement.scope(cls, both_ways=True)
-        values = scope.values([*parts, *[Field(STEP)] * is_timed(model.schema, cls)])
+        values = scope.values([*parts, *[Field(STEP)] * model.schema.is_timed(cls)])
         shown = {
             f"k{at}": exp.Min(this=v)
             for at, v in enumerate(scope.values([*parts, *([Field(time)] if time else [])]))

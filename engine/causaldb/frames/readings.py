@@ -35,7 +35,6 @@ from causaldb.model.question import spell_level
 from causaldb.model.schema import Attribute, Relationship
 from causaldb.notes import Note
 from causaldb.plan import make_plan
-from causaldb.plan.clusters import link_columns
 from causaldb.plan.designs import Panel, design_of
 from causaldb.plan.plan import Cluster, Covariate, Plan
 from causaldb.plan.rewording import with_response_test
@@ -279,8 +278,7 @@ def _own_columns(plan: Plan, model: Model, sample: TableSample) -> list[Attribut
         if reached <= affected:
             break
         affected |= reached
-    declared = model.schema.item_class(plan.treatment.owner)
-    key = getattr(declared, "key", ())
+    key = model.schema.item_class(plan.treatment.owner).key
     used = {c.attribute for c in plan.causes if not c.route}
     return [
         model.attribute(each.owner, each.name)
@@ -312,7 +310,7 @@ def _read(
     }
     for at, (each, route) in enumerate(routes.items()):
         values |= {f"p{at}": follow(schema, route, identity(schema, each.owner)[0])} if route else {}
-    if isinstance(design_of(plan), Panel) and schema.is_entity(cls) and schema.entity(cls).key:
+    if isinstance(design_of(plan), Panel) and schema.item_class(cls).key:
         key = tuple(schema.attribute(cls, name) for name in schema.entity(cls).key)
         values["item"] = cluster_code(schema, Cluster(cls, (), key))
         if time := schema.entity(cls).time:
@@ -327,7 +325,7 @@ def _read(
     if "t" in values:
         rows = rows.filter(pc.is_valid(rows.column("t")))
     read = {name: rows.column(name).combine_chunks() for name in values}
-    links, columns = link_columns(schema, cls), []
+    links, columns = schema.link_columns(cls), []
     for at, each in enumerate(routes):
         column = read[f"x{at}"]
         known = profiles.get(each) or (

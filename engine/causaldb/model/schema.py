@@ -4,9 +4,11 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from sqlglot import exp
+
+from causaldb.model.tokens import quote
 
 Kind = Literal["boolean", "integer", "real", "text", "time", "other"]
 ROW = "(a row)"
@@ -31,6 +33,11 @@ class Entity:
     """The attribute that holds each item's sampling weight."""
     dated: str | None = None
     """The attribute that says when each row happened."""
+
+    @property
+    def identifiers(self) -> tuple[str, ...]:
+        """The columns by which an item is known: its key, then its time."""
+        return (*self.key, *filter(None, [self.time]))
 
 
 @dataclass(frozen=True)
@@ -57,6 +64,17 @@ class Relationship:
     """Set only in a model with no timed entity to hold it. Read `Schema.every`."""
     dated: str | None = None
     """The attribute that says when each row happened."""
+    key: ClassVar[tuple[str, ...]] = ()
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """Those of every participant."""
+        return tuple(column for participant in self.participants for column in participant.columns)
+
+    @property
+    def identifiers(self) -> tuple[str, ...]:
+        """The columns by which an item is known: its participants', then its time."""
+        return (*self.columns, *filter(None, [self.time]))
 
     @property
     def directed(self) -> bool:
@@ -127,6 +145,11 @@ class Attribute:
     """For an expression as a treatment or a mediator: the attribute whose place in the graph it takes."""
 
     @property
+    def quoted(self) -> str:
+        """As a declaration names it."""
+        return f"{quote(self.name)}[{quote(self.owner)}]"
+
+    @property
     def in_graph(self) -> "Attribute":
         return self.stands_for or self
 
@@ -162,6 +185,27 @@ class Schema:
 
     def item_class(self, name: str) -> Entity | Relationship:
         return self._entities.get(name) or self._relationships[name]
+
+    def holder(self, name: str) -> Entity | Relationship:
+        """The class whose table holds these items: for a foreign key, the entity that it is a column of."""
+        declared = self.item_class(name)
+        if isinstance(declared, Relationship) and declared.own is not None:
+            return self.entity(declared.participants[declared.own].entity)
+        return declared
+
+    def link_columns(self, name: str) -> dict[str, str]:
+        """The columns of a class's table that link its rows, each with the entity that it names."""
+        return {
+            column: participant.entity
+            for each in self.relationships
+            if name in (each.name, self.holder(each.name).name)
+            for participant in each.participants
+            for column in participant.columns
+        }
+
+    def structural_columns(self, name: str) -> set[str]:
+        """A class's key, links and time, which are matched and never measured."""
+        return {*self.item_class(name).identifiers, *self.link_columns(name)}
 
     def is_timed(self, name: str) -> bool:
         return self.item_class(name).time is not None

@@ -6,14 +6,16 @@ from dataclasses import replace
 from sqlglot import exp
 
 from causaldb.errors import ModelError
-from causaldb.model.dates import SECONDS_A_DAY, clock_of, date_of, spelled_time, time_of
+from causaldb.model.dates import clock_of, date_of, spelled_time, time_of
 from causaldb.model.expressions import is_order, substitute, window_of
 from causaldb.model.model import Model
 from causaldb.model.pattern import Pattern, condition_column, position
 from causaldb.model.question import Question, Span
 from causaldb.model.rule import Rule
 from causaldb.model.schema import Attribute, Event
+from causaldb.model.time_units import interval
 from causaldb.model.tokens import quote
+from causaldb.plan.rewording import with_landmark
 from causaldb.plan.time_zero import definitions, is_window, made_of, rows_date
 
 _USUAL = 30
@@ -37,10 +39,8 @@ def offer_landmark(model: Model, question: Question) -> str:
     if not is_dated and any(date and date.kind == "time" for date in dates):
         start, is_dated = "Give the EVENT line dates: AT that of the end, and SINCE that of entry. ", True
     usual = min(_USUAL, question.horizon.length / 4) if question.horizon and not is_dated else _USUAL
-    return (
-        f"{start}Judge the treatment at a landmark, and follow those who are left from there: "
-        f"{question.text.rstrip('; ')} LANDMARK {usual:g}{' DAYS' * is_dated}"
-    )
+    asked = with_landmark(question, usual, is_dated)
+    return f"{start}Judge the treatment at a landmark, and follow those who are left from there: {asked}"
 
 
 def landmark_lines(model: Model, question: Question) -> str | None:
@@ -191,13 +191,10 @@ def _landmark(model: Model, response: Attribute, event: Event, span: Span) -> At
         raise ModelError(
             f"LANDMARK counts from the start of {response}. Add SINCE and the date of entry to its EVENT line."
         )
-    seconds = exp.Interval(
-        this=exp.Literal.string(str(round(span.length * SECONDS_A_DAY))), unit=exp.var("SECOND")
-    )
     at = (
         exp.cast(event.since, "DATE") + int(span.length)
         if clock == "date"
-        else exp.paren(event.since) + seconds
+        else exp.paren(event.since) + interval(span.length)
     )
     return Attribute(response.owner, name, "time", expression=at, is_date=clock == "date")
 
