@@ -137,3 +137,10 @@ def test_earlier_rows_of_a_column_as_the_cause_of_later_ones(people, dated):
 def test_an_aggregate_without_its_link(people):
     with pytest.raises(causaldb.ModelError, match=r"WHERE Link\(R, A\)"):
         causaldb.connect({"people": people, "log": people}, model=LOG.format("") + "All[A] = SUM(y[R])")
+
+
+@pytest.mark.parametrize("question", ["y <= t?;", "y <= t? AMONG UNTREATED ;", "y <= t AMONG UNTREATED?"])
+def test_a_clause_is_added_to_a_question_however_it_ends(people, question):
+    rows, model = people.assign(t=people.t & (people.x > 40)), "t <= x\ny <= t, x"
+    asked = advice(rows, model, question)
+    assert asked == "y <= t? AMONG TREATED" and effect(rows, model, asked).counts["treated"] == rows.t.sum()

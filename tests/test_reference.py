@@ -32,13 +32,6 @@ EXAMPLES = [
     if test.examples
 ]
 PUBLIC = {name: value for entries in reference.chapters().values() for name, value in entries.items()}
-KNOWN_GAPS = {
-    "Estimate.confidence_set": {"example"},
-    "Estimate.confint": {"example"},
-    "Estimate.to_dict": {"docstring", "returns"},
-    "Plan.reasons": {"returns"},
-}
-"""The test holds this to be exact, so an entry goes when its docstring is written."""
 
 
 @pytest.fixture(scope="module")
@@ -99,7 +92,7 @@ def lacks(value):
 
 
 def test_every_public_name_has_a_whole_docstring():
-    assert {name: parts for name, value in PUBLIC.items() if (parts := lacks(value))} == KNOWN_GAPS
+    assert {name: parts for name, value in PUBLIC.items() if (parts := lacks(value))} == {}
 
 
 def test_every_public_call_types_and_describes_its_parameters():

@@ -232,3 +232,37 @@ def test_heart_catheters(shared):
     assert abs(np.log(regression.ratio.estimate / 1.2)) < 0.043
     assert default.ratio.ci[0] < 1.2 < default.ratio.ci[1]
     assert matching.std_error < 1.4 * default.std_error and matching.ci[0] < 0.06 < matching.ci[1]
+
+
+def test_groups_that_share_their_clusters_covary(rng):
+    site, g = rng.integers(40, size=4000), rng.integers(2, size=4000)
+    t = site % 2
+    y = t + rng.normal(size=40)[site] + rng.normal(size=4000)
+    effect = ask({"rows": {"site": site, "g": g, "t": t, "y": y}}, "y <= t", "y <= t? BY g")
+    scores = []
+    for group in (0, 1):
+        arms = [(g == group) & (t == arm) for arm in (0, 1)]
+        rows = sum(
+            sign * arm * (y - y[arm].mean()) / arm.sum() for sign, arm in zip((-1, 1), arms, strict=True)
+        )
+        scores.append(np.bincount(site, rows))
+    vcov = effect.vcov("groups").to_pydict()
+    assert vcov["term"] == ["0", "1"] and vcov["0"][0] == pytest.approx(effect.groups[0].std_error ** 2)
+    correlation = vcov["0"][1] / effect.groups[0].std_error / effect.groups[1].std_error
+    assert correlation == pytest.approx(np.corrcoef(scores)[0, 1], abs=0.01)
+    with pytest.raises(causaldb.Error, match="It has that of 'effect' and of 'groups'"):
+        effect.vcov("curve")
+
+
+def test_a_curves_points_have_a_covariance(rng):
+    x, t = rng.normal(size=3000), rng.uniform(0, 10, 3000)
+    effect = ask(
+        {"rows": {"x": x, "t": t, "y": t + x + rng.normal(size=3000)}},
+        CONFOUNDED,
+        "y <= t FROM 2 TO 8 STEP 2?",
+    )
+    vcov = effect.vcov("curve").to_pydict()
+    assert list(map(float, vcov["term"])) == effect.curve["at"].to_pylist()
+    matrix = np.array([vcov[term] for term in vcov["term"]])
+    assert np.sqrt(np.diag(matrix)) == pytest.approx(effect.curve["std_error"].to_pylist())
+    assert matrix[-1, -2] > 0  # Both are measured from the dose of 2.

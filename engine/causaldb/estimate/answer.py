@@ -34,7 +34,7 @@ from causaldb.estimate.study import Study, laid_out
 from causaldb.estimate.summaries.groups import band_notes, is_small, subsets
 from causaldb.frames.reader import Reader, Tables
 from causaldb.frames.readings import read_plan
-from causaldb.inference.estimates import equality_p_value
+from causaldb.inference.estimates import across_parts, equality_p_value
 from causaldb.model import Attribute, Model
 from causaldb.plan import Plan
 from causaldb.plan.carry_over import carry_over_notes
@@ -130,6 +130,8 @@ def _effect(
     shown, by = whole.analysis.plan or plan, ", ".join(each.attribute.name for each in plan.question.by)
     labels = {attribute: reader.shares(plan)(attribute) for attribute in shared_labels(shown)}
     is_weak = any(each.estimates["overall"].is_weak for each in answered.values())
+    parts = [each.inferred for each in answered.values()]
+    between = across_parts(whole.inferred, parts)
     return whole.effect(
         study,
         notes=(*notes, *plan.readings),
@@ -144,9 +146,8 @@ def _effect(
         rare_labels=tuple(
             label for attribute in labels for label in reader.rare_labels(plan.model, attribute)
         ),
-        groups_p_value=None
-        if is_weak
-        else equality_p_value(whole.inferred, [e.inferred for e in answered.values()]),
+        groups_p_value=None if is_weak else equality_p_value(whole.inferred, parts, between),
+        group_covariances=between.tolist(),
         write_sql=partial(_unit_sql, backend.sql, shown, options.embedding, labels),
         write_statements=partial(_statements, backend.sql, found),
     )

@@ -42,6 +42,7 @@ class Conclusion:
         if isolated is None and analysis.is_isolated:
             isolated, relational = overall, Estimate(0.0, 0.0, overall.degrees_of_freedom)
         named = [term for term in estimates if isinstance(term, str)]
+        points = [term for term in estimates if isinstance(term, Point)]
         return Effect(
             **vars(overall),
             plan=plan,
@@ -59,6 +60,7 @@ class Conclusion:
             further={t: e for t, e in estimates.items() if isinstance(t, str) and t not in (*PARTS, *MEANS)},
             curve=curve(analysis.influence, self.inferred, estimates),
             covariances=dict(zip(named, self.inferred.covariance(named).tolist(), strict=True)),
+            curve_covariances=self.inferred.covariance(points).tolist(),
             unlinked=account.unlinked,
             left_out=account.left_out,
             diagnostics=Diagnostics(

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from functools import cached_property
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import pyarrow as pa
 
 from causaldb.display import display
-from causaldb.errors import plural
+from causaldb.errors import Error, plural
 from causaldb.estimate.diagnostics.balance import Balance
 from causaldb.estimate.diagnostics.flow import Flow
 from causaldb.estimate.diagnostics.overlap import Overlap
@@ -148,6 +148,8 @@ class Effect(Estimate, Findings):
     """Any other estimates that the question asks for, by name."""
     curve: pa.Table | None = field(compare=False)
     covariances: Mapping[str, Sequence[float]] = field(compare=False)
+    curve_covariances: Sequence[Sequence[float]] = field(compare=False)
+    group_covariances: Sequence[Sequence[float]] = field(default=(), compare=False)
     unlinked: int
     """Rows that no treated unit reaches, whose effect is zero."""
     left_out: Mapping[str, Mapping[str, int]]
@@ -295,8 +297,14 @@ class Effect(Estimate, Findings):
         ]
         return pa.Table.from_pylist(rows, TIDY)
 
-    def vcov(self) -> pa.Table:
-        """Give the covariance of the effect, its parts and its means.
+    def vcov(self, of: Literal["effect", "curve", "groups"] = "effect") -> pa.Table:
+        """Give the covariance of some of the estimates.
+
+        Parameters
+        ----------
+        of
+            "effect" for the effect, its parts and its means; "curve" for the effects at the points of `curve`; or
+            "groups" for those in the groups of BY.
 
         Returns
         -------
@@ -311,7 +319,19 @@ class Effect(Estimate, Findings):
         >>> result.vcov()["term"].to_pylist()
         ['overall', 'treated', 'control', 'ratio']
         """
-        return pa.table({"term": list(self.covariances), **self.covariances})
+        points = [] if self.curve is None else [f"{at:.15g}" for at in self.curve["at"].to_pylist()]
+        tables = {
+            "effect": (list(self.covariances), list(self.covariances.values())),
+            "curve": (points, self.curve_covariances),
+            "groups": (list(map(group_name, self.groups)), self.group_covariances),
+        }
+        held = [name for name, (terms, _) in tables.items() if terms]
+        if of not in held:
+            raise Error(
+                f"This result has no covariance of {of!r}. It has that of {' and of '.join(map(repr, held))}."
+            )
+        terms, columns = tables[of]
+        return pa.table([terms, *columns], ["term", *terms])
 
     def to_dict(self) -> dict[str, Any]:
         """Give the whole result as values that JSON can hold.

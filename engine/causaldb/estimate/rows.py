@@ -26,7 +26,7 @@ from causaldb.estimate.study import Study
 from causaldb.estimate.units import Units, as_rows, treated_units
 from causaldb.frames.frame import Frame, sampled
 from causaldb.inference.dependence import FEWEST_UNITS
-from causaldb.plan.rewording import among_overlap
+from causaldb.plan.rewording import with_among
 
 CELLS = ("arm", "cell_0", "cell_1")
 """What a tally of the overlap reads."""
@@ -117,7 +117,7 @@ def refuse_without_rows(study: Study, counted: Attrition, units: Units, outcome:
         raise DataError(
             f"There is no overlap: for {lost:,} of {lost + kept:,} rows, {plan.treatment} never varies within their "
             f"{' and '.join(units.within)}, which must be adjusted for. Adjust for something coarser"
-            + (f", or ask about the others: {among_overlap(plan.question)}" if is_narrower else "."),
+            + (f", or ask about the others: {with_among(plan.question, 'OVERLAP')}" if is_narrower else "."),
             column=plan.treatment.name,
             count=lost,
         )

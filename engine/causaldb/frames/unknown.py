@@ -10,7 +10,6 @@ from causaldb.frames.profile import YES_NO_REST, Code, Profile, is_conventional
 from causaldb.model.model import Model
 from causaldb.model.question import spell_level
 from causaldb.model.schema import Attribute
-from causaldb.model.tokens import quote
 from causaldb.plan.class_graph import sources
 from causaldb.plan.plan import Plan
 
@@ -98,7 +97,7 @@ def unknown_codes(plan: Plan, profiles: Mapping[Attribute, Profile]) -> Iterator
         share = profile.unknown_rows / profile.rows
         note = f"{attribute} is {_listed(codes, ' or ')} in {_percent(share)} of its rows, which was read as unknown."
         if attribute.kind != "text":
-            note += f" If it is a true amount, add the line: AMOUNT {_term(attribute)}"
+            note += f" If it is a true amount, add the line: AMOUNT {attribute.quoted}"
         yield Unknown(replace(attribute, missing=(*attribute.missing, *codes)), note, share)
 
 
@@ -143,15 +142,11 @@ def _doubt(attribute: Attribute, profile: Profile, codes: list[Code]) -> DataErr
     return DataError(
         f"{attribute} is {_listed(codes, ' or ')} in {_percent(profile.unknown_rows / profile.rows)} of its rows, "
         f"{apart}, and may mean unknown. Add one of these lines to the model:\n"
-        f"  MISSING {_term(attribute)} = {_listed(codes, ', ')}\n  AMOUNT {_term(attribute)}",
+        f"  MISSING {attribute.quoted} = {_listed(codes, ', ')}\n  AMOUNT {attribute.quoted}",
         column=attribute.name,
         count=profile.unknown_rows,
         example=codes[0],
     )
-
-
-def _term(attribute: Attribute) -> str:
-    return f"{quote(attribute.name)}[{quote(attribute.owner)}]"
 
 
 def _listed(codes: Iterable[Code], between: str) -> str:

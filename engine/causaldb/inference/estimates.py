@@ -108,16 +108,24 @@ def wald(values: Floats, vcov: Floats, degrees: float) -> float:
     return float(fdtrc(tested, spare, statistic / tested * spare / (spare + tested - 1)))
 
 
-def equality_p_value(whole: Estimates, parts: Sequence[Estimates]) -> float | None:
-    """That the first term is the same in several parts of the data, which may share treated units or clusters."""
-    if len(parts) < 2:
-        return None
+def across_parts(whole: Estimates, parts: Sequence[Estimates]) -> Floats:
+    """The covariance of the first term over several parts of the data, which may share treated units or clusters."""
     errors = np.sqrt([part.vcov[0, 0] for part in parts])
     firsts = [part.influence.only(part.influence.terms[:1]) for part in parts]
-    vcov = _correlation(cross_products(firsts, errors, whole.groupings)) * np.outer(errors, errors)
+    return np.asarray(
+        _correlation(cross_products(firsts, errors, whole.groupings)) * np.outer(errors, errors)
+    )
+
+
+def equality_p_value(whole: Estimates, parts: Sequence[Estimates], vcov: Floats) -> float | None:
+    """That the first term is the same in all the parts. `vcov` is that of `across_parts`."""
+    if len(parts) < 2:
+        return None
     contrasts = np.diff(np.eye(len(parts)), axis=0)
     degrees = min(whole.degrees[0], sum(part.degrees[0] for part in parts))
-    return wald(contrasts @ [first.values[0] for first in firsts], contrasts @ vcov @ contrasts.T, degrees)
+    return wald(
+        contrasts @ [part.influence.values[0] for part in parts], contrasts @ vcov @ contrasts.T, degrees
+    )
 
 
 def _correlation(vcov: Floats) -> Floats:

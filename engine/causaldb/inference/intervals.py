@@ -96,8 +96,6 @@ class Estimate:
     >>> from causaldb.estimate import Estimate
     >>> Estimate(2.0, 0.5, 1000)
     <Estimate 2, standard error 0.5, 95% interval 1.019 to 2.981>
-    >>> [round(end, 2) for end in Estimate(2.0, 0.5, 1000).confint(0.9)]
-    [1.18, 2.82]
     """
 
     estimate: float
@@ -152,6 +150,12 @@ class Estimate:
         -------
         tuple
             Its ends, which are infinite where an instrument is too weak to bound the effect.
+
+        Examples
+        --------
+        >>> from causaldb.estimate import Estimate
+        >>> [round(end, 2) for end in Estimate(2.0, 0.5, 1000).confint(0.9)]
+        [1.18, 2.82]
         """
         pieces = self.confidence_set(level)
         return pieces[0][0], pieces[-1][1]
@@ -168,6 +172,12 @@ class Estimate:
         -------
         list
             One interval or, with a weak instrument, perhaps two rays.
+
+        Examples
+        --------
+        >>> from causaldb.estimate import Estimate
+        >>> [(round(low, 2), round(high, 2)) for low, high in Estimate(2.0, 0.5, 1000).confidence_set()]
+        [(1.02, 2.98)]
         """
         from scipy.special import stdtrit
 
@@ -180,6 +190,12 @@ class Estimate:
         return [(min(ends), max(ends))]
 
     def to_dict(self) -> dict[str, Any]:
+        """Give the estimate, its interval and its p-value as values that JSON can hold.
+
+        Returns
+        -------
+        dict
+        """
         return {
             "estimate": self.estimate,
             "std_error": self.std_error,

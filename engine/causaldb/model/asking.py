@@ -37,7 +37,7 @@ def parse_question(text: str, model: Model) -> Question:
 def parse_questions(text: str, model: Model) -> tuple[Question, ...]:
     """A question for each response, as in `Revenue[U], Orders[U] <= Variant[U] FROM 'control' TO EACH?`."""
     written: QuestionText = read(text, "question")
-    tokens = [token for token in tokenize(text) if token.kind != "newline"]
+    tokens = [token for token in tokenize(text) if token.kind != "newline" and token.text != ";"]
     rest = [token for token in tokens if token.start > written.responses[-1][-1].start]
     if len(written.responses) == 1:
         return (_question(spell(tokens), written.responses[0], written, model),)

@@ -87,7 +87,7 @@ class Span:
         return f"{self.amount} {self.unit}{'S' * (self.amount != 1)}" if self.unit else str(self.amount)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Question:
     """The effect of `treatment`, `lag` steps earlier, on `response`.
 
@@ -183,6 +183,9 @@ class Question:
         each = list(tokenize(self.text))[at]
         text = self.text[: each.start] + spell_level(level) + self.text[each.end :]
         return replace(self, text=text, levels=(self.each_against, level), each_against=None)
+
+    def __repr__(self) -> str:
+        return f"<Question {self}>"
 
     def __str__(self) -> str:
         return self.text

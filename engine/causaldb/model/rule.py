@@ -17,7 +17,7 @@ def call(function: Aggregate, argument: object) -> str:
     return f"COUNT(DISTINCT {argument})" if function == "DISTINCT" else f"{function}({argument})"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Rule:
     """`effect`, of the pattern's head, depends on `cause`, of the set of items at the pattern's tail."""
 
@@ -39,6 +39,9 @@ class Rule:
         if self.path is None:
             return None
         return Dependency(RelationalVariable(self.path, self.cause.name), self.effect.name)
+
+    def __repr__(self) -> str:
+        return f"<Rule {self}>"
 
     def __str__(self) -> str:
         if self.text or (self.dependency and not self.aggregate):

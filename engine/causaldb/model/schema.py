@@ -107,7 +107,7 @@ class Event:
         return self.seen or exp.not_(exp.paren(self.at).is_(exp.null()))
 
 
-@dataclass(frozen=True, order=True)
+@dataclass(frozen=True, order=True, repr=False)
 class Attribute:
     """A property of the items of one class: a column, a computed or aggregated value, or a latent."""
 
@@ -162,17 +162,24 @@ class Attribute:
         names = {column.name for part in parts for column in part.find_all(exp.Column)}
         return sorted(names - {self.name} if self.event else names)
 
+    def __repr__(self) -> str:
+        return f"<Attribute {self}>"
+
     def __str__(self) -> str:
         return f"{self.name}[{self.owner}]"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Schema:
     """Once bound, every column of a class's table, keys included, is among its attributes."""
 
     entities: tuple[Entity, ...]
     relationships: tuple[Relationship, ...] = ()
     attributes: tuple[Attribute, ...] = ()
+
+    def __repr__(self) -> str:
+        names = ", ".join(each.name for each in self.classes)
+        return f"<Schema of {names}, with {len(self.attributes)} attributes>"
 
     def entity(self, name: str) -> Entity:
         return self._entities[name]

@@ -255,7 +255,13 @@ class Plan:
         return str(self)
 
     def reasons(self) -> list[str]:
-        """What is adjusted for and what is not, as lines of text."""
+        """Say what is adjusted for, what is not, and why.
+
+        Returns
+        -------
+        list
+            Lines of text.
+        """
         if self.sequence:
             return self.sequence.reasons(self.model.schema)
         lines = [

@@ -10,7 +10,7 @@ from sqlglot import exp
 from causaldb.model.expressions import DIALECT, spelled
 from causaldb.model.model import Model
 from causaldb.model.parser import read
-from causaldb.model.question import Level, Question, spell_level
+from causaldb.model.question import Among, Level, Question, spell_level
 from causaldb.model.schema import Attribute
 from causaldb.model.tokens import Token, quote, tokenize
 
@@ -156,12 +156,11 @@ def with_variables(question: Question, classes: Mapping[str, str]) -> str:
 
 
 def with_landmark(question: Question, length: float, is_dated: bool) -> str:
-    return f"{question.text.rstrip('; ')} LANDMARK {length:g}{' DAYS' * is_dated}"
+    return f"{question} LANDMARK {length:g}{' DAYS' * is_dated}"
 
 
-def among_overlap(question: Question) -> str:
-    """For a question that has no AMONG."""
-    return f"{question} AMONG OVERLAP"
+def with_among(question: Question, among: Among) -> str:
+    return f"{_without_among(question)} AMONG {among}"
 
 
 def with_head(question: Question, head: str) -> Question:
@@ -181,15 +180,16 @@ def _treated_variable(head: str) -> str | None:
 
 def _halves(question: Question) -> tuple[str, str]:
     """The text before the question mark, and that after it without any AMONG."""
-    tokens, text = list(tokenize(question.text)), question.text
-    mark = next((token for token in tokens if token.text == "?"), None)
-    if mark is None:
-        return text.strip(), ""
-    tail = text[mark.end :]
-    for among, whom in pairwise(tokens):
+    text = _without_among(question)
+    mark = next((token.start for token in tokenize(text) if token.text == "?"), len(text))
+    return text[:mark].strip(), text[mark + 1 :]
+
+
+def _without_among(question: Question) -> str:
+    for among, whom in pairwise(tokenize(question.text)):
         if among.keyword == "AMONG" and whom.keyword == question.among:
-            tail = text[mark.end : among.start].rstrip() + text[whom.end :]
-    return text[: mark.start].strip(), tail.rstrip()
+            return question.text[: among.start].rstrip() + question.text[whom.end :]
+    return question.text
 
 
 def _tested(text: str, tests: Sequence[tuple[Sequence[Token], str]]) -> str:

@@ -1,6 +1,5 @@
 """Whether the data hold units like those that a question imagines."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -18,6 +17,7 @@ from causaldb.frames.frame import Floats, Integers, Sums, added, floats, integer
 from causaldb.inference.dependence import FEWEST_UNITS
 from causaldb.model.question import Among
 from causaldb.plan.plan import Plan
+from causaldb.plan.rewording import with_among
 
 MOST_UNMATCHED = 0.1
 _NEEDED: dict[Among | None, list[int]] = {None: [0, 1], "TREATED": [0], "UNTREATED": [1], "OVERLAP": []}
@@ -139,12 +139,11 @@ def _can_answer(cells: Floats, among: Among | None) -> bool:
 
 
 def _advice(cells: Floats, plan: Plan) -> str:
-    asked = re.sub(r"\s+AMONG\s+\w+\s*", " ", str(plan.question), flags=re.IGNORECASE).rstrip()
     offers: dict[Among, str] = {"TREATED": "the treated", "UNTREATED": "the untreated"}
     offers |= {} if plan.rollup else {"OVERLAP": "those who could have had either"}
     for among, whom in offers.items() if plan.own is not None else ():
         if _can_answer(cells, among):
-            return f"The effect on {whom} can be answered: {asked} AMONG {among}"
+            return f"The effect on {whom} can be answered: {with_among(plan.question, among)}"
     causes = ", ".join(dict.fromkeys(cause.attribute.name for cause in plan.causes if cause.attribute))
     return f"Narrow the question with WHERE to values of {causes} at which both arms are seen."
 

@@ -27,7 +27,7 @@ from causaldb.estimate.study import Study
 from causaldb.frames.frame import folds, integers
 from causaldb.frames.reader import Tables
 from causaldb.inference.dependence import Grouping, unit_labels
-from causaldb.inference.estimates import equality_p_value
+from causaldb.inference.estimates import across_parts, equality_p_value
 from causaldb.inference.intervals import Estimate
 from causaldb.plan.designs import design_of
 from causaldb.plan.negative_controls import control_plan
@@ -154,7 +154,8 @@ def refute(study: Study, negative_controls: Sequence[str] = ()) -> Refutation:
         return moved < 0.5, f"Adjusting for noise moves the estimate by {moved:.2f} standard errors."
 
     def subsets(found: list[Conclusion]) -> tuple[bool, str]:
-        p_value = equality_p_value(whole.inferred, [each.inferred for each in found]) or 0.0
+        parts = [each.inferred for each in found]
+        p_value = equality_p_value(whole.inferred, parts, across_parts(whole.inferred, parts)) or 0.0
         return p_value > 0.01, f"Thirds of the data, in whole clusters, differ with p = {p_value:.2f}."
 
     attempts = [
